@@ -1,0 +1,1 @@
+//! Builds and links the Underpin run-time files that Cargo cannot make alone.

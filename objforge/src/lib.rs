@@ -1,0 +1,3 @@
+//! Real Rust, C++ and .NET objects with no heap.
+
+#![no_std]

@@ -1,0 +1,3 @@
+//! Packages the Underpin loader as libunderpin.so.
+
+#![no_std]

@@ -1,0 +1,1 @@
+//! The ELF model against real files.

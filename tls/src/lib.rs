@@ -1,0 +1,3 @@
+//! An ELF thread-local storage runtime.
+
+#![no_std]

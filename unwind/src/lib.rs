@@ -1,0 +1,3 @@
+//! A fast Itanium C++ ABI unwinder that needs no allocator.
+
+#![no_std]

@@ -1,0 +1,1 @@
+//! Fixtures, suites, benchmarks and the dist tree.
