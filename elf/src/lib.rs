@@ -1,3 +1,39 @@
-//! A checked, allocation-free model of ELF files and mapped images.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
+#![deny(unsafe_code)]
+
+mod address;
+mod dynamic;
+mod elf;
+mod error;
+mod hash;
+mod header;
+#[allow(unsafe_code)]
+mod image;
+mod lookup;
+mod machine;
+mod note;
+mod relocation;
+mod section;
+mod segment;
+#[allow(unsafe_code)]
+mod span;
+mod symbol;
+mod text;
+mod version;
+
+pub use address::Vaddr;
+pub use dynamic::{Dynamic, DynamicFlags, FunctionArray};
+pub use elf::Elf;
+pub use error::{Error, Format, Part};
+pub use hash::Name;
+pub use header::{Class, FileKind, Header};
+pub use lookup::{DynamicSymbols, Wanted};
+pub use machine::Machine;
+pub use note::Note;
+pub use relocation::{RelativeAddresses, Relocation, RelocationKind, Relocations};
+pub use section::{Section, Sections};
+pub use segment::{Permissions, Segment, SegmentKind, Segments, TlsTemplate};
+pub use symbol::{Binding, Symbol, SymbolKind, Symbols, Visibility};
+pub use text::Text;
+pub use version::{SymbolVersion, Version, Versions};

@@ -1,0 +1,126 @@
+//! The architectures, and how each one's relocation numbers map onto neutral kinds.
+
+use core::fmt;
+
+use object::elf;
+
+use crate::RelocationKind;
+
+/// The architecture a file was built for: its `e_machine`.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Machine(pub u16);
+
+impl Machine {
+    /// x86-64.
+    pub const X86_64: Self = Self(elf::EM_X86_64.0);
+    /// 64-bit Arm.
+    pub const AARCH64: Self = Self(elf::EM_AARCH64.0);
+    /// 32-bit x86.
+    pub const I386: Self = Self(elf::EM_386.0);
+
+    /// The architecture this code was compiled for; `EM_NONE` if it is none of the above.
+    pub const NATIVE: Self = if cfg!(target_arch = "x86_64") {
+        Self::X86_64
+    } else if cfg!(target_arch = "aarch64") {
+        Self::AARCH64
+    } else if cfg!(target_arch = "x86") {
+        Self::I386
+    } else {
+        Self(elf::EM_NONE.0)
+    };
+
+    /// What a dynamic relocation's type number means on this architecture.
+    #[inline]
+    pub fn relocation_kind(self, number: u32) -> RelocationKind {
+        let number = elf::RelocationType(number);
+        match self {
+            Self::X86_64 => x86_64(number),
+            Self::AARCH64 => aarch64(number),
+            Self::I386 => i386(number),
+            _ => RelocationKind::Other(number.0),
+        }
+    }
+}
+
+#[inline]
+fn x86_64(number: elf::RelocationType) -> RelocationKind {
+    match number {
+        elf::R_X86_64_NONE => RelocationKind::None,
+        elf::R_X86_64_RELATIVE => RelocationKind::Relative,
+        elf::R_X86_64_IRELATIVE => RelocationKind::IndirectRelative,
+        elf::R_X86_64_64 => RelocationKind::Absolute,
+        elf::R_X86_64_32 => RelocationKind::Absolute32,
+        elf::R_X86_64_PC32 => RelocationKind::PcRelative32,
+        elf::R_X86_64_GLOB_DAT => RelocationKind::GlobalData,
+        elf::R_X86_64_JUMP_SLOT => RelocationKind::JumpSlot,
+        elf::R_X86_64_COPY => RelocationKind::Copy,
+        elf::R_X86_64_SIZE64 => RelocationKind::Size,
+        elf::R_X86_64_DTPMOD64 => RelocationKind::TlsModule,
+        elf::R_X86_64_DTPOFF64 => RelocationKind::TlsOffset,
+        elf::R_X86_64_TPOFF64 => RelocationKind::TlsStatic,
+        elf::R_X86_64_TLSDESC => RelocationKind::TlsDescriptor,
+        other => RelocationKind::Other(other.0),
+    }
+}
+
+#[inline]
+fn aarch64(number: elf::RelocationType) -> RelocationKind {
+    match number {
+        elf::R_AARCH64_NONE => RelocationKind::None,
+        elf::R_AARCH64_RELATIVE => RelocationKind::Relative,
+        elf::R_AARCH64_IRELATIVE => RelocationKind::IndirectRelative,
+        elf::R_AARCH64_ABS64 => RelocationKind::Absolute,
+        elf::R_AARCH64_ABS32 => RelocationKind::Absolute32,
+        elf::R_AARCH64_GLOB_DAT => RelocationKind::GlobalData,
+        elf::R_AARCH64_JUMP_SLOT => RelocationKind::JumpSlot,
+        elf::R_AARCH64_COPY => RelocationKind::Copy,
+        elf::R_AARCH64_TLS_DTPMOD => RelocationKind::TlsModule,
+        elf::R_AARCH64_TLS_DTPREL => RelocationKind::TlsOffset,
+        elf::R_AARCH64_TLS_TPREL => RelocationKind::TlsStatic,
+        elf::R_AARCH64_TLSDESC => RelocationKind::TlsDescriptor,
+        other => RelocationKind::Other(other.0),
+    }
+}
+
+#[inline]
+fn i386(number: elf::RelocationType) -> RelocationKind {
+    match number {
+        elf::R_386_NONE => RelocationKind::None,
+        elf::R_386_RELATIVE => RelocationKind::Relative,
+        elf::R_386_IRELATIVE => RelocationKind::IndirectRelative,
+        elf::R_386_32 => RelocationKind::Absolute,
+        elf::R_386_PC32 => RelocationKind::PcRelative32,
+        elf::R_386_GLOB_DAT => RelocationKind::GlobalData,
+        elf::R_386_JMP_SLOT => RelocationKind::JumpSlot,
+        elf::R_386_COPY => RelocationKind::Copy,
+        elf::R_386_SIZE32 => RelocationKind::Size,
+        elf::R_386_TLS_DTPMOD32 => RelocationKind::TlsModule,
+        elf::R_386_TLS_DTPOFF32 => RelocationKind::TlsOffset,
+        elf::R_386_TLS_TPOFF => RelocationKind::TlsStatic,
+        elf::R_386_TLS_TPOFF32 => RelocationKind::TlsStaticNegated,
+        elf::R_386_TLS_DESC => RelocationKind::TlsDescriptor,
+        other => RelocationKind::Other(other.0),
+    }
+}
+
+impl fmt::Display for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match elf::Machine(self.0) {
+            elf::EM_X86_64 => "x86-64",
+            elf::EM_AARCH64 => "aarch64",
+            elf::EM_386 => "i386",
+            elf::EM_ARM => "32-bit Arm",
+            elf::EM_RISCV => "RISC-V",
+            elf::EM_PPC64 => "PowerPC64",
+            elf::EM_MIPS => "MIPS",
+            elf::EM_LOONGARCH => "LoongArch",
+            _ => return write!(f, "ELF machine {}", self.0),
+        })
+    }
+}
+
+impl fmt::Debug for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,73 @@
+//! Notes (gABI, "Note Section"), and the build-id among them.
+
+use core::iter;
+
+use object::elf;
+
+use crate::error::Result;
+use crate::header::{LE, Le};
+use crate::span::Span;
+use crate::{Elf, Error, Part, SegmentKind};
+
+/// A vendor's remark about an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Note<'a> {
+    /// The vendor, without the terminator: `GNU`, say.
+    pub owner: &'a [u8],
+    /// What the note is, in that vendor's numbering.
+    pub kind: u32,
+    /// Its contents.
+    pub data: &'a [u8],
+}
+
+impl<'a> Elf<'a> {
+    /// The notes of every note segment. A bad note ends its segment.
+    pub fn notes(&self) -> impl Iterator<Item = Result<Note<'a>>> + use<'a> {
+        let elf = *self;
+        let segments = self.segments.iter().filter(|segment| segment.kind == SegmentKind::NOTE);
+        segments.flat_map(move |segment| {
+            let align = if segment.align == 8 { 8 } else { 4 };
+            let mut rest = Some(elf.span(Part::Notes, segment.vaddr, segment.file_size));
+            iter::from_fn(move || match rest.take()? {
+                Err(error) => Some(Err(error)),
+                Ok(notes) if notes.len() < size_of::<elf::NoteHeader32<Le>>() => None,
+                Ok(notes) => Some(match first_note(notes, align) {
+                    None => Err(Error::Malformed(Part::Notes, "it runs past its segment")),
+                    Some((note, size)) => {
+                        rest = notes.skip(size).map(Ok);
+                        Ok(note)
+                    }
+                }),
+            })
+        })
+    }
+
+    /// The linker's fingerprint of the object's contents, if it has one.
+    pub fn build_id(&self) -> Result<Option<&'a [u8]>> {
+        for note in self.notes() {
+            let note = note?;
+            if note.owner == b"GNU" && note.kind == elf::NT_GNU_BUILD_ID.0 {
+                return Ok(Some(note.data));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// The note at the start of `notes`, and its padded size.
+fn first_note(notes: Span<'_>, align: u64) -> Option<(Note<'_>, u64)> {
+    // The header has 32-bit fields in both classes.
+    let header: elf::NoteHeader32<Le> = notes.read(0)?;
+    let owner_at = size_of_val(&header) as u64;
+    let owner_len = u64::from(header.n_namesz.get(LE));
+    let data_at = (owner_at + owner_len).next_multiple_of(align);
+    let data_len = u64::from(header.n_descsz.get(LE));
+    let owner = notes.range(owner_at, owner_len)?.bytes();
+    let note = Note {
+        owner: owner.strip_suffix(b"\0").unwrap_or(owner),
+        kind: header.n_type.get(LE).0,
+        data: notes.range(data_at, data_len)?.bytes(),
+    };
+    Some((note, (data_at + data_len).next_multiple_of(align)))
+}
