@@ -1,1 +1,10 @@
-//! Builds and links the Underpin run-time files that Cargo cannot make alone.
+#![doc = include_str!("../README.md")]
+#![forbid(unsafe_code)]
+
+mod builder;
+mod capi;
+mod error;
+mod libgcc;
+
+pub use builder::Builder;
+pub use error::Error;

@@ -1,0 +1,57 @@
+//! Programs and files from outside the project. What is missing is a failure that names the
+//! package to install, never a reason to skip.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, fs};
+
+use crate::{Run, paths};
+
+/// A program on `PATH`, if it is there. For the optional peers of a benchmark.
+pub fn find(program: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH")?;
+    env::split_paths(&path).map(|folder| folder.join(program)).find(|file| file.is_file())
+}
+
+/// A program on `PATH`, which the Debian package `package` supplies.
+#[track_caller]
+pub fn require(program: &str, package: &str) -> PathBuf {
+    find(program).unwrap_or_else(|| panic!("{program} is missing: install the package {package}"))
+}
+
+/// A file, which the Debian package `package` supplies.
+#[track_caller]
+pub fn require_file(path: impl AsRef<Path>, package: &str) -> PathBuf {
+    let path = path.as_ref();
+    assert!(path.exists(), "{} is missing: install the package {package}", path.display());
+    path.to_owned()
+}
+
+/// A folder under `target/outside/` that `fill` fills once. If `fill` fails, the next call starts
+/// again from an empty folder.
+pub fn prepared(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
+    let home = paths::output(Path::new("outside").join(name));
+    let _lock = paths::lock(&home);
+    let (folder, done) = (home.join("files"), home.join("done"));
+    if !done.exists() {
+        let _ = fs::remove_dir_all(&folder);
+        fill(&paths::output(&folder));
+        paths::write(done, "");
+    }
+    folder
+}
+
+/// Downloads Debian packages and unpacks them together under `target/`, without installing them.
+/// The result stands for `/`.
+pub fn unpacked(packages: &[&str]) -> PathBuf {
+    let name = packages.first().expect("a package to unpack").replace(['/', ':'], "-");
+    prepared(&name, |folder| {
+        let downloads = paths::Scratch::new("debs");
+        let apt = Run::host(require("apt-get", "apt")).arg("download").args(packages);
+        apt.dir(&*downloads).timeout(Duration::from_secs(600)).stdout();
+        for file in fs::read_dir(&*downloads).expect("the folder was just made").flatten() {
+            let dpkg = Run::host(require("dpkg-deb", "dpkg")).arg("-x").arg(file.path());
+            dpkg.arg(folder).timeout(Duration::from_secs(600)).stdout();
+        }
+    })
+}
