@@ -19,7 +19,7 @@ impl<'a> Name<'a> {
     /// Hashes a name, given without its terminator.
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, hash: elf::gnu_hash(bytes) }
+        Self { bytes, hash: gnu_hash(bytes) }
     }
 
     /// The name itself.
@@ -33,6 +33,47 @@ impl<'a> Name<'a> {
     pub fn hash(&self) -> u32 {
         self.hash
     }
+
+    /// The part of its hash that a GNU hash table stores.
+    #[inline]
+    pub fn partial_hash(&self) -> PartialHash {
+        PartialHash::of(self.hash)
+    }
+}
+
+/// A GNU hash less its lowest bit. A table stores that much beside each symbol, so objects can be
+/// asked about each other's symbols without reading a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PartialHash(u32);
+
+impl PartialHash {
+    #[inline]
+    pub(crate) fn of(hash: u32) -> Self {
+        Self(hash & !1)
+    }
+
+    /// The hash, with its lowest bit clear.
+    #[inline]
+    pub fn get(self) -> u32 {
+        self.0
+    }
+}
+
+/// `hash * 33 + byte` for each byte, from 5381. C++ names are long, so it takes eight at a time,
+/// combining neighbours in lanes that are too wide to overflow.
+#[inline]
+fn gnu_hash(bytes: &[u8]) -> u32 {
+    const BYTES: u64 = 0x00ff_00ff_00ff_00ff;
+    const PAIRS: u64 = 0x0000_ffff_0000_ffff;
+    let step =
+        |hash: u32, width, next| hash.wrapping_mul(33_u32.wrapping_pow(width)).wrapping_add(next);
+    let (words, rest) = bytes.as_chunks();
+    let hash = words.iter().map(|word| u64::from_le_bytes(*word)).fold(5381, |hash, word| {
+        let pairs = (word & BYTES) * 33 + (word >> 8 & BYTES);
+        let quads = (pairs & PAIRS) * (33 * 33) + (pairs >> 16 & PAIRS);
+        step(hash, 8, step(quads as u32, 4, (quads >> 32) as u32))
+    });
+    rest.iter().fold(hash, |hash, &byte| step(hash, 1, byte.into()))
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -65,6 +106,43 @@ impl<'a> HashTable<'a> {
             Self::Gnu(table) => table.find(name.hash, accept),
             Self::SysV(table) => table.find(elf::hash(name.bytes), accept),
             Self::Absent => None,
+        }
+    }
+
+    /// False if no symbol has such a hash.
+    #[inline]
+    pub(crate) fn may_have(&self, hash: PartialHash) -> bool {
+        match self {
+            Self::Gnu(table) => {
+                [hash.0, hash.0 | 1].into_iter().any(|hash| table.find(hash, Some).is_some())
+            }
+            Self::SysV(_) => true,
+            Self::Absent => false,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn stored_hash(&self, index: u32) -> Option<PartialHash> {
+        match self {
+            Self::Gnu(table) => table.hash_of(index).map(PartialHash::of),
+            _ => None,
+        }
+    }
+
+    /// The index of the first symbol that a search can find.
+    pub(crate) fn first_symbol(&self) -> u32 {
+        match self {
+            Self::Gnu(table) => table.first_symbol,
+            _ => 1,
+        }
+    }
+
+    pub(crate) fn bucket_count(&self) -> usize {
+        match self {
+            Self::Gnu(GnuTable { buckets, .. }) | Self::SysV(SysVTable { buckets, .. }) => {
+                buckets.len() / 4
+            }
+            Self::Absent => 0,
         }
     }
 
@@ -190,4 +268,15 @@ impl<'a> SysVTable<'a> {
 fn bucket(buckets: Span<'_>, hash: u32) -> Option<u32> {
     let bucket = hash.checked_rem((buckets.len() / 4) as u32)?;
     buckets.u32(bucket as usize).filter(|&index| index != 0)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn wide_hash_agrees_with_the_definition_at_every_length() {
+        let bytes: [u8; 40] = core::array::from_fn(|index| 255 - (index * index % 7) as u8);
+        for length in 0..=bytes.len() {
+            assert_eq!(super::gnu_hash(&bytes[..length]), object::elf::gnu_hash(&bytes[..length]));
+        }
+    }
 }

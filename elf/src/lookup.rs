@@ -1,6 +1,7 @@
 //! Finding the definition of a name, in the right version, among one object's dynamic symbols.
 
 use core::ffi::CStr;
+use core::ops::Range;
 
 use object::elf;
 
@@ -8,8 +9,7 @@ use crate::error::Result;
 use crate::hash::HashTable;
 use crate::span::Span;
 use crate::{
-    Binding, Dynamic, Error, Name, Part, Symbol, SymbolKind, SymbolVersion, Symbols, Versions,
-    Visibility, symbol,
+    Dynamic, Error, Name, Part, PartialHash, Symbol, SymbolVersion, Symbols, Versions, symbol,
 };
 
 /// Which version of a name is wanted. An unversioned definition satisfies all but `Exactly`.
@@ -25,6 +25,28 @@ pub enum Wanted<'a> {
     Version(&'a CStr),
     /// This version, as `dlvsym` wants. Only an object with no versions at all can stand in.
     Exactly(&'a CStr),
+}
+
+/// A search for a definition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Query<'a> {
+    /// The name.
+    pub name: Name<'a>,
+    /// Which version of it.
+    pub wanted: Wanted<'a>,
+    /// Whether an import with an address counts as a definition. That address is a PLT entry of a
+    /// program, and stands for the function wherever pointers to it are taken (gABI, "Function
+    /// Addresses").
+    pub plt_entries: bool,
+}
+
+impl<'a> Query<'a> {
+    /// A search for a true definition.
+    #[inline]
+    pub fn new(name: Name<'a>, wanted: Wanted<'a>) -> Self {
+        Self { name, wanted, plt_entries: false }
+    }
 }
 
 /// An object's dynamic symbols, with their hash table and versions.
@@ -91,37 +113,123 @@ impl<'a> DynamicSymbols<'a> {
     /// The index and entry of the object's exported definition of a name. A damaged table finds
     /// nothing.
     pub fn find(&self, name: &Name<'_>, wanted: Wanted<'_>) -> Option<(u32, Symbol)> {
+        self.find_with(&Query::new(*name, wanted), |index| {
+            Some(self.versions.get(index).ok()?.name)
+        })
+    }
+
+    /// [`find`](Self::find), for a loader that has collected the object's versions:
+    /// `version_name` gives the name of the one with an index.
+    #[inline]
+    pub fn find_with<'v>(
+        &self,
+        query: &Query<'_>,
+        version_name: impl Fn(u16) -> Option<&'v CStr>,
+    ) -> Option<(u32, Symbol)> {
         let mut default = None;
-        let found = self.hash.find(name, |index| {
-            let symbol = self.get(index).ok().filter(is_exported)?;
-            if !self.symbols.strings.string_is(symbol.name.into(), name.as_bytes()) {
-                return None;
-            }
-            let version = self.version(index).ok()?;
-            let is = |index, name| self.versions.get(index).is_ok_and(|found| found.name == name);
-            let fits = match (wanted, version.index()) {
-                (Wanted::Exactly(_), None) => self.symbol_versions.is_none(),
-                (_, None) | (Wanted::Default, _) => !version.is_hidden(),
-                (Wanted::Version(name) | Wanted::Exactly(name), Some(index)) => is(index, name),
-                (Wanted::Oldest, Some(FIRST_VERSION)) => true,
-                (Wanted::Oldest, Some(_)) => {
-                    default = default.or((!version.is_hidden()).then_some((index, symbol)));
-                    false
+        let found =
+            self.hash.find(&query.name, |index| match self.fit(index, query, &version_name)? {
+                Fit::Exact(symbol) => Some((index, symbol)),
+                Fit::FailingBetter(symbol) => {
+                    default = default.or(Some((index, symbol)));
+                    None
                 }
-            };
-            fits.then_some((index, symbol))
-        });
+            });
         found.or(default)
     }
+
+    /// The symbol at `index`, if [`find_with`](Self::find_with) would stop there. For a loader
+    /// that keeps its own index of many objects' symbols.
+    #[inline]
+    pub fn confirm<'v>(
+        &self,
+        index: u32,
+        query: &Query<'_>,
+        version_name: impl Fn(u16) -> Option<&'v CStr>,
+    ) -> Option<Symbol> {
+        match self.fit(index, query, &version_name)? {
+            Fit::Exact(symbol) => Some(symbol),
+            Fit::FailingBetter(_) => None,
+        }
+    }
+
+    #[inline]
+    fn fit<'v>(
+        &self,
+        index: u32,
+        query: &Query<'_>,
+        version_name: &impl Fn(u16) -> Option<&'v CStr>,
+    ) -> Option<Fit> {
+        let symbol = self.get(index).ok()?;
+        let has_address = symbol.is_defined() || (query.plt_entries && symbol.value() != 0);
+        if !(has_address
+            && symbol.is_visible()
+            && self.symbols.strings.string_is(symbol.name.into(), query.name.as_bytes()))
+        {
+            return None;
+        }
+        let version = self.version(index).ok()?;
+        let fits = match (query.wanted, version.index()) {
+            (Wanted::Exactly(_), None) => self.symbol_versions.is_none(),
+            (_, None) | (Wanted::Default, _) => !version.is_hidden(),
+            (Wanted::Version(name) | Wanted::Exactly(name), Some(index)) => {
+                version_name(index) == Some(name)
+            }
+            (Wanted::Oldest, Some(FIRST_VERSION)) => true,
+            (Wanted::Oldest, Some(_)) => {
+                return (!version.is_hidden()).then_some(Fit::FailingBetter(symbol));
+            }
+        };
+        fits.then_some(Fit::Exact(symbol))
+    }
+
+    /// The hash that a GNU hash table stores for one of the object's own definitions.
+    #[inline]
+    pub fn stored_hash(&self, index: u32) -> Option<PartialHash> {
+        self.hash.stored_hash(index)
+    }
+
+    /// False if the object certainly defines no name with this hash.
+    #[inline]
+    pub fn may_define(&self, hash: PartialHash) -> bool {
+        self.hash.may_have(hash)
+    }
+
+    /// The indices of the symbols that a search can find. It reads all the buckets.
+    pub fn searchable(&self) -> Result<Range<u32>> {
+        let count = self.hash.symbol_count()?;
+        self.get(count.saturating_sub(1)).map(|_| self.hash.first_symbol()..count)
+    }
+
+    /// About how many symbols a search can find, at no cost.
+    pub fn estimated_count(&self) -> usize {
+        2 * self.hash.bucket_count()
+    }
+
+    /// Where the entry and the version of a symbol would be, to prefetch them and nothing else.
+    #[inline]
+    pub fn entry_locations(&self, index: u32) -> [*const u8; 2] {
+        let entry = u64::from(index) * symbol::entry_size(self.symbols.class) as u64;
+        let version = self.symbol_versions.unwrap_or_default();
+        [location(self.symbols.table, entry), location(version, u64::from(index) * 2)]
+    }
+
+    /// Where the name of a symbol would be, to prefetch it and nothing else.
+    #[inline]
+    pub fn name_location(&self, symbol: &Symbol) -> *const u8 {
+        location(self.symbols.strings, symbol.name.into())
+    }
+}
+
+#[inline]
+fn location(table: Span<'_>, offset: u64) -> *const u8 {
+    table.range(offset, 0).unwrap_or_default().bytes().as_ptr()
+}
+
+enum Fit {
+    Exact(Symbol),
+    FailingBetter(Symbol),
 }
 
 /// Indices 0 and 1 mean "local" and "no version".
 const FIRST_VERSION: u16 = 2;
-
-#[inline]
-fn is_exported(symbol: &Symbol) -> bool {
-    symbol.is_defined()
-        && symbol.kind() != SymbolKind::Other
-        && matches!(symbol.binding(), Binding::Global | Binding::Weak | Binding::Unique)
-        && symbol.visibility() != Visibility::Hidden
-}

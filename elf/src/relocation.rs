@@ -102,6 +102,11 @@ impl<'a> Dynamic<'a> {
         Ok(table)
     }
 
+    /// How many of [`Self::relocations`] the linker says are relative. It is only a hint.
+    pub fn relative_count(&self) -> u64 {
+        self.value(elf::DT_RELACOUNT).or(self.value(elf::DT_RELCOUNT)).unwrap_or(0)
+    }
+
     /// The relocations of `DT_JMPREL`.
     pub fn plt_relocations(&self) -> Result<Relocations<'a>> {
         let has_addends = match self.value(elf::DT_PLTREL).map(|tag| DynamicTag(tag as i64)) {
@@ -152,6 +157,32 @@ impl<'a> Dynamic<'a> {
 #[inline]
 fn entry_size(class: Class, has_addends: bool) -> usize {
     class.word_size() * (2 + usize::from(has_addends))
+}
+
+impl Relocations<'_> {
+    /// Hands the relative relocations at the front to `apply`, as address and addend, for as long
+    /// as it returns true. The first that it declines stays in the table, and so do all those of a
+    /// table that is not 64-bit RELA.
+    ///
+    /// Linkers put these first, and they are most of a table: this is several times faster than
+    /// iterating.
+    #[inline]
+    pub fn take_relative(&mut self, mut apply: impl FnMut(Vaddr, i64) -> bool) {
+        let starts_relative =
+            self.clone().next().is_some_and(|first| first.kind == RelocationKind::Relative);
+        if !(starts_relative && self.has_addends && self.class == Class::Elf64) {
+            return;
+        }
+        let (mut rest, relative) = (self.rest, self.rest.word(Class::Elf64, 1));
+        while let Some([address, info, addend]) =
+            rest.read(0).map(|raw: [u64; 3]| raw.map(u64::from_le))
+            && Some(info) == relative
+            && apply(Vaddr(address), addend as i64)
+        {
+            rest = rest.skip(24).unwrap_or_default();
+        }
+        self.rest = rest;
+    }
 }
 
 impl Iterator for Relocations<'_> {

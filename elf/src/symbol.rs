@@ -96,6 +96,14 @@ impl Symbol {
         self.section == elf::SHN_ABS.0
     }
 
+    /// Whether other objects can refer to it.
+    #[inline]
+    pub fn is_visible(&self) -> bool {
+        self.kind() != SymbolKind::Other
+            && matches!(self.binding(), Binding::Global | Binding::Weak | Binding::Unique)
+            && self.visibility() != Visibility::Hidden
+    }
+
     /// What it names.
     #[inline]
     pub fn kind(&self) -> SymbolKind {
