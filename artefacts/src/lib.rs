@@ -4,6 +4,7 @@
 mod builder;
 mod capi;
 mod error;
+mod interp;
 mod libgcc;
 
 pub use builder::Builder;

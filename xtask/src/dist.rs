@@ -44,6 +44,13 @@ pub fn capi() -> &'static Path {
     built(&FILE)
 }
 
+/// `lib/underpin/ld-underpin.so`.
+pub fn interpreter() -> &'static Path {
+    static FILE: Artefact =
+        LazyLock::new(|| link(Builder::interpreter, "rtld/interp", "lib/underpin/ld-underpin.so"));
+    built(&FILE)
+}
+
 /// `include/`, with `underpin.h` in it.
 pub fn include_dir() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
