@@ -1,3 +1,39 @@
-//! An ELF thread-local storage runtime.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
+
+#[cfg(test)]
+extern crate std;
+
+mod arch;
+mod array;
+mod destructors;
+mod entry;
+mod error;
+mod guest;
+pub mod layout;
+#[cfg(all(feature = "linux", target_os = "linux"))]
+mod linux;
+mod lock;
+mod module;
+mod owned;
+mod registry;
+mod reserve;
+mod runtime;
+mod system;
+mod thread;
+
+pub use arch::thread_pointer;
+pub use destructors::{Destructor, Forward};
+pub use entry::{Descriptor, TlsIndex, tls_get_addr};
+pub use error::Error;
+pub use guest::{Host, ThreadId};
+#[cfg(all(feature = "linux", target_os = "linux"))]
+pub use linux::Linux;
+pub use module::Module;
+pub use owned::{StaticArea, ThreadBlock};
+pub use registry::{Generation, ModuleId};
+pub use reserve::Region;
+pub use runtime::Runtime;
+pub use system::System;
+pub use thread::Dtv;
+pub use underpin_elf::{TlsTemplate, Vaddr};

@@ -1,0 +1,145 @@
+//! The destructors of `thread_local` objects: `__cxa_thread_atexit` in the Itanium C++ ABI.
+
+use crate::system::{boxed, unboxed};
+use crate::{Error, Runtime, System};
+use core::alloc::Layout;
+use core::ffi::c_void;
+use core::ptr::NonNull;
+
+/// A function that destroys one object.
+pub type Destructor = unsafe extern "C" fn(*mut c_void);
+
+/// Asks a C library to call a function with an argument when the calling thread exits, and says
+/// whether it agreed.
+pub type Forward = unsafe fn(Destructor, *mut c_void) -> bool;
+
+/// A thread's pending destructors, newest first.
+pub(crate) type List = Option<NonNull<Link>>;
+
+/// The part of a [`Record`] that does not depend on its pin.
+pub(crate) struct Link {
+    older: List,
+    run: Destructor,
+    layout: Layout,
+}
+
+#[repr(C)]
+struct Record<P> {
+    link: Link,
+    runtime: &'static Runtime,
+    destructor: Destructor,
+    object: *mut c_void,
+    pin: P,
+}
+
+impl Runtime {
+    /// Has `destructor(object)` called when the calling thread exits, newest first.
+    ///
+    /// `pin` is dropped after that, with no lock held. A loader passes whatever keeps the
+    /// destructor's library loaded.
+    ///
+    /// # Errors
+    /// If memory runs out. The pin is then dropped at once.
+    ///
+    /// # Safety
+    /// The call must be sound whenever the thread exits, given that `pin` is alive.
+    pub unsafe fn at_thread_exit<P: 'static>(
+        &'static self,
+        destructor: Destructor,
+        object: *mut c_void,
+        pin: P,
+    ) -> Result<(), Error> {
+        let mode = self.mode()?;
+        let dtv = mode.dtv();
+        let mut state = self.lock();
+        let mut thread = self.current_thread(&mut state, mode, dtv)?;
+        // Allocate first: `pin` must not be dropped while we hold the lock.
+        let record = boxed(self.system, core::mem::MaybeUninit::<Record<P>>::uninit())?;
+        let link = Link { older: None, run: run::<P>, layout: Layout::new::<Record<P>>() };
+        // SAFETY: the record is fresh, and starts with its link. We hold the lock for `thread`.
+        unsafe {
+            let mut record = record.cast::<Record<P>>();
+            record.write(Record { link, runtime: self, destructor, object, pin });
+            let Some(forward) = state.forward else {
+                record.as_mut().link.older = thread.as_mut().destructors.replace(record.cast());
+                return Ok(());
+            };
+            drop(state);
+            if !forward(run::<P>, record.as_ptr().cast()) {
+                drop(take(record));
+                return Err(Error::OutOfMemory);
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands later destructors to a C library that keeps a list of its own, so that ours and its
+    /// run in one order, at the moment that it chooses.
+    ///
+    /// # Safety
+    /// `forward` does what [`Forward`] says, once for each call.
+    pub unsafe fn forward_destructors(&self, forward: Forward) {
+        self.lock().forward = Some(forward);
+    }
+
+    /// Runs the calling thread's destructors, and any that they add.
+    ///
+    /// # Safety
+    /// The thread is exiting, or the program is: nothing uses those objects afterwards.
+    pub unsafe fn run_thread_destructors(&self) {
+        let Some(mut thread) = self.mode().ok().and_then(|mode| mode.dtv().thread()) else {
+            return;
+        };
+        loop {
+            let guard = self.lock();
+            // SAFETY: the calling thread's record and links are live, and we hold the lock. Each
+            // link leaves the list before it is run, so it is run once.
+            unsafe {
+                let Some(link) = thread.as_ref().destructors else {
+                    return;
+                };
+                thread.as_mut().destructors = link.as_ref().older;
+                drop(guard);
+                (link.as_ref().run)(link.as_ptr().cast());
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `record` is a live `Record<P>` in no list, and its thread is the caller and is exiting.
+unsafe extern "C" fn run<P>(record: *mut c_void) {
+    // SAFETY: by the contract; whoever registered the destructor vouched for the call.
+    unsafe {
+        let record = take(NonNull::new_unchecked(record).cast::<Record<P>>());
+        (record.destructor)(record.object);
+        drop(record.pin);
+    }
+}
+
+/// # Safety
+/// `record` is live and in no list, and is not used again.
+unsafe fn take<P>(record: NonNull<Record<P>>) -> Record<P> {
+    // SAFETY: by the contract.
+    unsafe {
+        let runtime = record.as_ref().runtime;
+        let _allocating = runtime.lock();
+        unboxed(runtime.system, record)
+    }
+}
+
+/// Frees the records of a thread that ended without running them. Their pins are never dropped:
+/// the objects were not destroyed, so their libraries stay.
+///
+/// # Safety
+/// The list is not used again, and the caller holds the runtime's lock.
+pub(crate) unsafe fn discard(system: &dyn System, mut list: List) {
+    while let Some(link) = list {
+        // SAFETY: each link starts an allocation of the layout that it holds.
+        unsafe {
+            let Link { older, layout, .. } = link.read();
+            system.deallocate(link.cast(), layout);
+            list = older;
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Why a module could not have its thread-local storage.
+
+use core::fmt;
+
+/// A failure of the TLS runtime. The caller knows which file it concerns, and adds the name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// An alignment is not a power of two, or is above [`MAX_ALIGN`](crate::layout::MAX_ALIGN).
+    BadAlignment {
+        /// The alignment that was asked for.
+        align: u64,
+    },
+    /// A template has more initial bytes than its block has room for.
+    ImageExceedsBlock {
+        /// The template's `p_filesz`.
+        file_size: u64,
+        /// The template's `p_memsz`.
+        mem_size: u64,
+    },
+    /// A block is above [`MAX_SIZE`](crate::layout::MAX_SIZE).
+    TooLarge {
+        /// The size that was asked for.
+        size: u64,
+    },
+    /// A variable is said to lie far outside any block.
+    BadOffset {
+        /// Its offset from the start of its block.
+        offset: isize,
+    },
+    /// The [`System`](crate::System) had no memory.
+    OutOfMemory,
+    /// Initial-exec code needs its block in static TLS, and the reserve has no room for it.
+    ReserveFull {
+        /// The size of the block.
+        size: usize,
+        /// The alignment of the block.
+        align: usize,
+        /// The longest free run of the reserve.
+        largest_free: usize,
+        /// How to get a larger reserve here.
+        advice: &'static str,
+    },
+    /// Initial-exec code needs a block to be more aligned than the thread pointer is.
+    ReserveUnderaligned {
+        /// The alignment of the block.
+        align: usize,
+        /// The best alignment that the reserve has.
+        available: usize,
+        /// How to get a better aligned reserve here.
+        advice: &'static str,
+    },
+    /// Initial-exec code refers to a block that is outside static TLS and in use, so cannot move.
+    AlreadyDynamic,
+    /// The [`Host`](crate::Host) could not do its part.
+    Host(&'static str),
+    /// Neither [`own_threads`](crate::Runtime::own_threads) nor
+    /// [`borrow_threads`](crate::Runtime::borrow_threads) has been called.
+    NotSetUp,
+    /// One of those two has been called before in this program.
+    AlreadySetUp,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        use crate::layout::{MAX_ALIGN, MAX_SIZE};
+        match *self {
+            Self::BadAlignment { align } => {
+                write!(f, "TLS alignment {align} is not a power of two up to {MAX_ALIGN}")
+            }
+            Self::ImageExceedsBlock { file_size, mem_size } => {
+                write!(f, "TLS segment has {file_size} initial bytes for a block of {mem_size}")
+            }
+            Self::TooLarge { size } => {
+                write!(f, "{size} bytes of TLS is above the limit of {MAX_SIZE}")
+            }
+            Self::BadOffset { offset } => {
+                write!(f, "TLS variable at offset {offset} is outside its block")
+            }
+            Self::OutOfMemory => f.write_str("out of memory for thread-local storage"),
+            Self::ReserveFull { size, align, largest_free, advice } => write!(
+                f,
+                "initial-exec TLS needs {size} bytes aligned to {align}, and the static TLS \
+                 reserve has {largest_free} free; {advice}"
+            ),
+            Self::ReserveUnderaligned { align, available, advice } => write!(
+                f,
+                "initial-exec TLS needs an alignment of {align}, and the static TLS reserve has \
+                 {available}; {advice}"
+            ),
+            Self::AlreadyDynamic => f.write_str(
+                "initial-exec reference to TLS that is already in use outside static TLS; load \
+                 the two libraries together, or build with -ftls-model=global-dynamic",
+            ),
+            Self::Host(cause) => f.write_str(cause),
+            Self::NotSetUp => f.write_str("the TLS runtime has no threads yet"),
+            Self::AlreadySetUp => f.write_str("a TLS runtime is already set up in this program"),
+        }
+    }
+}
+
+impl core::error::Error for Error {}

@@ -1,0 +1,217 @@
+//! A registered module: the values for its relocations, its move into static TLS, and its removal.
+
+use crate::layout::Shape;
+use crate::registry::{Entry, Image, Source};
+use crate::reserve::Need;
+use crate::runtime::{Mode, State, static_block};
+use crate::thread::Origin;
+use crate::{Descriptor, Error, Generation, ModuleId, Runtime};
+use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicIsize;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// In [`Module::placement`]: nobody has asked.
+const UNDECIDED: isize = isize::MIN;
+/// In [`Module::placement`]: a descriptor asked, and there was no room.
+const DYNAMIC: isize = isize::MIN + 1;
+
+/// A program's or a library's thread-local storage.
+///
+/// Dropping it frees its block in every thread, its id and its share of the reserve. That is how a
+/// failed load is undone, and how a library is unloaded.
+#[derive(Debug)]
+pub struct Module {
+    runtime: &'static Runtime,
+    index: usize,
+    generation: Generation,
+    /// The entry's static offset once we have seen it, so that most relocations take no lock.
+    placement: AtomicIsize,
+}
+
+impl Module {
+    pub(crate) fn new(runtime: &'static Runtime, entry: Entry) -> Result<Self, Error> {
+        let mut state = runtime.lock();
+        Ok(Self {
+            runtime,
+            index: state.registry.add(runtime.system, entry)?,
+            generation: state.registry.generation(),
+            placement: AtomicIsize::new(entry.static_offset.unwrap_or(UNDECIDED)),
+        })
+    }
+
+    /// The value of a `DTPMOD` relocation. Ask after the runtime is set up.
+    pub fn id(&self) -> ModuleId {
+        ModuleId(self.runtime.mode().map_or(1, Mode::first_id) + self.index)
+    }
+
+    /// The generation that began when this module was added.
+    pub fn generation(&self) -> Generation {
+        self.generation
+    }
+
+    /// Where the block is from the thread pointer: the base of a `TPOFF` relocation. A module that
+    /// is not in static TLS yet is given a place in the reserve.
+    ///
+    /// # Errors
+    /// If it does not fit, or if some thread already has a block for it elsewhere.
+    pub fn thread_pointer_offset(&self) -> Result<isize, Error> {
+        match self.placement.load(Acquire) {
+            UNDECIDED | DYNAMIC => self.make_static(Need::Required),
+            offset => Ok(offset),
+        }
+    }
+
+    /// The value of a `TLSDESC` relocation for the variable at `offset` in the block.
+    ///
+    /// # Errors
+    /// If the offset is beyond any block, or the runtime is not set up.
+    pub fn descriptor(&self, offset: isize) -> Result<Descriptor, Error> {
+        let mode = self.runtime.mode()?;
+        let short = i32::try_from(offset).map_err(|_| Error::BadOffset { offset })?;
+        if self.placement.load(Acquire) == UNDECIDED && self.make_static(Need::Optional).is_err() {
+            let _ = (self.placement).compare_exchange(UNDECIDED, DYNAMIC, Relaxed, Relaxed);
+        }
+        Ok(match self.placement.load(Acquire) {
+            DYNAMIC => Descriptor::dynamic(self.index, short, mode.dtv_offset.is_some()),
+            block => Descriptor::fixed(block + offset),
+        })
+    }
+
+    /// Says that the image is relocated. If the module is in static TLS, every thread's block gets
+    /// its initial value now. Call it before the module's own code runs; further calls do nothing.
+    ///
+    /// # Errors
+    /// If the host cannot reach its threads.
+    pub fn publish(&self) -> Result<(), Error> {
+        let mut state = self.runtime.lock();
+        let entry = &mut state.registry[self.index];
+        let again = core::mem::replace(&mut entry.published, true);
+        let (Source::Image(image), Some(offset), false) =
+            (entry.source, entry.static_offset, again)
+        else {
+            return Ok(());
+        };
+        self.fill_owned_threads(&state, image, offset);
+        drop(state);
+        self.fill_borrowed_threads(image, offset)
+    }
+
+    /// The address of the calling thread's variable at `offset` in the block, as `dlsym` gives it.
+    ///
+    /// # Errors
+    /// If this is the thread's first use of the module and memory runs out.
+    #[inline]
+    pub fn address(&self, offset: usize) -> Result<NonNull<u8>, Error> {
+        let block = match self.runtime.mode()?.dtv().block(self.index) {
+            Some(block) => block,
+            None => self.runtime.first_access(self.index)?,
+        };
+        NonNull::new(block.as_ptr().wrapping_add(offset))
+            .ok_or(Error::BadOffset { offset: offset as isize })
+    }
+
+    /// The calling thread's block, if it has one, as `dl_iterate_phdr` reports it. This takes no
+    /// lock and allocates nothing.
+    pub fn existing_block(&self) -> Option<NonNull<u8>> {
+        match self.placement.load(Acquire) {
+            UNDECIDED | DYNAMIC => self.runtime.mode().ok()?.dtv().block(self.index),
+            offset => Some(static_block(offset)),
+        }
+    }
+
+    /// Finds the place that the module has in static TLS, or gives it one.
+    fn make_static(&self, need: Need) -> Result<isize, Error> {
+        let entry = self.runtime.lock().registry[self.index];
+        let offset = match (entry.static_offset, entry.source) {
+            (Some(offset), _) => offset,
+            (None, Source::Image(image)) if entry.users == 0 => {
+                let claim = self.claim(image.shape, need)?;
+                let moved = self.move_to(claim, image);
+                if moved != Ok(claim) {
+                    self.runtime.lock().reserve.release(claim);
+                }
+                moved?
+            }
+            _ => return Err(Error::AlreadyDynamic),
+        };
+        self.placement.store(offset, Release);
+        Ok(offset)
+    }
+
+    /// Takes room from the reserve, which the host may enlarge for a module that has no choice.
+    fn claim(&self, shape: Shape, need: Need) -> Result<isize, Error> {
+        let (system, host) = (self.runtime.system, self.runtime.mode()?.host);
+        let advice = host.map_or(crate::owned::ADVICE, |host| host.advice());
+        let claim = || (self.runtime.lock().reserve).claim(system, shape, need, advice);
+        claim().or_else(|error| {
+            let host = host.filter(|_| need == Need::Required && error != Error::OutOfMemory);
+            let size = shape.skew + shape.size.max(1);
+            let region = host.and_then(|host| host.grow_reserve(size, shape.align));
+            (self.runtime.lock().reserve).add(system, region.ok_or(error)?)?;
+            claim()
+        })
+    }
+
+    /// Makes `offset` the module's place, unless another thread has just chosen one.
+    ///
+    /// Threads may be using a published module already. So its static blocks are filled first, and
+    /// only then can a thread find them.
+    fn move_to(&self, offset: isize, image: Image) -> Result<isize, Error> {
+        let mut state = self.runtime.lock();
+        if state.registry[self.index].published {
+            drop(state);
+            self.fill_borrowed_threads(image, offset)?;
+            state = self.runtime.lock();
+            self.fill_owned_threads(&state, image, offset);
+        }
+        let entry = &mut state.registry[self.index];
+        if entry.static_offset.is_none() && entry.users > 0 {
+            return Err(Error::AlreadyDynamic);
+        }
+        Ok(*entry.static_offset.get_or_insert(offset))
+    }
+
+    fn fill_owned_threads(&self, state: &State, image: Image, offset: isize) {
+        for thread in state.threads.iter() {
+            let Origin::Owned(thread_pointer) = thread.origin else {
+                return;
+            };
+            // SAFETY: `self` is registered, and an owned thread's static TLS lives until the thread
+            // leaves the list. The block at `offset` is this module's, and not in use yet.
+            unsafe { image.initialise(thread_pointer.as_ptr().offset(offset)) };
+        }
+    }
+
+    /// Runs without our lock: the host takes its own, whose holder may be waiting for ours in a
+    /// signal handler.
+    fn fill_borrowed_threads(&self, image: Image, offset: isize) -> Result<(), Error> {
+        match self.runtime.mode().map(|mode| mode.host) {
+            // SAFETY: `self` is registered, and the reserve lent it these bytes.
+            Ok(Some(host)) => unsafe { host.fill(offset, image.bytes(), image.shape.size) },
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        let mut guard = self.runtime.lock();
+        let state = &mut *guard;
+        self.runtime.release_exited_threads(state);
+        let entry = &mut state.registry[self.index];
+        let mut threads = state.threads.iter();
+        while entry.users > 0
+            && let Some(thread) = threads.next()
+        {
+            let slot = thread.slots().get(self.index);
+            if let Some(block) = slot.and_then(|s| NonNull::new(s.swap(ptr::null_mut(), Relaxed))) {
+                // SAFETY: whoever registered the module promised that nobody uses it from now on.
+                unsafe { entry.release(self.runtime.system, block) };
+            }
+        }
+        if let (Source::Image(_), Some(offset)) = (entry.source, entry.static_offset) {
+            state.reserve.release(offset);
+        }
+        state.registry.remove(self.index);
+    }
+}

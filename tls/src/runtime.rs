@@ -1,0 +1,214 @@
+//! The runtime: its state, and the slow path that gives a thread a block.
+
+use crate::layout::Shape;
+use crate::lock::{Guard, Lock};
+use crate::registry::{Entry, Image, Registry, Source};
+use crate::reserve::Reserve;
+use crate::thread::{Dtv, Thread, Threads};
+use crate::{Error, Forward, Generation, Host, Module, System, arch, entry};
+use core::fmt;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
+use underpin_elf::TlsTemplate;
+
+/// The thread-local storage of a program. Keep it in a `static`.
+///
+/// Before any variable is used, say whose threads these are, with
+/// [`own_threads`](Self::own_threads) or [`borrow_threads`](Self::borrow_threads).
+pub struct Runtime {
+    pub(crate) system: &'static dyn System,
+    pub(crate) mode: spin::Once<Mode>,
+    state: Lock<State>,
+}
+
+/// Whose threads these are.
+#[derive(Clone, Copy)]
+pub(crate) struct Mode {
+    /// Nothing, if they are ours.
+    pub host: Option<&'static dyn Host>,
+    /// Where the [`Dtv`] is from the thread pointer. If that varies, the host finds it.
+    pub dtv_offset: Option<isize>,
+}
+
+/// Everything that the lock guards.
+pub(crate) struct State {
+    pub registry: Registry,
+    pub threads: Threads,
+    pub reserve: Reserve,
+    pub forward: Option<Forward>,
+    /// How many borrowed threads there may be before we ask which of them have ended.
+    pub census_at: usize,
+}
+
+// SAFETY: the pointers lead to images, which are only read, and to memory that the state owns.
+unsafe impl Send for State {}
+
+impl Runtime {
+    /// A runtime with no modules and no threads.
+    pub const fn new(system: &'static dyn System) -> Self {
+        Self {
+            system,
+            mode: spin::Once::new(),
+            state: Lock::new(State {
+                registry: Registry::new(),
+                threads: Threads::new(),
+                reserve: Reserve::new(),
+                forward: None,
+                census_at: 0,
+            }),
+        }
+    }
+
+    /// Adds a module that is mapped `bias` bytes above its link-time addresses. Relocate it with
+    /// the values that the [`Module`] gives, then [`publish`](Module::publish) it.
+    ///
+    /// # Errors
+    /// If the template is inconsistent or beyond the limits, or memory runs out.
+    ///
+    /// # Safety
+    /// The template's `file_size` initial bytes stay readable until the module is dropped, and do
+    /// not change once it is published. No thread uses its variables after it is dropped.
+    pub unsafe fn register(
+        &'static self,
+        template: TlsTemplate,
+        bias: usize,
+    ) -> Result<Module, Error> {
+        let image = Image {
+            shape: Shape::of(&template)?,
+            start: ptr::with_exposed_provenance(template.vaddr.in_memory(bias)),
+            len: template.file_size as usize,
+        };
+        Module::new(self, Entry::new(Source::Image(image), None))
+    }
+
+    /// How often a module has been added or removed.
+    pub fn generation(&self) -> Generation {
+        self.lock().registry.generation()
+    }
+
+    /// The address to which a loader binds `__tls_get_addr`, once the runtime is set up.
+    pub fn tls_get_addr(&'static self) -> usize {
+        match self.mode.get().map(|mode| mode.dtv_offset) {
+            Some(None) => arch::get_addr_slowly as *const () as usize,
+            _ => arch::get_addr as *const () as usize,
+        }
+    }
+
+    /// Holds the runtime still, so that a child process inherits it in one piece. Meanwhile the
+    /// calling thread may go on using it.
+    ///
+    /// # Safety
+    /// The thread has a thread pointer, and calls [`after_fork`](Self::after_fork) before it calls
+    /// this again.
+    pub unsafe fn before_fork(&self) {
+        self.state.hold_for_fork(self.system);
+    }
+
+    /// Lets other threads use the runtime again. Call it in the parent and in the child.
+    ///
+    /// # Safety
+    /// The calling thread, or the one it is a copy of, called [`before_fork`](Self::before_fork).
+    pub unsafe fn after_fork(&self) {
+        self.state.release_after_fork(self.system);
+    }
+
+    pub(crate) fn lock(&self) -> Guard<'_, State> {
+        self.state.lock(self.system)
+    }
+
+    pub(crate) fn mode(&self) -> Result<Mode, Error> {
+        self.mode.get().copied().ok_or(Error::NotSetUp)
+    }
+
+    /// Makes this the runtime behind the entry points.
+    pub(crate) fn set_up(&'static self, mode: Mode) -> Result<(), Error> {
+        entry::install(self, mode.dtv_offset.unwrap_or(0), mode.first_id())?;
+        self.mode.call_once(|| mode);
+        Ok(())
+    }
+
+    /// The calling thread's block for the module at `index`, made now if this is its first use.
+    ///
+    /// The answer is the block itself, never a value read back from a table. So however the table
+    /// grew on the way, the first write and the next read go to the same place.
+    #[cold]
+    pub(crate) fn first_access(&self, index: usize) -> Result<NonNull<u8>, Error> {
+        let mode = self.mode()?;
+        let dtv = mode.dtv();
+        let mut hosts_block = None;
+        loop {
+            let mut guard = self.lock();
+            // A signal handler may have got here first.
+            if let Some(block) = dtv.block(index) {
+                return Ok(block);
+            }
+            let state = &mut *guard;
+            // SAFETY: the record is live, and we hold the lock.
+            let thread = unsafe { self.current_thread(state, mode, dtv)?.as_mut() };
+            thread.bring_up_to_date(self.system, &mut state.registry, dtv)?;
+            let entry = state.registry.entries().get_mut(index).ok_or(UNKNOWN)?;
+            let block = match (entry.static_offset, entry.source, hosts_block) {
+                (Some(offset), ..) => static_block(offset),
+                // SAFETY: the module is registered while we hold the lock.
+                (None, Source::Image(image), _) => unsafe { image.allocate(self.system)? },
+                (None, Source::Host(_), Some(block)) => block,
+                (None, Source::Host(id), None) => {
+                    // The host may allocate, and its allocator may be a module of ours.
+                    drop(guard);
+                    hosts_block = Some(mode.host.and_then(|h| h.block(id)).ok_or(UNKNOWN)?);
+                    continue;
+                }
+                (None, Source::Vacant { .. }, _) => return Err(UNKNOWN),
+            };
+            entry.users += 1;
+            thread.slots()[index].store(block.as_ptr(), Relaxed);
+            return Ok(block);
+        }
+    }
+
+    /// The calling thread's record. A borrowed thread gets one when it first needs it.
+    pub(crate) fn current_thread(
+        &self,
+        state: &mut State,
+        mode: Mode,
+        dtv: &Dtv,
+    ) -> Result<NonNull<Thread>, Error> {
+        match (dtv.thread(), mode.host) {
+            (Some(thread), _) => Ok(thread),
+            (None, Some(host)) => self.adopt_current_thread(state, host, dtv),
+            (None, None) => Err(Error::NotSetUp),
+        }
+    }
+}
+
+pub(crate) const UNKNOWN: Error = Error::Host("no such TLS module is loaded");
+
+/// The calling thread's block at `offset` in static TLS.
+pub(crate) fn static_block(offset: isize) -> NonNull<u8> {
+    // SAFETY: static TLS is real memory, so no address in it is null.
+    unsafe { NonNull::new_unchecked(arch::thread_pointer().wrapping_offset(offset)) }
+}
+
+impl Mode {
+    /// The id of the module at index 0. Linkers assume that the program's is 1. As a guest we
+    /// start far above the host's ids, so that an id says whose it is.
+    pub fn first_id(self) -> usize {
+        if self.host.is_some() { 1 << 24 } else { 1 }
+    }
+
+    /// The calling thread's vector. It must not be kept past the end of the thread.
+    pub fn dtv<'a>(self) -> &'a Dtv {
+        let dtv = match (self.dtv_offset, self.host) {
+            (None, Some(host)) => host.dtv(),
+            (offset, _) => static_block(offset.unwrap_or(0)).cast(),
+        };
+        // SAFETY: whoever set the runtime up promised that each thread has its vector there.
+        unsafe { dtv.as_ref() }
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime").finish_non_exhaustive()
+    }
+}
