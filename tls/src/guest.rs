@@ -48,6 +48,12 @@ pub unsafe trait Host: Sync {
         Err(Error::Host("this host cannot initialise static TLS"))
     }
 
+    /// Whether [`fill`](Self::fill) would be quick just now, with an image of this length. If not,
+    /// a module that can do without static TLS is left out of it.
+    fn fills_quickly(&self, _image_len: usize) -> bool {
+        true
+    }
+
     /// Finds more static TLS for a full reserve: `size` bytes, starting at a multiple of `align`.
     fn grow_reserve(&self, _size: usize, _align: usize) -> Option<Region> {
         None
@@ -111,12 +117,13 @@ impl Runtime {
     /// Its variables stay where they are, since other exit handlers and signal handlers may yet use
     /// them. They are freed once it has ended, when another thread comes or goes or a module goes.
     pub fn thread_is_exiting(&self) {
-        self.with_current_thread(|state, host, mut thread| {
+        self.with_current_thread(|state, _, mut thread| {
             self.release_exited_threads(state);
             // SAFETY: the calling thread's record is in the list, and we hold the lock.
             unsafe {
-                let id = host.watch_current_thread();
-                thread.as_mut().origin = Origin::Borrowed { id, exiting: true };
+                if let Origin::Borrowed { exiting, .. } = &mut thread.as_mut().origin {
+                    *exiting = true;
+                }
                 state.threads.move_to_front(thread);
             }
         });

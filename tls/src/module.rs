@@ -1,6 +1,5 @@
 //! A registered module: the values for its relocations, its move into static TLS, and its removal.
 
-use crate::layout::Shape;
 use crate::registry::{Entry, Image, Source};
 use crate::reserve::Need;
 use crate::runtime::{Mode, State, static_block};
@@ -125,7 +124,7 @@ impl Module {
         let offset = match (entry.static_offset, entry.source) {
             (Some(offset), _) => offset,
             (None, Source::Image(image)) if entry.users == 0 => {
-                let claim = self.claim(image.shape, need)?;
+                let claim = self.claim(image, need)?;
                 let moved = self.move_to(claim, image);
                 if moved != Ok(claim) {
                     self.runtime.lock().reserve.release(claim);
@@ -139,17 +138,22 @@ impl Module {
     }
 
     /// Takes room from the reserve, which the host may enlarge for a module that has no choice.
-    fn claim(&self, shape: Shape, need: Need) -> Result<isize, Error> {
-        let (system, host) = (self.runtime.system, self.runtime.mode()?.host);
+    fn claim(&self, image: Image, need: Need) -> Result<isize, Error> {
+        let (system, host, shape) = (self.runtime.system, self.runtime.mode()?.host, image.shape);
         let advice = host.map_or(crate::owned::ADVICE, |host| host.advice());
-        let claim = || (self.runtime.lock().reserve).claim(system, shape, need, advice);
-        claim().or_else(|error| {
-            let host = host.filter(|_| need == Need::Required && error != Error::OutOfMemory);
-            let size = shape.skew + shape.size.max(1);
-            let region = host.and_then(|host| host.grow_reserve(size, shape.align));
-            (self.runtime.lock().reserve).add(system, region.ok_or(error)?)?;
-            claim()
-        })
+        let claim = || self.runtime.lock().reserve.claim(system, shape, need, advice);
+        match (claim(), host, need) {
+            (Ok(offset), Some(host), Need::Optional) if !host.fills_quickly(image.len) => {
+                self.runtime.lock().reserve.release(offset);
+                Err(Error::AlreadyDynamic)
+            }
+            (Err(error), Some(host), Need::Required) if error != Error::OutOfMemory => {
+                let region = host.grow_reserve(shape.skew + shape.size.max(1), shape.align);
+                self.runtime.lock().reserve.add(system, region.ok_or(error)?)?;
+                claim()
+            }
+            (result, ..) => result,
+        }
     }
 
     /// Makes `offset` the module's place, unless another thread has just chosen one.

@@ -1,0 +1,166 @@
+//! Thread-local storage inside a glibc process, where glibc owns the thread pointer.
+//!
+//! The runtime needs some static TLS, which is at one offset from the thread pointer in every
+//! thread: three words for each thread's vector, and a reserve for initial-exec libraries. Both are
+//! ordinary thread-local data of the module that this code is linked into. When glibc's `dlopen`
+//! loaded that module, its data is not static, and [`carrier`] borrows from glibc's own surplus.
+
+mod arch;
+mod carrier;
+mod creators;
+mod glibc;
+mod host;
+mod host_object;
+mod reserve;
+
+use core::ffi::{c_int, c_void};
+use core::mem::offset_of;
+use host::GlibcHost;
+use underpin_tls::{Destructor, Dtv, Error, Linux, Module, Runtime};
+
+static SYSTEM: Linux = Linux::new();
+static RUNTIME: Runtime = Runtime::new(&SYSTEM);
+static HOST: spin::Once<GlibcHost> = spin::Once::new();
+
+/// Our own thread-local data. glibc takes static TLS out of each thread's stack, so this must leave
+/// a thread with the minimum stack, 16 KiB, room to run.
+#[repr(C, align(64))]
+struct OwnData {
+    reserve: [u8; 4096],
+    /// For libraries that use descriptors, which are faster here. glibc gives them as much.
+    optional: [u8; 512],
+    dtv: Dtv,
+}
+
+/// The process's TLS runtime, set up on first use.
+pub(crate) fn runtime() -> &'static Runtime {
+    static READY: spin::Once = spin::Once::new();
+    READY.call_once(set_up);
+    &RUNTIME
+}
+
+fn set_up() {
+    let own_data = glibc::static_offset(arch::own_data().cast());
+    let dtv_offset = match own_data {
+        Some(offset) => Some(offset + offset_of!(OwnData, dtv) as isize),
+        None => {
+            carrier::stay_loaded();
+            carrier::load(size_of::<Dtv>(), align_of::<Dtv>()).map(|block| block.offset)
+        }
+    };
+    let host = HOST.call_once(|| GlibcHost::new(own_data.is_none()));
+    // SAFETY: the vector is zero in each new thread, and nothing else knows of it. If the program
+    // has set up another runtime, this fails, and so does each later request, with that reason.
+    unsafe {
+        let _ = RUNTIME.borrow_threads(host, dtv_offset);
+        RUNTIME.forward_destructors(at_thread_exit);
+    }
+    if own_data.is_some()
+        && let Some(block) = reserve::Block::find(arch::own_data().cast(), offset_of!(OwnData, dtv))
+    {
+        let (reserve, optional) = block.split_at(offset_of!(OwnData, optional));
+        // SAFETY: both parts are in our own data, and used for nothing else. Without memory to
+        // note them, the reserve is empty.
+        unsafe {
+            reserve.adopt().map(|region| RUNTIME.add_reserve(region));
+            optional.adopt().map(|region| RUNTIME.add_reserve(region.optional()));
+        }
+    }
+}
+
+/// Puts a destructor on glibc's own list, so that the host's and ours run in one order, before the
+/// destructors of pthread keys, and for the main thread in `exit`.
+unsafe fn at_thread_exit(destructor: Destructor, object: *mut c_void) -> bool {
+    unsafe extern "C" {
+        fn __cxa_thread_atexit_impl(f: Destructor, object: *mut c_void, dso: *const u8) -> c_int;
+    }
+    // SAFETY: the last argument is any address in the module that holds `destructor`: this one.
+    unsafe { __cxa_thread_atexit_impl(destructor, object, (&raw const RUNTIME).cast()) == 0 }
+}
+
+/// The TLS of a library that glibc loaded, by its `dlpi_tls_modid`.
+///
+/// # Safety
+/// That library stays loaded until the result is dropped.
+pub(crate) unsafe fn host_module(id: usize) -> Result<Module, Error> {
+    // SAFETY: glibc knows the id, and a block that is static in one thread is static in all.
+    unsafe { runtime().register_host_module(id, glibc::static_offset(glibc::block(id))) }
+}
+
+/// Keeps other threads out of the runtime until one of the two functions below is called.
+///
+/// # Safety
+/// The caller is about to fork, and calls them afterwards.
+pub(crate) unsafe fn before_fork() {
+    // SAFETY: by the contract.
+    unsafe { RUNTIME.before_fork() };
+}
+
+/// # Safety
+/// This thread called [`before_fork`].
+pub(crate) unsafe fn after_fork_in_parent() {
+    // SAFETY: by the contract.
+    unsafe { RUNTIME.after_fork() };
+}
+
+/// The blocks of the threads that did not come along stay until their libraries go, since a
+/// library's own fork handler may still walk a list that runs through them.
+///
+/// # Safety
+/// This is the copy of a thread that called [`before_fork`].
+pub(crate) unsafe fn after_fork_in_child() {
+    // SAFETY: by the contract.
+    unsafe { RUNTIME.after_fork() };
+    RUNTIME.rename_current_thread();
+}
+
+/// Adds to the reserve for initial-exec TLS, and says whether it could. Use [`tls_reserve!`].
+///
+/// # Safety
+/// `start` is the calling thread's address of `size` thread-local bytes that nothing else uses, in
+/// a module that is never unloaded. They count only if they are initialised data in static TLS.
+///
+/// [`tls_reserve!`]: crate::tls_reserve
+pub unsafe fn add_tls_reserve(start: *mut u8, size: usize) -> bool {
+    let region = reserve::Block::find(start, size).and_then(reserve::Block::adopt);
+    // SAFETY: `find` checked where the bytes are, and the caller gives them up.
+    region.is_some_and(|region| unsafe { runtime().add_reserve(region) }.is_ok())
+}
+
+/// Adds to the 4 KiB reserve for libraries that use initial-exec TLS. Use it in the program itself,
+/// outside any function.
+///
+/// The arguments are a size in bytes and, for libraries that need more than 64, an alignment. Every
+/// thread pays for the size out of its stack.
+///
+/// ```
+/// underpin_rtld::tls_reserve!(64 * 1024);
+/// ```
+#[macro_export]
+macro_rules! tls_reserve {
+    ($size:expr $(,)?) => {
+        $crate::tls_reserve!($size, 64);
+    };
+    ($size:expr, $align:literal $(,)?) => {
+        const _: () = {
+            #[repr(C, align($align))]
+            struct UnderpinReserve(::core::cell::UnsafeCell<[u8; $size]>);
+
+            ::std::thread_local! {
+                // Not zero, so that it is initialised data, whose image can be rewritten.
+                static UNDERPIN_RESERVE: UnderpinReserve =
+                    const { UnderpinReserve(::core::cell::UnsafeCell::new([1; $size])) };
+            }
+
+            extern "C" fn add_underpin_reserve() {
+                // SAFETY: nothing else can name the bytes.
+                UNDERPIN_RESERVE
+                    .with(|r| unsafe { $crate::add_tls_reserve(r.0.get().cast(), $size) });
+            }
+
+            #[used]
+            #[unsafe(link_section = ".init_array.00101")]
+            static ADD_UNDERPIN_RESERVE: extern "C" fn() = add_underpin_reserve;
+        };
+    };
+}
