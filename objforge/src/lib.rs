@@ -1,3 +1,22 @@
-//! Real Rust, C++ and .NET objects with no heap.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
+
+#[cfg(feature = "alloc")]
+extern crate alloc;
+#[cfg(feature = "std")]
+extern crate std;
+
+#[cfg(all(
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_endian = "little",
+    target_pointer_width = "64",
+    not(any(windows, target_vendor = "apple")),
+))]
+pub mod cxx;
+// Segments are little-endian, and are read in place.
+#[cfg(target_endian = "little")]
+pub mod frozen;
+pub mod rtti;
+pub mod stack;
+
+pub use stack::{Arena, Own, Slot};

@@ -1,1 +1,72 @@
-//! The macros of underpin-objforge.
+//! The macros of `underpin-objforge`. Use them through that crate, which has the examples.
+//!
+//! They only describe types. Layouts and tables are computed by that crate's constant functions.
+
+mod class;
+mod freeze;
+mod interface;
+mod method;
+mod name;
+mod schema;
+
+use proc_macro::TokenStream;
+use syn::parse_macro_input;
+
+fn expand(result: syn::Result<proc_macro2::TokenStream>) -> TokenStream {
+    result.unwrap_or_else(syn::Error::into_compile_error).into()
+}
+
+/// Lets a type be stored in a frozen segment: a `#[repr(C)]` struct whose fields can be, or an
+/// enum with no fields and a `#[repr]` of a fixed-size integer.
+#[proc_macro_derive(Freeze)]
+pub fn derive_freeze(input: TokenStream) -> TokenStream {
+    expand(freeze::derive(&parse_macro_input!(input)))
+}
+
+/// Declares the classes that a frozen segment may hold, and the interfaces that they implement.
+///
+/// ```text
+/// schema!(pub Atlas {
+///     dyn Place: City, Junction;
+///     dyn Named: City, Road;
+///     Index;
+/// });
+/// ```
+///
+/// This defines the type `Atlas`, and allows `Link<dyn Place>`, `Link<City>`, `Link<Index>` and so
+/// on. Classes are numbered in the order of their first mention. A class or an interface belongs to
+/// one schema, in its own crate.
+#[proc_macro]
+pub fn schema(input: TokenStream) -> TokenStream {
+    expand(schema::expand(&parse_macro_input!(input)))
+}
+
+/// Declares a C++ class with virtual functions as a trait: `#[interface("geo::Shape")]`.
+///
+/// The trait lists what the class *adds* to its vtable, in order, and its supertraits are the
+/// class's public bases, in order. `fn drop(&mut self);` stands where the virtual destructor does.
+///
+/// | After the name | Meaning |
+/// |---|---|
+/// | `extern` | Use the `type_info` that a C++ library defines, instead of emitting an equal one |
+/// | `data(id: i32, ...)` | The class's data members. `<dyn Trait>::id(object)` reaches one |
+///
+/// | On a method, `#[cxx(...)]` | Meaning |
+/// |---|---|
+/// | `noexcept` | An exception or panic that reaches the method ends the program |
+/// | `name = "doThis"` | Its C++ name, for checking against a library |
+/// | `symbol = "_ZN..."` | Its symbol, for checking an overload or an operator |
+///
+/// For a template, write `mangled = "3BoxIiE"` in place of the name, as `typeid` prints it.
+#[proc_macro_attribute]
+pub fn interface(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    expand(interface::expand(parse_macro_input!(arguments), parse_macro_input!(item)))
+}
+
+/// Makes a type a C++ class: `#[class("geo::Circle": Shape, Named)]`.
+///
+/// The type must implement each base's trait. It may have lifetime parameters, but no others.
+#[proc_macro_attribute]
+pub fn class(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    expand(class::expand(&parse_macro_input!(arguments), &parse_macro_input!(item)))
+}

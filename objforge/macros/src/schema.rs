@@ -1,0 +1,165 @@
+//! `schema!`: numbers the classes of a frozen segment, and says what each link accepts.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{ToTokens, quote};
+use syn::ext::IdentExt;
+use syn::parse::{Parse, ParseStream};
+use syn::punctuated::Punctuated;
+use syn::{Attribute, Error, Path, Result, Token, Visibility, braced};
+
+pub struct Schema {
+    attributes: Vec<Attribute>,
+    visibility: Visibility,
+    name: Ident,
+    lines: Punctuated<Line, Token![;]>,
+}
+
+/// `dyn Interface: Class, Class`, or only classes.
+struct Line {
+    interface: Option<Path>,
+    classes: Punctuated<Path, Token![,]>,
+}
+
+impl Parse for Schema {
+    fn parse(input: ParseStream) -> Result<Self> {
+        let attributes = input.call(Attribute::parse_outer)?;
+        let (visibility, name) = (input.parse()?, input.parse()?);
+        let body;
+        braced!(body in input);
+        Ok(Schema { attributes, visibility, name, lines: Punctuated::parse_terminated(&body)? })
+    }
+}
+
+impl Parse for Line {
+    fn parse(input: ParseStream) -> Result<Self> {
+        let mut interface = None;
+        if input.parse::<Option<Token![dyn]>>()?.is_some() {
+            interface = Some(input.call(Path::parse_mod_style)?);
+            input.parse::<Token![:]>()?;
+        }
+        let classes = Punctuated::parse_separated_nonempty_with(input, Path::parse_mod_style)?;
+        Ok(Line { interface, classes })
+    }
+}
+
+/// A class or an interface as the fingerprint names it: without its module.
+fn label(path: &Path) -> String {
+    let last = path.segments.last();
+    last.map(|last| last.ident.unraw().to_string()).unwrap_or_default()
+}
+
+/// Each class once, in the order of first mention. A class's number is its position plus one.
+struct Classes<'a>(Vec<&'a Path>);
+
+impl<'a> Classes<'a> {
+    fn number(&mut self, class: &'a Path) -> Result<u32> {
+        let text = |path: &Path| path.to_token_stream().to_string();
+        let known = self.0.iter().position(|known| label(known) == label(class));
+        let position = known.unwrap_or_else(|| {
+            self.0.push(class);
+            self.0.len() - 1
+        });
+        if text(self.0[position]) != text(class) {
+            return Err(Error::new_spanned(class, "two classes of a schema cannot share a name"));
+        }
+        Ok(position as u32 + 1)
+    }
+}
+
+pub fn expand(schema: &Schema) -> Result<TokenStream> {
+    let Schema { attributes, visibility, name, lines } = schema;
+    let mut classes = Classes(Vec::new());
+    let mut targets = Vec::new();
+    let mut interface_shapes = Vec::new();
+    for line in lines {
+        let mut members = Vec::new();
+        for class in &line.classes {
+            members.push((classes.number(class)?, class));
+        }
+        members.sort_by_key(|(number, _)| *number);
+        if let Some(interface) = &line.interface {
+            let (label, count) = (label(interface), members.len() as u64);
+            let numbers = members.iter().map(|(number, _)| u64::from(*number));
+            interface_shapes.push(quote!(.name(#label).number(#count) #(.number(#numbers))*));
+            targets.push(target(name, &quote!(dyn #interface), &label, &members));
+        }
+    }
+    let Classes(classes) = classes;
+    let numbers: Vec<_> = (1..=classes.len() as u32).collect();
+    let labels: Vec<_> = classes.iter().map(|class| label(class)).collect();
+    for ((&number, &class), label) in numbers.iter().zip(&classes).zip(&labels) {
+        targets.push(target(name, &quote!(#class), label, &[(number, class)]));
+    }
+    let count = classes.len() as u64;
+
+    Ok(quote! {
+        #(#attributes)*
+        #visibility enum #name {}
+
+        const _: () = {
+            use ::underpin_objforge::frozen as __frozen;
+
+            unsafe impl __frozen::Schema for #name {
+                const FINGERPRINT: u64 = __frozen::expansion::Fingerprint::of("schema")
+                    .number(#count)
+                    #(.number(<#classes as __frozen::Freeze<#name>>::SHAPE))*
+                    #(#interface_shapes)*
+                    .finish();
+                const CLASS_NAMES: &'static [&'static str] = &[#(#labels),*];
+
+                #[inline(always)]
+                fn validate(
+                    __class: u32,
+                    __validator: &mut __frozen::expansion::Validator<'_>,
+                ) -> ::core::result::Result<(), __frozen::Error> {
+                    match __class {
+                        #(#numbers => __validator.object::<#classes>(),)*
+                        _ => __validator.unknown_class(__class),
+                    }
+                }
+            }
+
+            #(unsafe impl __frozen::Class for #classes {
+                const NUMBER: u32 = #numbers;
+            })*
+
+            #(#targets)*
+        };
+    })
+}
+
+/// Makes `target` something that a link can lead to, accepting the classes in `members`.
+fn target(
+    schema: &Ident,
+    target: &TokenStream,
+    label: &str,
+    members: &[(u32, &Path)],
+) -> TokenStream {
+    let (numbers, classes): (Vec<_>, Vec<_>) = members.iter().copied().unzip();
+    quote! {
+        unsafe impl __frozen::Target for #target {
+            type Schema = #schema;
+            const NAME: &'static str = #label;
+            const CLASSES: &'static [u32] = &[#(#numbers),*];
+
+            #[inline(always)]
+            fn accepts(__class: u32) -> bool {
+                ::core::matches!(__class, #(#numbers)|*)
+            }
+
+            #[inline(always)]
+            unsafe fn dispatch<'a, __R>(
+                __class: u32,
+                __fields: *const u8,
+                __visit: impl ::core::ops::FnOnce(&'a Self) -> __R,
+            ) -> __R {
+                match __class {
+                    #(#numbers => __visit(unsafe { &*__fields.cast::<#classes>() }),)*
+                    _ => unsafe { ::core::hint::unreachable_unchecked() },
+                }
+            }
+        }
+
+        #(impl __frozen::Is<#target> for #classes {})*
+    }
+}

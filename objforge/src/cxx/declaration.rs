@@ -1,0 +1,226 @@
+//! What a C++ class declares, and what follows from it at compile time: the offsets of its bases
+//! and members (Itanium C++ ABI, 2.4), and the slot of each function (2.5.2).
+//!
+//! Every class here has a vtable and no virtual base, so the first base is always the primary one:
+//! it lies at offset 0 and shares its vtable pointer.
+
+use super::vtable::Word;
+use super::{Member, Pass, each};
+use core::alloc::Layout;
+use core::any::TypeId;
+
+/// `dyn Trait`, for a trait with [`#[interface]`](macro@super::interface).
+///
+/// # Safety
+/// Only that macro implements this.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not declared with `#[cxx::interface]`")]
+pub unsafe trait Interface: 'static {
+    #[doc(hidden)]
+    const DECLARATION: &'static Declaration;
+    #[doc(hidden)]
+    const TYPE_INFO: Word;
+}
+
+/// A virtual function that a class declares.
+#[derive(Clone, Copy)]
+pub enum Entry {
+    /// It takes two slots: the second is the one that `delete` calls.
+    Destructor,
+    /// Any other.
+    Method(Method),
+}
+
+/// What is known of a method's symbol.
+#[derive(Clone, Copy)]
+pub struct Method {
+    pub(super) name: &'static str,
+    pub(super) symbol: Option<&'static str>,
+    /// The [`Pass::MANGLINGS`] of each parameter.
+    pub(super) parameters: &'static [&'static str],
+}
+
+impl Entry {
+    /// A method that returns an `R`.
+    pub const fn method<R: Pass>(
+        name: &'static str,
+        symbol: Option<&'static str>,
+        parameters: &'static [&'static str],
+    ) -> Self {
+        Entry::Method(Method { name, symbol, parameters })
+    }
+}
+
+/// Describes a data member.
+pub const fn member<T: Member>() -> Layout {
+    Layout::new::<T>()
+}
+
+/// A C++ class.
+pub struct Declaration {
+    /// Its mangled name.
+    pub name: &'static str,
+    /// Its size without tail padding, which a derived class reuses.
+    pub size: usize,
+    /// The Rust type that declares it.
+    pub(super) type_id: TypeId,
+    pub(super) bases: &'static [&'static Declaration],
+    pub(super) entries: &'static [Entry],
+    members: &'static [Layout],
+    /// The length of its primary vtable.
+    pub(super) slots: usize,
+    /// Whether it or any base has a virtual destructor.
+    pub(super) has_destructor: bool,
+}
+
+/// A class within another.
+#[derive(Clone, Copy)]
+pub(super) struct Subobject {
+    pub offset: usize,
+    pub type_id: TypeId,
+}
+
+impl Declaration {
+    /// Lays out the class that `T` declares.
+    pub const fn new<T: ?Sized + 'static>(
+        name: &'static str,
+        bases: &'static [&'static Declaration],
+        entries: &'static [Entry],
+        members: &'static [Layout],
+    ) -> Self {
+        let type_id = TypeId::of::<T>();
+        let (size, slots, has_destructor) = (0, 0, false);
+        let mut this = Self { name, size, type_id, bases, entries, members, slots, has_destructor };
+        assert!(
+            !bases.is_empty() || !entries.is_empty(),
+            "a class needs a virtual function or a base that has one"
+        );
+        each!(index, base in bases => {
+            assert!(base.find(name).is_none(), "a class cannot have the name of one of its bases");
+            each!(earlier, other in bases => {
+                let repeated = earlier < index && same(base.name, other.name);
+                assert!(!repeated, "a class cannot list a base twice");
+            });
+            this.has_destructor |= base.has_destructor;
+        });
+        let destructors = this.destructors_before(entries.len());
+        assert!(destructors <= 1, "a class has one destructor");
+        this.has_destructor |= destructors == 1;
+        this.size = this.members_end(members.len());
+        this.slots = this.slot_of(entries.len()) + 2 * this.appends_destructor() as usize;
+        this
+    }
+
+    /// How many words cover [`size`](Self::size).
+    pub const fn words(&self) -> usize {
+        self.size.div_ceil(size_of::<Word>())
+    }
+
+    /// The offset of a direct base.
+    pub const fn base_offset(&self, index: usize) -> usize {
+        match index {
+            0 => 0,
+            _ => self.base_offset(index - 1) + self.bases[index - 1].words() * size_of::<Word>(),
+        }
+    }
+
+    /// The offset of a data member.
+    pub const fn member_offset(&self, index: usize) -> usize {
+        self.members_end(index).next_multiple_of(self.members[index].align())
+    }
+
+    /// Where the bases and the first `count` members end.
+    const fn members_end(&self, count: usize) -> usize {
+        let mut end = match self.bases {
+            [] => size_of::<Word>(),
+            [others @ .., last] => self.base_offset(others.len()) + last.size,
+        };
+        each!(index, member in self.members.split_at(count).0 => {
+            end = end.next_multiple_of(member.align()) + member.size();
+        });
+        end
+    }
+
+    /// The slot of an entry in the primary vtable.
+    pub const fn slot_of(&self, entry: usize) -> usize {
+        let inherited = if let [primary, ..] = self.bases { primary.slots } else { 0 };
+        let destructors = self.destructors_before(entry);
+        inherited + entry - destructors + 2 * destructors * !self.inherits_destructor() as usize
+    }
+
+    const fn destructors_before(&self, entry: usize) -> usize {
+        let mut count = 0;
+        each!(index, earlier in self.entries.split_at(entry).0 => {
+            count += matches!(earlier, Entry::Destructor) as usize;
+        });
+        count
+    }
+
+    /// Whether the primary base already has slots for the destructor.
+    pub(super) const fn inherits_destructor(&self) -> bool {
+        matches!(self.bases, [primary, ..] if primary.has_destructor)
+    }
+
+    /// Whether an implicit destructor, virtual because a later base's is, takes the last two slots.
+    pub(super) const fn appends_destructor(&self) -> bool {
+        self.has_destructor
+            && !self.inherits_destructor()
+            && self.destructors_before(self.entries.len()) == 0
+    }
+
+    /// What a slot of the primary vtable holds, and whether it is a destructor's second.
+    pub(super) fn entry_at(&self, slot: usize) -> (Entry, bool) {
+        if let Some(primary) = self.bases.first().filter(|primary| slot < primary.slots) {
+            return primary.entry_at(slot);
+        }
+        let declared = self.entries.len();
+        let index = (0..declared).find(|&index| slot < self.slot_of(index + 1));
+        let entry = index.map_or(Entry::Destructor, |index| self.entries[index]);
+        (entry, slot > self.slot_of(index.unwrap_or(declared)))
+    }
+
+    /// The first class called `name`, searching this one and then each base in turn.
+    pub(super) const fn find(&self, name: &str) -> Option<Subobject> {
+        if same(self.name, name) {
+            return Some(Subobject { offset: 0, type_id: self.type_id });
+        }
+        each!(index, base in self.bases => {
+            if let Some(found) = base.find(name) {
+                return Some(Subobject { offset: self.base_offset(index) + found.offset, ..found });
+            }
+        });
+        None
+    }
+
+    /// The first base `I`. Used in a constant, it stops the build if there is none.
+    pub(super) const fn base<I: Interface + ?Sized>(&self) -> Subobject {
+        self.find(I::DECLARATION.name).expect("the class does not have this base")
+    }
+
+    /// Whether `base`, which lies at `offset`, is the first of its class in this one.
+    pub(super) const fn is_first(&self, base: &Declaration, offset: usize) -> bool {
+        matches!(self.find(base.name), Some(first) if first.offset == offset)
+    }
+}
+
+impl Subobject {
+    /// The offset of a base that was found by `I`'s name.
+    #[inline(always)]
+    pub fn offset_as<I: Interface + ?Sized>(self) -> usize {
+        // Constants cannot compare these. The optimiser does.
+        assert!(self.type_id == TypeId::of::<I>(), "two traits declare the same C++ class");
+        self.offset
+    }
+}
+
+const fn same(left: &str, right: &str) -> bool {
+    let (left, right) = (left.as_bytes(), right.as_bytes());
+    if left.len() != right.len() {
+        return false;
+    }
+    each!(index, byte in left => {
+        if *byte != right[index] {
+            return false;
+        }
+    });
+    true
+}

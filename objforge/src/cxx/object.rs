@@ -1,0 +1,139 @@
+//! An instance of a class that is defined in Rust.
+
+use super::declaration::Declaration;
+use super::vtable::{Place, Word};
+use super::{Interface, Ref};
+use core::cell::UnsafeCell;
+use core::mem::{self, ManuallyDrop, MaybeUninit};
+use core::ops::{Deref, DerefMut};
+use core::ptr::{self, NonNull};
+
+/// A type with [`#[class]`](macro@super::class).
+///
+/// # Safety
+/// Only that macro implements this.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not declared with `#[cxx::class]`")]
+pub unsafe trait Class: Sized {
+    /// Bytes for the bases, without their tail padding.
+    #[doc(hidden)]
+    type Bases;
+    #[doc(hidden)]
+    const DECLARATION: &'static Declaration;
+    #[doc(hidden)]
+    const TYPE_INFO: Word;
+    /// Whether the type has lifetime parameters.
+    #[doc(hidden)]
+    const BORROWS: bool;
+    /// What those bytes start as.
+    #[doc(hidden)]
+    const NEW_BASES: &'static [Word];
+}
+
+/// A C++ object whose bases are those of `T`, and whose one data member is a `T`.
+///
+/// It can be moved while nothing refers to it. C++ may destroy it, by `delete` or by calling its
+/// destructor: either drops the `T` and frees nothing, and Rust then does not drop it again.
+#[repr(C)]
+pub struct Object<T: Class> {
+    align: [usize; 0],
+    /// The first word is null once the object has been destroyed.
+    bases: UnsafeCell<T::Bases>,
+    value: UnsafeCell<ManuallyDrop<T>>,
+}
+
+impl<T: Class> Object<T> {
+    /// Makes an object of `value`. The data members of its bases are zero.
+    #[inline]
+    pub fn new(value: T) -> Self {
+        let mut bases = MaybeUninit::<T::Bases>::uninit();
+        // SAFETY: `NEW_BASES` covers the bases, which are plain bytes.
+        let bases = unsafe {
+            let bytes = bases.as_mut_ptr().cast::<u8>();
+            bytes.copy_from_nonoverlapping(T::NEW_BASES.as_ptr().cast(), size_of::<T::Bases>());
+            bases.assume_init()
+        };
+        let value = UnsafeCell::new(ManuallyDrop::new(value));
+        Object { align: [], bases: UnsafeCell::new(bases), value }
+    }
+
+    /// The object as its base `I`, or the first such base if there are several.
+    ///
+    /// # Panics
+    /// If C++ has destroyed the object. So does dereferencing it.
+    #[inline]
+    pub fn base<I: Interface + ?Sized>(&self) -> Ref<'_, I> {
+        self.assert_alive();
+        let offset = const { T::DECLARATION.base::<I>() }.offset_as::<I>();
+        // SAFETY: the object is alive and borrowed, and its vtables were made from `I`'s trait.
+        unsafe { Ref::from_raw(NonNull::from(self).byte_add(offset).cast()) }
+    }
+
+    /// Whether C++ has destroyed the object.
+    #[inline]
+    pub fn is_destroyed(this: &Self) -> bool {
+        // SAFETY: the bases start with an aligned vtable pointer.
+        unsafe { this.bases.get().cast::<*const ()>().read() }.is_null()
+    }
+
+    #[inline]
+    fn assert_alive(&self) {
+        assert!(!Self::is_destroyed(self), "C++ has destroyed this object");
+    }
+
+    /// # Safety
+    /// `this` is alive, and nothing borrows its value.
+    #[inline]
+    pub(super) unsafe fn destroy(this: *mut Self) {
+        // SAFETY: the caller's contract. The mark comes first, in case the destructor panics.
+        unsafe {
+            this.cast::<*const ()>().write(ptr::null());
+            ManuallyDrop::drop(&mut *UnsafeCell::raw_get(&raw const (*this).value));
+        }
+    }
+}
+
+impl<T: Class> Deref for Object<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.assert_alive();
+        // SAFETY: the value is alive, and virtual functions only share it.
+        unsafe { &*self.value.get() }
+    }
+}
+
+impl<T: Class> DerefMut for Object<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.assert_alive();
+        self.value.get_mut()
+    }
+}
+
+impl<T: Class> Drop for Object<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if mem::needs_drop::<T>() && !Self::is_destroyed(self) {
+            // SAFETY: it is alive, and borrowed exclusively.
+            unsafe { Self::destroy(self) }
+        }
+    }
+}
+
+/// The Rust value of an object.
+///
+/// # Safety
+/// `this` is the base at `P` of an `Object<T>` that is alive for `'a`.
+#[inline(always)]
+pub unsafe fn value<'a, T: Class, P: Place>(this: *mut u8) -> &'a T {
+    // SAFETY: the caller's contract.
+    unsafe { &*(*this.sub(P::OFFSET).cast::<Object<T>>()).value.get() }
+}
+
+/// The destructor, for a `this` that is the base at `P`.
+pub const fn destructor<T: Class, P: Place>() -> Word {
+    unsafe extern "C" fn thunk<T: Class, P: Place>(this: *mut u8) {
+        // SAFETY: C++ calls this once, through a live object's vtable or on an exception.
+        unsafe { Object::<T>::destroy(this.sub(P::OFFSET).cast()) }
+    }
+    Word(thunk::<T, P> as *const ())
+}

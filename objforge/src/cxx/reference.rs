@@ -1,0 +1,159 @@
+//! A reference to a C++ object, whichever language defined its class.
+
+use super::declaration::{Declaration, Entry};
+use super::vtable::{Top, Word};
+use super::{Class, Interface, Member, object, type_info};
+use core::cell::Cell;
+use core::ffi::{CStr, c_void};
+use core::marker::PhantomData;
+use core::ptr::NonNull;
+use core::{fmt, mem};
+
+/// A C++ `I &`, on which the methods of `I`'s trait make virtual calls.
+///
+/// It is one pointer, so it can stand in `extern` signatures for `I &` or a non-null `I *`, and
+/// `Option<Ref<I>>` for any `I *`. There is no `&mut`: a derived class keeps members in its base's
+/// tail padding.
+#[repr(transparent)]
+pub struct Ref<'a, I: ?Sized> {
+    base: NonNull<*const Word>,
+    marker: PhantomData<(&'a (), *mut I)>,
+}
+
+impl<'a, I: Interface + ?Sized> Ref<'a, I> {
+    /// Adopts a C++ `I *`.
+    ///
+    /// # Safety
+    /// - It points to the `I` in an object that stays alive for `'a`, and whose declaration agrees
+    ///   with the trait. [`rtti::Class::check`](crate::rtti::Class::check) checks much of that.
+    /// - Whatever safe code can do through the trait, and to the declared data members, is valid.
+    /// - Under `panic = "abort"`, an exception from it meets the conditions of
+    ///   [`throw`](super::throw).
+    #[inline]
+    pub unsafe fn from_raw(pointer: NonNull<c_void>) -> Self {
+        Ref { base: pointer.cast(), marker: PhantomData }
+    }
+
+    /// The C++ `I *`.
+    #[inline]
+    pub fn as_ptr(self) -> *mut c_void {
+        self.base.as_ptr().cast()
+    }
+
+    /// The object as `I`'s base `B`, or the first such base if there are several.
+    #[inline]
+    pub fn upcast<B: Interface + ?Sized>(self) -> Ref<'a, B> {
+        let offset = const { I::DECLARATION.base::<B>() }.offset_as::<B>();
+        // SAFETY: the object agrees with the declaration, which has a `B` there.
+        unsafe { Ref::from_raw(self.base.byte_add(offset).cast()) }
+    }
+
+    /// The Rust value, if the object is an [`Object<T>`](super::Object).
+    pub fn downcast_ref<T: Class + 'static>(self) -> Option<&'a T> {
+        const { assert!(!T::BORROWS, "a downcast cannot recover a class's lifetimes") };
+        // SAFETY: only `T`'s vtables have its `type_info`.
+        (self.vtable(-1).0 == T::TYPE_INFO.0)
+            .then(|| unsafe { object::value::<T, Top>(self.whole().cast()) })
+    }
+
+    /// Whether the object's class was defined in Rust.
+    pub fn is_forged(self) -> bool {
+        let record = self.vtable(-1).0;
+        // SAFETY: that word is a `type_info`, or null in code built without RTTI.
+        !record.is_null() && unsafe { type_info::is_forged(record.cast()) }
+    }
+
+    /// What `typeid(object).name()` gives. `None` if its class was built without RTTI.
+    pub fn type_name(self) -> Option<&'a CStr> {
+        let record = NonNull::new(self.vtable(-1).0.cast_mut())?.cast::<*const u8>();
+        // SAFETY: a `type_info` has its name in its second word. g++ marks a local one with `*`.
+        unsafe {
+            let name = record.add(1).read();
+            Some(CStr::from_ptr(name.add(usize::from(*name == b'*')).cast()))
+        }
+    }
+
+    /// The start of the whole object: `dynamic_cast<void *>`.
+    pub fn whole(self) -> *mut c_void {
+        self.as_ptr().wrapping_byte_add(self.vtable(-2).0.addr())
+    }
+
+    /// Runs the virtual destructor, and frees nothing.
+    ///
+    /// # Safety
+    /// Nothing uses the object afterwards, or has borrowed from it.
+    pub unsafe fn destroy(self) {
+        // SAFETY: the caller's contract.
+        unsafe { self.call_destructor(0) }
+    }
+
+    /// C++'s `delete`.
+    ///
+    /// # Safety
+    /// As for [`destroy`](Self::destroy), and the object came from `new` or is defined in Rust.
+    pub unsafe fn delete(self) {
+        // SAFETY: the caller's contract.
+        unsafe { self.call_destructor(1) }
+    }
+
+    #[inline]
+    unsafe fn call_destructor(self, which: usize) {
+        let slot = const { destructor_slot(I::DECLARATION) };
+        // SAFETY: the declaration has a destructor there, and the caller may destroy the object.
+        unsafe {
+            let (this, function) = self.slot(slot + which);
+            mem::transmute::<*const (), unsafe extern "C" fn(*mut u8)>(function)(this);
+        }
+    }
+
+    /// The `this` and the function for a virtual call.
+    ///
+    /// # Safety
+    /// `I` has that many slots.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn slot(self, slot: usize) -> (*mut u8, *const ()) {
+        (self.as_ptr().cast(), self.vtable(slot as isize).0)
+    }
+
+    /// # Safety
+    /// `I` has a data member `T` at `offset`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn member<T: Member>(self, offset: usize) -> &'a Cell<T> {
+        // SAFETY: the caller's contract.
+        unsafe { self.base.byte_add(offset).cast().as_ref() }
+    }
+
+    #[inline(always)]
+    fn vtable(self, index: isize) -> Word {
+        // SAFETY: every vtable has the two words before its slots, and callers keep within those.
+        unsafe { self.base.read().offset(index).read() }
+    }
+}
+
+const fn destructor_slot(class: &Declaration) -> usize {
+    assert!(class.has_destructor, "the interface has no virtual destructor");
+    if class.inherits_destructor() {
+        return destructor_slot(class.bases[0]);
+    }
+    let mut entry = 0;
+    while entry < class.entries.len() && !matches!(class.entries[entry], Entry::Destructor) {
+        entry += 1;
+    }
+    class.slot_of(entry)
+}
+
+impl<I: ?Sized> Clone for Ref<'_, I> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<I: ?Sized> Copy for Ref<'_, I> {}
+
+impl<I: Interface + ?Sized> fmt::Debug for Ref<'_, I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Ref<{}>({:p})", I::DECLARATION.name, self.base)
+    }
+}

@@ -1,0 +1,198 @@
+//! Builds a class's vtables at compile time (Itanium C++ ABI, 2.5).
+//!
+//! Each base that does not share a vtable pointer gets a table, and all lie end to end:
+//!
+//! ```text
+//! | offset to top | type_info | slot | slot | ... | offset to top | type_info | slot | ...
+//!                             ^ a vtable pointer
+//! ```
+
+use super::declaration::{Declaration, Entry};
+use super::object::destructor;
+use super::{Class, each};
+use core::marker::PhantomData;
+use core::ptr;
+
+/// A word of a vtable or a `type_info`: an address or a number.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Word(pub *const ());
+
+// SAFETY: it gives access to nothing.
+unsafe impl Sync for Word {}
+
+impl Word {
+    pub(super) const fn number(number: usize) -> Word {
+        Word(ptr::without_provenance(number))
+    }
+}
+
+/// The offset of a base in its object. It is a type so that a thunk can be generic over it.
+pub trait Place {
+    /// The offset.
+    const OFFSET: usize;
+}
+
+/// The start of the object.
+pub struct Top;
+
+/// `N` bytes after `P`.
+pub struct Plus<P, const N: usize>(PhantomData<P>);
+
+impl Place for Top {
+    const OFFSET: usize = 0;
+}
+
+impl<P: Place, const N: usize> Place for Plus<P, N> {
+    const OFFSET: usize = P::OFFSET + N;
+}
+
+/// An interface that lies at `P` in class `T`.
+///
+/// # Safety
+/// The thunks match the interface's declaration.
+pub unsafe trait Implement<T, P> {
+    /// Its functions.
+    const THUNKS: &'static Thunks;
+}
+
+/// The functions that implement one base. Each steps back from its `this` to the Rust value.
+pub struct Thunks {
+    /// One for each method that the base declares.
+    pub methods: &'static [Word],
+    /// The same methods, for a `this` that is the whole object.
+    pub direct: &'static [Word],
+    /// For both of the destructor's slots.
+    pub destructor: Word,
+    /// Those of each of its own bases.
+    pub bases: &'static [&'static Thunks],
+}
+
+/// All the vtables of a class.
+pub struct Group {
+    class: &'static Declaration,
+    type_info: Word,
+    thunks: Thunks,
+}
+
+/// Where a group is laid out to. What does not fit is only counted.
+struct Output<'a> {
+    vtables: &'a mut [Word],
+    length: usize,
+    /// The bases of a new object, whose vtable pointers point into `address`.
+    object: &'a mut [Word],
+    address: *const Word,
+}
+
+impl Group {
+    /// The vtables of `T`, given the thunks of each direct base.
+    pub const fn new<T: Class>(bases: &'static [&'static Thunks]) -> Self {
+        let destructor = destructor::<T, Top>();
+        let thunks = Thunks { methods: &[], direct: &[], destructor, bases };
+        Group { class: T::DECLARATION, type_info: T::TYPE_INFO, thunks }
+    }
+
+    /// The length of the vtables.
+    pub const fn words(&self) -> usize {
+        self.lay_out(&mut [], &mut [], ptr::null())
+    }
+
+    /// The vtables.
+    pub const fn vtables<const N: usize>(&self) -> [Word; N] {
+        let mut vtables = [Word::number(0); N];
+        self.lay_out(&mut vtables, &mut [], ptr::null());
+        vtables
+    }
+
+    /// The bases of a new object: pointers into the `vtables`, and zeroes for data members.
+    pub const fn new_bases<const N: usize>(&self, vtables: *const Word) -> [Word; N] {
+        let mut object = [Word::number(0); N];
+        self.lay_out(&mut [], &mut object, vtables);
+        object
+    }
+
+    const fn lay_out(&self, vtables: &mut [Word], object: &mut [Word], at: *const Word) -> usize {
+        let (class, thunks) = (self.class, &self.thunks);
+        let output = &mut Output { vtables, length: 0, object, address: at };
+        output.start_table(0, self.type_info);
+        output.slots(class.bases[0], thunks.bases[0]);
+        self.overrides(output, class, thunks, 0);
+        if class.appends_destructor() {
+            output.destructor(thunks);
+        }
+        self.secondary_tables(output, class, thunks, 0);
+        output.length
+    }
+
+    /// The class overrides every function. Those that the primary base lacks get new slots.
+    const fn overrides(&self, output: &mut Output, base: &Declaration, thunks: &Thunks, at: usize) {
+        if at != 0 && self.class.is_first(base, at) {
+            each!(index, method in thunks.direct => { output.push(*method); });
+        }
+        each!(index, inner in base.bases => {
+            self.overrides(output, inner, thunks.bases[index], at + base.base_offset(index));
+        });
+    }
+
+    const fn secondary_tables(
+        &self,
+        output: &mut Output,
+        class: &Declaration,
+        thunks: &Thunks,
+        at: usize,
+    ) {
+        each!(index, base in class.bases => {
+            let (offset, thunks) = (at + class.base_offset(index), thunks.bases[index]);
+            if index != 0 {
+                output.start_table(offset, self.type_info);
+                output.slots(base, thunks);
+            }
+            self.secondary_tables(output, base, thunks, offset);
+        });
+    }
+}
+
+impl Output<'_> {
+    const fn push(&mut self, word: Word) {
+        if self.length < self.vtables.len() {
+            self.vtables[self.length] = word;
+        }
+        self.length += 1;
+    }
+
+    const fn start_table(&mut self, offset: usize, type_info: Word) {
+        self.push(Word::number(offset.wrapping_neg()));
+        self.push(type_info);
+        if !self.object.is_empty() {
+            let pointer = self.address.wrapping_add(self.length);
+            self.object[offset / size_of::<Word>()] = Word(pointer.cast());
+        }
+    }
+
+    /// The slots of `class`'s primary vtable.
+    const fn slots(&mut self, class: &Declaration, thunks: &Thunks) {
+        if let [primary, ..] = class.bases {
+            self.slots(primary, thunks.bases[0]);
+        }
+        let mut method = 0;
+        each!(index, entry in class.entries => {
+            match entry {
+                Entry::Destructor if class.inherits_destructor() => {}
+                Entry::Destructor => self.destructor(thunks),
+                Entry::Method(_) => {
+                    self.push(thunks.methods[method]);
+                    method += 1;
+                }
+            }
+        });
+        if class.appends_destructor() {
+            self.destructor(thunks);
+        }
+    }
+
+    /// The second slot would also free the object, but its storage is not C++'s to free.
+    const fn destructor(&mut self, thunks: &Thunks) {
+        self.push(thunks.destructor);
+        self.push(thunks.destructor);
+    }
+}

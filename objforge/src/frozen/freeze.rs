@@ -1,0 +1,165 @@
+//! The types that a segment can hold: how each is described, written and validated.
+
+use super::encode::Encoder;
+use super::fingerprint::Fingerprint;
+use super::validate::Validator;
+use super::{Error, Link, List, Str, Target};
+
+/// A type that can be a field in a segment of schema `S`.
+///
+/// These are the fixed-size numbers, `bool`, `char`, arrays, [`Str`], [`List`], [`Link`],
+/// `Option<Link>`, and the structs and enums that derive it.
+///
+/// # Safety
+/// Only this crate and its derive macro implement this. The type has no interior mutability, and
+/// `validate` accepts only bytes that are a valid value of it.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be stored in a segment of `{S}`",
+    note = "use fixed-size numbers, `Str`, `List`, a `Link` within the schema, or derive `Freeze`"
+)]
+pub unsafe trait Freeze<S>: Sized + 'static {
+    /// The fingerprint of the type's name and layout.
+    #[doc(hidden)]
+    const SHAPE: u64;
+
+    /// Writes the value field by field over zeroes, so that no padding is ever read.
+    #[doc(hidden)]
+    fn encode(&self, encoder: &mut impl Encoder<S>, at: usize);
+
+    /// Validates `bytes`, which are the size of the type and were found at offset `at`.
+    #[doc(hidden)]
+    fn validate(validator: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error>;
+}
+
+#[inline(always)]
+fn word(bytes: &[u8], index: usize) -> i32 {
+    i32::from_le_bytes(bytes.as_chunks().0[index])
+}
+
+macro_rules! numbers {
+    ($($number:ident)*) => {$(
+        // SAFETY: any bytes are a number.
+        unsafe impl<S> Freeze<S> for $number {
+            const SHAPE: u64 = Fingerprint::of(stringify!($number)).finish();
+
+            fn encode(&self, encoder: &mut impl Encoder<S>, at: usize) {
+                encoder.bytes(at, &self.to_le_bytes());
+            }
+
+            #[inline(always)]
+            fn validate(_: &mut Validator<'_>, _: &[u8], _: usize) -> Result<(), Error> {
+                Ok(())
+            }
+        }
+    )*};
+}
+
+numbers!(u8 u16 u32 u64 u128 i8 i16 i32 i64 i128 f32 f64);
+
+// SAFETY: only 0 and 1 pass.
+unsafe impl<S> Freeze<S> for bool {
+    const SHAPE: u64 = Fingerprint::of("bool").finish();
+
+    fn encode(&self, encoder: &mut impl Encoder<S>, at: usize) {
+        encoder.bytes(at, &[u8::from(*self)]);
+    }
+
+    #[inline(always)]
+    fn validate(_: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
+        Validator::value(bytes[0] <= 1, at, "bool")
+    }
+}
+
+// SAFETY: only Unicode scalar values pass.
+unsafe impl<S> Freeze<S> for char {
+    const SHAPE: u64 = Fingerprint::of("char").finish();
+
+    fn encode(&self, encoder: &mut impl Encoder<S>, at: usize) {
+        encoder.bytes(at, &u32::from(*self).to_le_bytes());
+    }
+
+    #[inline(always)]
+    fn validate(_: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
+        Validator::value(char::from_u32(word(bytes, 0).cast_unsigned()).is_some(), at, "char")
+    }
+}
+
+// SAFETY: every element is validated.
+unsafe impl<S, T: Freeze<S>, const N: usize> Freeze<S> for [T; N] {
+    const SHAPE: u64 = Fingerprint::of("array").number(T::SHAPE).number(N as u64).finish();
+
+    fn encode(&self, encoder: &mut impl Encoder<S>, at: usize) {
+        for (index, element) in self.iter().enumerate() {
+            element.encode(encoder, at + index * size_of::<T>());
+        }
+    }
+
+    #[inline(always)]
+    fn validate(validator: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
+        validator.elements::<S, T>(bytes, at)
+    }
+}
+
+// SAFETY: the validator checks what `Link` relies on to be followed.
+unsafe impl<T: Target + ?Sized> Freeze<T::Schema> for Link<T> {
+    const SHAPE: u64 = Fingerprint::of("link").name(T::NAME).finish();
+
+    fn encode(&self, encoder: &mut impl Encoder<T::Schema>, at: usize) {
+        encoder.link(at, self.draft_index());
+    }
+
+    #[inline(always)]
+    fn validate(validator: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
+        validator.link::<T>(at, word(bytes, 0))
+    }
+}
+
+// SAFETY: `Link` is a transparent `NonZeroI32`, so `None` is guaranteed to be zero.
+unsafe impl<T: Target + ?Sized> Freeze<T::Schema> for Option<Link<T>> {
+    const SHAPE: u64 = Fingerprint::of("optional link").name(T::NAME).finish();
+
+    fn encode(&self, encoder: &mut impl Encoder<T::Schema>, at: usize) {
+        if let Some(link) = self {
+            link.encode(encoder, at);
+        }
+    }
+
+    #[inline(always)]
+    fn validate(validator: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
+        match word(bytes, 0) {
+            0 => Ok(()),
+            distance => validator.link::<T>(at, distance),
+        }
+    }
+}
+
+// SAFETY: the validator checks what `Str` relies on to be followed.
+unsafe impl<S> Freeze<S> for Str {
+    const SHAPE: u64 = Fingerprint::of("str").finish();
+
+    fn encode(&self, encoder: &mut impl Encoder<S>, at: usize) {
+        encoder.string(at, self);
+    }
+
+    #[inline(always)]
+    fn validate(validator: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
+        validator.string(at, word(bytes, 0), word(bytes, 1))
+    }
+}
+
+// SAFETY: the validator checks what `List` relies on to be followed.
+//
+// A type that holds a list of itself does not compile, since its shape would depend on itself.
+// That bounds the depth of validation by the types, whatever the bytes say.
+unsafe impl<S, T: Freeze<S>> Freeze<S> for List<T> {
+    const SHAPE: u64 = Fingerprint::of("list").number(T::SHAPE).finish();
+
+    fn encode(&self, encoder: &mut impl Encoder<S>, at: usize) {
+        encoder.elements(at, self);
+    }
+
+    #[inline(always)]
+    fn validate(validator: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
+        validator.list::<S, T>(at, word(bytes, 0), word(bytes, 1))
+    }
+}

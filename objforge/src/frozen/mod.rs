@@ -1,0 +1,104 @@
+//! Frozen segments: graphs of polymorphic objects that are used in place, from read-only bytes at
+//! any address. An object's table pointer is a class number, and its links are relative.
+//!
+//! ```
+//! # #[cfg(feature = "alloc")] {
+//! use underpin_objforge::frozen::{self, Freeze, Link, List, Writer};
+//!
+//! trait Expression {
+//!     fn value(&self) -> i64;
+//! }
+//!
+//! #[derive(Freeze)]
+//! #[repr(C)]
+//! struct Number(i64);
+//!
+//! #[derive(Freeze)]
+//! #[repr(C)]
+//! struct Sum(List<Link<dyn Expression>>);
+//!
+//! impl Expression for Number {
+//!     fn value(&self) -> i64 {
+//!         self.0
+//!     }
+//! }
+//!
+//! impl Expression for Sum {
+//!     fn value(&self) -> i64 {
+//!         self.0.iter().map(|term| term.value()).sum()
+//!     }
+//! }
+//!
+//! frozen::schema!(Arithmetic { dyn Expression: Number, Sum });
+//!
+//! let mut writer = Writer::<Arithmetic>::new();
+//! let half = writer.add(Number(21));
+//! let terms = writer.list([half.link(), half.link()]);
+//! let sum = writer.add(Sum(terms));
+//! let bytes = writer.finish(sum)?;
+//!
+//! assert_eq!(frozen::open::<dyn Expression>(&bytes)?.value(), 42);
+//! # }
+//! # Ok::<(), underpin_objforge::frozen::Error>(())
+//! ```
+//!
+//! The format is in `docs/segment-format.md`.
+
+mod bytes;
+mod encode;
+mod error;
+#[cfg(feature = "std")]
+mod file;
+mod fingerprint;
+mod format;
+mod freeze;
+mod link;
+mod schema;
+mod validate;
+#[cfg(feature = "alloc")]
+mod write;
+
+pub use bytes::Aligned;
+#[cfg(feature = "alloc")]
+pub use bytes::Bytes;
+pub use error::Error;
+#[cfg(feature = "std")]
+pub use file::{Mapping, save};
+pub use freeze::Freeze;
+pub use link::{Link, List, Str};
+pub use schema::{Class, Is, Schema, Target};
+pub use underpin_objforge_macros::{Freeze, schema};
+#[cfg(feature = "alloc")]
+pub use write::{Id, Writer};
+
+/// What the macros expand to. Not for direct use, and free to change.
+#[doc(hidden)]
+pub mod expansion {
+    pub use super::encode::Encoder;
+    pub use super::fingerprint::Fingerprint;
+    pub use super::validate::Validator;
+}
+
+use format::Header;
+use validate::Validator;
+
+/// Validates a segment and returns the link to its root, which must be a `T`.
+///
+/// It takes linear time, a fixed amount of stack and no heap. `bytes` must start at a multiple of
+/// 16, and may run on past the segment's end.
+pub fn open<T: Target + ?Sized>(bytes: &[u8]) -> Result<&Link<T>, Error> {
+    let header = Header::read(bytes, T::Schema::FINGERPRINT)?;
+    Validator::new(bytes, &header)?.segment::<T>()?;
+    // SAFETY: the whole segment was just validated.
+    Ok(unsafe { Link::root(bytes) })
+}
+
+/// Returns the link to a segment's root in constant time, checking the header only.
+///
+/// # Safety
+/// If the header is right, [`open::<T>`](open) would accept these bytes.
+pub unsafe fn open_unchecked<T: Target + ?Sized>(bytes: &[u8]) -> Result<&Link<T>, Error> {
+    Header::read(bytes, T::Schema::FINGERPRINT)?;
+    // SAFETY: the caller's contract.
+    Ok(unsafe { Link::root(bytes) })
+}

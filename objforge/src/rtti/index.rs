@@ -1,0 +1,46 @@
+//! Sorted copies of the relocations and symbols, which turn each search into a bisection.
+
+use super::class::Vtable;
+use super::library::Fixup;
+use super::{Library, unnamed};
+use alloc::vec::Vec;
+use underpin_elf::Vaddr;
+
+#[derive(Clone, Debug)]
+pub(super) struct Index<'a> {
+    fixups: Vec<Fixup>,
+    symbols: Vec<(Vaddr, &'a [u8])>,
+    /// The vtables that have no symbol.
+    pub unnamed: Vec<Vtable<'a>>,
+}
+
+impl Library<'_> {
+    /// Builds an index, after which reading a word takes logarithmic time, and looks for the
+    /// vtables whose symbols were stripped.
+    #[must_use]
+    pub fn indexed(mut self) -> Self {
+        let mut fixups: Vec<_> = self.fixups().collect();
+        fixups.sort_by_key(|fixup| fixup.address);
+        let mut symbols: Vec<_> = self.addresses_and_names(None).collect();
+        symbols.sort_by_key(|&(address, _)| address);
+        self.index = Some(Index { fixups, symbols, unnamed: Vec::new() });
+
+        let unnamed = unnamed::vtables(&self);
+        self.index = self.index.map(|index| Index { unnamed, ..index });
+        self
+    }
+}
+
+impl<'a> Index<'a> {
+    pub fn fixup(&self, at: Vaddr) -> Option<Fixup> {
+        let first = self.fixups.partition_point(|fixup| fixup.address < at);
+        self.fixups.get(first).copied().filter(|fixup| fixup.address == at)
+    }
+
+    pub fn symbols_at(&self, at: Vaddr) -> impl Iterator<Item = &'a [u8]> + use<'_, 'a> {
+        let first = self.symbols.partition_point(|&(address, _)| address < at);
+        self.symbols[first..]
+            .iter()
+            .map_while(move |&(address, name)| (address == at).then_some(name))
+    }
+}
