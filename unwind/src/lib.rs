@@ -1,3 +1,40 @@
-//! A fast Itanium C++ ABI unwinder that needs no allocator.
-
+#![doc = include_str!("../README.md")]
 #![no_std]
+#![deny(unsafe_code)]
+
+#[cfg(test)]
+extern crate std;
+
+pub mod cfi;
+mod cursor;
+mod error;
+pub mod lsda;
+#[allow(dead_code, reason = "a build plans for its own architecture; tests, for every one")]
+mod plan;
+#[allow(unsafe_code)]
+mod region;
+
+pub use cursor::Pointer;
+pub use error::{Error, ErrorKind};
+pub use region::Region;
+
+/// Everything that touches the running process needs ELF and an architecture module.
+macro_rules! where_supported {
+    ($($item:item)*) => {$(
+        #[cfg(all(
+            any(target_arch = "x86_64", target_arch = "aarch64"),
+            target_endian = "little",
+            target_pointer_width = "64",
+            not(any(windows, target_vendor = "apple", target_os = "uefi", target_os = "cygwin")),
+        ))]
+        $item
+    )*};
+}
+
+where_supported! {
+    #[allow(unsafe_code)]
+    mod live;
+    #[doc(hidden)]
+    pub use live::exports as __private;
+    pub use live::{DEFAULT_CACHE_SLOTS, StackFrame, Unwinder, tables};
+}

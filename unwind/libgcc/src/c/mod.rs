@@ -1,0 +1,18 @@
+//! The C interface, served by one unwinder.
+
+mod diagnose;
+mod runtime;
+
+use underpin_unwind::tables::{DlFindObject, Registry};
+use underpin_unwind::{Unwinder, export_registry, export_unwinder};
+
+use runtime::{Malloc, complain};
+
+static UNWINDER: Unwinder<(DlFindObject, Registry<Malloc>)> =
+    Unwinder::new((DlFindObject, Registry::new(Malloc)));
+
+export_unwinder!(UNWINDER, on_failure = |error| complain(format_args!("cannot unwind: {error}")));
+export_registry!(
+    UNWINDER.tables().1,
+    on_failure = |error| complain(format_args!("cannot register frames: {error}"))
+);

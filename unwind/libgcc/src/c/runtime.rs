@@ -1,0 +1,67 @@
+//! What the unwinder takes from the C library: memory to register with, and a way to complain.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::fmt::{self, Write};
+use core::panic::PanicInfo;
+use core::ptr;
+
+pub(super) struct Malloc;
+
+// SAFETY: `malloc` aligns for any fundamental type, and anything more is refused.
+unsafe impl GlobalAlloc for Malloc {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        if layout.align() > align_of::<libc::max_align_t>() {
+            return ptr::null_mut();
+        }
+        // SAFETY: `malloc` takes any size.
+        unsafe { libc::malloc(layout.size()).cast() }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, _layout: Layout) {
+        // SAFETY: the caller got the block from `alloc`.
+        unsafe { libc::free(block.cast()) }
+    }
+}
+
+/// A line of text on the stack, cut short if need be.
+pub(super) struct Line {
+    bytes: [u8; 160],
+    len: usize,
+}
+
+impl Line {
+    pub(super) fn new(text: fmt::Arguments<'_>) -> Self {
+        let mut line = Self { bytes: [0; _], len: 0 };
+        _ = line.write_fmt(text);
+        line
+    }
+
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+}
+
+impl Write for Line {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for (place, byte) in self.bytes.iter_mut().skip(self.len).zip(text.bytes()) {
+            *place = byte;
+            self.len += 1;
+        }
+        Ok(())
+    }
+}
+
+/// Writes one line to standard error, in a way that is safe in a signal handler.
+#[cold]
+pub(super) fn complain(text: fmt::Arguments<'_>) {
+    let line = Line::new(format_args!("underpin: {text}\n"));
+    // SAFETY: the pointer and the length are those of a slice.
+    unsafe { libc::write(libc::STDERR_FILENO, line.as_bytes().as_ptr().cast(), line.len) };
+}
+
+#[panic_handler]
+fn panic(info: &PanicInfo<'_>) -> ! {
+    complain(format_args!("{}", info.message()));
+    // SAFETY: `abort` has no preconditions.
+    unsafe { libc::abort() }
+}

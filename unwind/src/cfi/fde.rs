@@ -1,0 +1,163 @@
+//! `.eh_frame` and its FDEs (LSB, "The Frame Description Entry Format").
+
+use core::{iter, ops::Range};
+
+use super::cie::{Cie, Record};
+use super::{Register, Row, SigningKey};
+use crate::cursor::Bases;
+use crate::error::{ErrorKind, Result};
+use crate::{Pointer, Region};
+
+/// An `.eh_frame` section: CIEs and FDEs, up to a zero length or the end of the region.
+#[derive(Clone, Copy, Debug)]
+pub struct EhFrame<'a> {
+    region: Region<'a>,
+    start: u64,
+    bases: Bases,
+}
+
+/// A frame description entry: the unwind rules of one function, or of one piece of it.
+#[derive(Clone, Copy, Debug)]
+pub struct Fde<'a> {
+    pub(super) region: Region<'a>,
+    pub(super) cie: Cie<'a>,
+    /// `function` is the first address covered.
+    pub(crate) bases: Bases,
+    code_end: u64,
+    address: u64,
+    pub(super) end: u64,
+    lsda: Option<Pointer>,
+}
+
+impl<'a> EhFrame<'a> {
+    /// The section at the start of `region`.
+    pub fn new(region: Region<'a>) -> Self {
+        Self::at(region, region.address())
+    }
+
+    pub(crate) fn at(region: Region<'a>, start: u64) -> Self {
+        Self { region, start, bases: Bases::default() }
+    }
+
+    /// Sets what `DW_EH_PE_textrel` and `DW_EH_PE_datarel` pointers are relative to. Both are zero
+    /// unless set; compilers for x86-64 and aarch64 use neither.
+    #[must_use]
+    pub fn with_bases(self, text: u64, data: u64) -> Self {
+        Self { bases: Bases { text, data, function: 0 }, ..self }
+    }
+
+    /// Every FDE that covers some code, in the section's order. An error is the last item.
+    pub fn fdes(&self) -> impl Iterator<Item = Result<Fde<'a>>> + use<'a> {
+        let (section, mut next, mut last_cie) = (*self, Some(self.start), None::<Cie<'a>>);
+        let mut advance = move || loop {
+            let address = next.take().filter(|&address| !section.region.ends_at(address));
+            let Some(address) = address else { return Ok(None) };
+            let Some(record) = Record::read(&section.region, address)? else { return Ok(None) };
+            let Some(cie) = record.cie else {
+                next = Some(record.end);
+                continue;
+            };
+            let cie = match last_cie {
+                Some(last) if last.address == cie => last,
+                _ => *last_cie.insert(Cie::read(&section.region, cie, &section.bases)?),
+            };
+            let fde = section.read_fde(address, &record, cie)?;
+            next = Some(record.end);
+            // A linker that discards a function may leave its FDE behind, with a null address.
+            if fde.bases.function != 0 && !fde.range().is_empty() {
+                return Ok(Some(fde));
+            }
+        };
+        iter::from_fn(move || advance().transpose())
+    }
+
+    /// The FDE that covers `pc`, found by reading the section from its start.
+    pub fn find(&self, pc: u64) -> Result<Fde<'a>> {
+        let covers = |fde: &Result<Fde<'_>>| !fde.as_ref().is_ok_and(|f| !f.range().contains(&pc));
+        self.fdes().find(covers).unwrap_or(Err(ErrorKind::NoFde.at(pc)))
+    }
+
+    /// The FDE whose record starts at `address`.
+    pub fn fde_at(&self, address: u64) -> Result<Fde<'a>> {
+        let Some(record @ Record { cie: Some(cie), .. }) = Record::read(&self.region, address)?
+        else {
+            return Err(ErrorKind::BadRecord.at(address));
+        };
+        self.read_fde(address, &record, Cie::read(&self.region, cie, &self.bases)?)
+    }
+
+    fn read_fde(&self, address: u64, record: &Record, cie: Cie<'a>) -> Result<Fde<'a>> {
+        let mut cursor = self.region.cursor(record.body);
+        let function = cursor.address(cie.address_encoding, &self.bases)?;
+        let code_end = function.saturating_add(cursor.value(cie.address_encoding)?);
+        let bases = Bases { function, ..self.bases };
+        let lsda = match cie.lsda_encoding {
+            Some(encoding) if cursor.uleb128()? != 0 => cursor.pointer(encoding, &bases)?,
+            _ => None,
+        };
+        if cursor.address > record.end {
+            return Err(ErrorKind::BadRecord.at(address));
+        }
+        Ok(Fde { region: self.region, cie, bases, code_end, address, end: record.end, lsda })
+    }
+}
+
+impl<'a> Fde<'a> {
+    /// Where the record itself is.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// The code that it covers.
+    pub fn range(&self) -> Range<u64> {
+        self.bases.function..self.code_end
+    }
+
+    /// The language's routine that decides what an exception does in this frame.
+    pub fn personality(&self) -> Option<Pointer> {
+        self.cie.personality
+    }
+
+    /// The table that the personality routine reads: see [`Lsda`](crate::lsda::Lsda).
+    pub fn lsda(&self) -> Option<Pointer> {
+        self.lsda
+    }
+
+    /// Whether this is a signal trampoline, whose "caller" was interrupted and made no call.
+    pub fn is_signal_frame(&self) -> bool {
+        self.cie.signal_frame
+    }
+
+    /// The column of each row that gives the return address.
+    pub fn return_address_register(&self) -> Register {
+        Register(self.cie.return_address)
+    }
+
+    /// The rules at `pc`. For a frame that is in a call, ask for its return address minus one.
+    pub fn row_at(&self, pc: u64) -> Result<Row<'a>> {
+        let mut row = Row::empty(self);
+        row.evaluate(self, pc)?;
+        Ok(row)
+    }
+
+    /// Every row, in order of address. An error is the last item.
+    pub fn rows(&self) -> impl Iterator<Item = Result<Row<'a>>> + use<'a> {
+        let (fde, mut next) = (*self, Some(self.bases.function));
+        iter::from_fn(move || {
+            let row = fde.row_at(next.take().filter(|&pc| pc < fde.code_end)?);
+            Some(row.inspect(|row| next = Some(row.range().end)))
+        })
+    }
+
+    #[allow(dead_code, reason = "unused where the crate has no architecture module")]
+    pub(crate) fn signing_key(&self) -> SigningKey {
+        self.cie.signing_key
+    }
+
+    /// The bytes of the CIE and of the FDE, which together determine every rule.
+    #[allow(dead_code, reason = "unused where the crate has no architecture module")]
+    pub(crate) fn records(&self) -> Result<[&'a [u8]; 2]> {
+        let bytes = |start, end| self.region.bytes(start, end - start);
+        Ok([bytes(self.cie.address, self.cie.end)?, bytes(self.address, self.end)?])
+    }
+}

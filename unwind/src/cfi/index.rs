@@ -1,0 +1,92 @@
+//! `.eh_frame_hdr`: the linker's sorted table from code addresses to FDEs.
+
+use gimli::constants::{self as dw, DwEhPe};
+
+use super::{EhFrame, Fde};
+use crate::Region;
+use crate::cursor::Bases;
+use crate::error::{ErrorKind, Result};
+
+/// What linkers use: four bytes, signed, relative to the start of the header.
+const USUAL: DwEhPe = DwEhPe(dw::DW_EH_PE_datarel.0 | dw::DW_EH_PE_sdata4.0);
+
+/// A parsed `.eh_frame_hdr`.
+#[derive(Clone, Copy, Debug)]
+pub struct EhFrameHdr<'a> {
+    region: Region<'a>,
+    address: u64,
+    eh_frame: u64,
+    table: Option<Table>,
+}
+
+/// Pairs of a function's address and its FDE's.
+#[derive(Clone, Copy, Debug)]
+struct Table {
+    address: u64,
+    count: u64,
+    encoding: DwEhPe,
+    value_size: u64,
+}
+
+impl<'a> EhFrameHdr<'a> {
+    /// Reads the header at the start of `region`.
+    pub fn parse(region: Region<'a>) -> Result<Self> {
+        Self::parse_at(region, region.address())
+    }
+
+    pub(crate) fn parse_at(region: Region<'a>, address: u64) -> Result<Self> {
+        let bases = Bases { data: address, ..Bases::default() };
+        let mut cursor = region.cursor(address);
+        let (1, Some(pointer_encoding)) = (cursor.byte()?, cursor.encoding()?) else {
+            return Err(ErrorKind::BadRecord.at(address));
+        };
+        let encodings = (cursor.encoding()?, cursor.encoding()?);
+        let eh_frame = cursor.address(pointer_encoding, &bases)?;
+        let mut table = None;
+        if let (Some(count_encoding), Some(encoding)) = encodings
+            && let Some(value_size) = region.size_of(encoding)
+        {
+            let count = cursor.value(count_encoding)?;
+            region.bytes(cursor.address, count.saturating_mul(2 * value_size))?;
+            table = Some(Table { address: cursor.address, count, encoding, value_size });
+        }
+        Ok(Self { region, address, eh_frame, table })
+    }
+
+    /// The address of `.eh_frame`.
+    pub fn eh_frame(&self) -> u64 {
+        self.eh_frame
+    }
+
+    /// How many FDEs the table lists. `None` if the linker could not build a table.
+    pub fn fde_count(&self) -> Option<u64> {
+        self.table.map(|table| table.count)
+    }
+
+    /// The FDE that covers `pc`: by binary search or, with no table, by reading all of `eh_frame`.
+    pub fn find<'f>(&self, eh_frame: &EhFrame<'f>, pc: u64) -> Result<Fde<'f>> {
+        let Some(table) = &self.table else { return eh_frame.find(pc) };
+        let (mut below, mut above) = (0, table.count);
+        while below < above {
+            let middle = below + (above - below) / 2;
+            if self.value(table, 2 * middle)? <= pc {
+                below = middle + 1;
+            } else {
+                above = middle;
+            }
+        }
+        let missing = ErrorKind::NoFde.at(pc);
+        let fde =
+            eh_frame.fde_at(self.value(table, 2 * below.checked_sub(1).ok_or(missing)? + 1)?)?;
+        if fde.range().contains(&pc) { Ok(fde) } else { Err(missing) }
+    }
+
+    #[inline]
+    fn value(&self, table: &Table, index: u64) -> Result<u64> {
+        let mut cursor = self.region.cursor(table.address.wrapping_add(index * table.value_size));
+        if table.encoding == USUAL {
+            return Ok(self.region.add(self.address, cursor.u32()? as i32 as u64));
+        }
+        cursor.address(table.encoding, &Bases { data: self.address, ..Bases::default() })
+    }
+}

@@ -1,0 +1,209 @@
+//! One row of the unwind table: the rules that hold over a range of addresses (DWARF 5, 6.4.1).
+
+use core::{fmt, ops::Range};
+
+use underpin_elf::Machine;
+
+use super::Fde;
+use crate::Region;
+
+/// More than any ABI saves. It is fixed so that a row fits on a small stack.
+pub(crate) const MAX_RULES: usize = 48;
+
+/// A register, in the machine's DWARF numbering.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Register(pub u16);
+
+impl Register {
+    /// The register's name on x86-64, aarch64 or i386, such as `rbx`.
+    pub fn name(self, machine: Machine) -> Option<&'static str> {
+        let register = gimli::Register(self.0);
+        match machine {
+            Machine::X86_64 => gimli::X86_64::register_name(register),
+            Machine::AARCH64 => gimli::AArch64::register_name(register),
+            Machine::I386 => gimli::X86::register_name(register),
+            _ => None,
+        }
+    }
+}
+
+/// How to find the canonical frame address (CFA): the caller's stack pointer before its call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CfaRule<'a> {
+    /// This register plus this many bytes.
+    RegisterOffset(Register, i64),
+    /// The result of this DWARF expression.
+    Expression(&'a [u8]),
+}
+
+/// How to recover the value that a register had in the caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rule<'a> {
+    /// It is lost. For the return address, this marks the outermost frame.
+    Undefined,
+    /// It has not changed.
+    SameValue,
+    /// It is saved at the CFA plus this many bytes.
+    AtOffset(i64),
+    /// It is the CFA plus this many bytes.
+    IsOffset(i64),
+    /// It is in this other register.
+    InRegister(Register),
+    /// It is saved at the address that this expression gives, starting from the CFA.
+    AtExpression(&'a [u8]),
+    /// It is the value that this expression gives, starting from the CFA.
+    IsExpression(&'a [u8]),
+}
+
+/// The aarch64 pointer-authentication key that a return address is signed with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SigningKey {
+    /// `paciasp`.
+    A,
+    /// `pacibsp`.
+    B,
+}
+
+/// A [`Rule`] in eight bytes. An expression is its length, and its distance from the CIE.
+#[derive(Clone, Copy)]
+pub(super) enum Packed {
+    Undefined,
+    SameValue,
+    AtOffset(i32),
+    IsOffset(i32),
+    InRegister(u16),
+    AtExpression(u16, u32),
+    IsExpression(u16, u32),
+}
+
+/// The rules for a range of addresses. A register with no rule has not changed.
+#[derive(Clone)]
+pub struct Row<'a> {
+    region: Region<'a>,
+    cie: u64,
+    pub(super) range: Range<u64>,
+    /// Kept while an expression overrides them, since hand-written code goes back to them.
+    pub(super) cfa_register: Option<Register>,
+    pub(super) cfa_offset: i64,
+    pub(super) cfa_expression: Option<&'a [u8]>,
+    pub(super) args_size: u64,
+    pub(super) signed: bool,
+    key: SigningKey,
+    /// The CIE's rules come first. The FDE's follow and hide them, so that `DW_CFA_restore` has
+    /// only to remove one.
+    registers: [u16; MAX_RULES],
+    rules: [Packed; MAX_RULES],
+    initial: usize,
+    len: usize,
+}
+
+impl<'a> Row<'a> {
+    #[inline]
+    pub(crate) fn empty(fde: &Fde<'a>) -> Self {
+        Self {
+            region: fde.region,
+            cie: fde.cie.address,
+            range: fde.range(),
+            cfa_register: None,
+            cfa_offset: 0,
+            cfa_expression: None,
+            args_size: 0,
+            signed: false,
+            key: fde.cie.signing_key,
+            registers: [0; MAX_RULES],
+            rules: [Packed::Undefined; MAX_RULES],
+            initial: 0,
+            len: 0,
+        }
+    }
+
+    /// The addresses that the row applies to.
+    pub fn range(&self) -> Range<u64> {
+        self.range.clone()
+    }
+
+    /// The rule for the CFA.
+    pub fn cfa(&self) -> CfaRule<'a> {
+        // A row is handed out only if it has one or the other.
+        let register = self.cfa_register.unwrap_or(Register(u16::MAX));
+        let plain = CfaRule::RegisterOffset(register, self.cfa_offset);
+        self.cfa_expression.map_or(plain, CfaRule::Expression)
+    }
+
+    /// The rule for one register.
+    pub fn rule(&self, register: Register) -> Option<Rule<'a>> {
+        Some(self.unpack(self.rules[self.position(register.0)?]))
+    }
+
+    /// Every register that has a rule, in no particular order.
+    pub fn rules(&self) -> impl Iterator<Item = (Register, Rule<'a>)> {
+        let hidden =
+            |index| index < self.initial && self.position(self.registers[index]) != Some(index);
+        (0..self.len)
+            .filter(move |&index| !hidden(index))
+            .map(|index| (Register(self.registers[index]), self.unpack(self.rules[index])))
+    }
+
+    /// How many bytes of arguments have been pushed for a call. A landing pad expects them gone.
+    pub fn args_size(&self) -> u64 {
+        self.args_size
+    }
+
+    /// The key that the return address is signed with, if it is signed.
+    pub fn signing_key(&self) -> Option<SigningKey> {
+        self.signed.then_some(self.key)
+    }
+
+    fn position(&self, register: u16) -> Option<usize> {
+        self.registers.iter().take(self.len).rposition(|&found| found == register)
+    }
+
+    /// The bytes of an expression that the instructions were seen to contain.
+    pub(super) fn expression(&self, len: u16, offset: u32) -> &'a [u8] {
+        self.region.bytes(self.cie.wrapping_add(offset.into()), len.into()).unwrap_or_default()
+    }
+
+    fn unpack(&self, rule: Packed) -> Rule<'a> {
+        match rule {
+            Packed::Undefined => Rule::Undefined,
+            Packed::SameValue => Rule::SameValue,
+            Packed::AtOffset(offset) => Rule::AtOffset(offset.into()),
+            Packed::IsOffset(offset) => Rule::IsOffset(offset.into()),
+            Packed::InRegister(register) => Rule::InRegister(Register(register)),
+            Packed::AtExpression(len, offset) => Rule::AtExpression(self.expression(len, offset)),
+            Packed::IsExpression(len, offset) => Rule::IsExpression(self.expression(len, offset)),
+        }
+    }
+
+    /// `None` if the row is full.
+    pub(super) fn set(&mut self, register: u16, rule: Packed) -> Option<()> {
+        let index = self.position(register).filter(|&i| i >= self.initial).unwrap_or(self.len);
+        *self.rules.get_mut(index)? = rule;
+        self.registers[index] = register;
+        self.len = self.len.max(index + 1);
+        Some(())
+    }
+
+    /// Puts a register back under the CIE's rule, or under none.
+    pub(super) fn restore(&mut self, register: u16) {
+        if let Some(index) = self.position(register).filter(|&index| index >= self.initial) {
+            self.len -= 1;
+            self.registers[index] = self.registers[self.len];
+            self.rules[index] = self.rules[self.len];
+        }
+    }
+
+    /// Marks the rules so far as the CIE's.
+    pub(super) fn keep_as_initial(&mut self) {
+        self.initial = self.len;
+    }
+}
+
+impl fmt::Debug for Row<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:x?}: CFA {:?}, ", self.range, self.cfa())?;
+        f.debug_map().entries(self.rules()).finish()
+    }
+}

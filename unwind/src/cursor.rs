@@ -1,0 +1,144 @@
+//! Reads the numbers and encoded pointers that all exception tables are made of (LSB, "DWARF
+//! Exception Header Encoding").
+
+use gimli::constants::{self as dw, DwEhPe};
+
+use crate::Region;
+use crate::error::{ErrorKind, Result};
+
+/// An address from a table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pointer {
+    /// The address itself.
+    Direct(u64),
+    /// The address of a word that holds it. In a file, a relocation names what the word will hold.
+    Indirect(u64),
+}
+
+/// What an encoded pointer can be relative to, besides its own place.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Bases {
+    pub(crate) text: u64,
+    pub(crate) data: u64,
+    pub(crate) function: u64,
+}
+
+/// A place in a region, which moves on as it is read.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Cursor<'r, 'a> {
+    region: &'r Region<'a>,
+    pub(crate) address: u64,
+}
+
+impl<'a> Region<'a> {
+    pub(crate) fn cursor(&self, address: u64) -> Cursor<'_, 'a> {
+        Cursor { region: self, address }
+    }
+
+    /// The size of a value, for tables that are indexed and so cannot use LEB128.
+    pub(crate) fn size_of(&self, encoding: DwEhPe) -> Option<u64> {
+        match encoding.format() {
+            dw::DW_EH_PE_absptr => Some(self.word_size().into()),
+            dw::DW_EH_PE_udata2 | dw::DW_EH_PE_sdata2 => Some(2),
+            dw::DW_EH_PE_udata4 | dw::DW_EH_PE_sdata4 => Some(4),
+            dw::DW_EH_PE_udata8 | dw::DW_EH_PE_sdata8 => Some(8),
+            _ => None,
+        }
+    }
+}
+
+impl Cursor<'_, '_> {
+    #[inline]
+    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let bytes = self.region.array(self.address)?;
+        self.address = self.address.wrapping_add(N as u64);
+        Ok(bytes)
+    }
+
+    #[inline]
+    pub(crate) fn byte(&mut self) -> Result<u8> {
+        self.array().map(u8::from_le_bytes)
+    }
+
+    #[inline]
+    pub(crate) fn u32(&mut self) -> Result<u32> {
+        self.array().map(u32::from_le_bytes)
+    }
+
+    /// An encoding, or `None` for `DW_EH_PE_omit`.
+    #[inline]
+    pub(crate) fn encoding(&mut self) -> Result<Option<DwEhPe>> {
+        Ok(Some(DwEhPe(self.byte()?)).filter(|encoding| !encoding.is_absent()))
+    }
+
+    /// A LEB128 number, and how many bits it gave. Assemblers pad these, so any length is allowed.
+    #[inline]
+    fn leb128(&mut self) -> Result<(u64, u32)> {
+        let (mut value, mut bits) = (0, 0_u32);
+        loop {
+            let byte = self.byte()?;
+            value |= u64::from(byte & 0x7f).unbounded_shl(bits);
+            bits = bits.saturating_add(7);
+            if byte < 0x80 {
+                return Ok((value, bits));
+            }
+        }
+    }
+
+    pub(crate) fn uleb128(&mut self) -> Result<u64> {
+        Ok(self.leb128()?.0)
+    }
+
+    pub(crate) fn sleb128(&mut self) -> Result<i64> {
+        let (value, bits) = self.leb128()?;
+        let unused = u64::BITS.saturating_sub(bits);
+        Ok((value << unused) as i64 >> unused)
+    }
+
+    /// A number in the format that the low half of `encoding` gives.
+    pub(crate) fn value(&mut self, encoding: DwEhPe) -> Result<u64> {
+        Ok(match encoding.format() {
+            dw::DW_EH_PE_absptr if self.region.word_size() == 4 => self.u32()?.into(),
+            dw::DW_EH_PE_absptr | dw::DW_EH_PE_udata8 | dw::DW_EH_PE_sdata8 => {
+                u64::from_le_bytes(self.array()?)
+            }
+            dw::DW_EH_PE_uleb128 => self.uleb128()?,
+            dw::DW_EH_PE_sleb128 => self.sleb128()? as u64,
+            dw::DW_EH_PE_udata2 => u16::from_le_bytes(self.array()?).into(),
+            dw::DW_EH_PE_sdata2 => i16::from_le_bytes(self.array()?) as u64,
+            dw::DW_EH_PE_udata4 => self.u32()?.into(),
+            dw::DW_EH_PE_sdata4 => self.u32()? as i32 as u64,
+            _ => return Err(ErrorKind::BadEncoding.at(self.address)),
+        })
+    }
+
+    /// An encoded pointer. A stored zero is a null pointer, whatever it is relative to.
+    pub(crate) fn pointer(&mut self, encoding: DwEhPe, bases: &Bases) -> Result<Option<Pointer>> {
+        let base = match encoding.application() {
+            dw::DW_EH_PE_absptr => 0,
+            dw::DW_EH_PE_pcrel => self.address,
+            dw::DW_EH_PE_textrel => bases.text,
+            dw::DW_EH_PE_datarel => bases.data,
+            dw::DW_EH_PE_funcrel => bases.function,
+            dw::DW_EH_PE_aligned => {
+                let padding = self.address.wrapping_neg() % u64::from(self.region.word_size());
+                self.address = self.address.wrapping_add(padding);
+                0
+            }
+            _ => return Err(ErrorKind::BadEncoding.at(self.address)),
+        };
+        let value = self.value(encoding)?;
+        let kind = if encoding.is_indirect() { Pointer::Indirect } else { Pointer::Direct };
+        Ok((value != 0).then(|| kind(self.region.add(base, value))))
+    }
+
+    /// An encoded pointer whose value is needed now, with zero for null. An indirect one is
+    /// followed if it leads into the region.
+    pub(crate) fn address(&mut self, encoding: DwEhPe, bases: &Bases) -> Result<u64> {
+        match self.pointer(encoding, bases)? {
+            None => Ok(0),
+            Some(Pointer::Direct(address)) => Ok(address),
+            Some(Pointer::Indirect(word)) => self.region.cursor(word).value(dw::DW_EH_PE_absptr),
+        }
+    }
+}

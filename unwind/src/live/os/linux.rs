@@ -1,0 +1,31 @@
+//! The little that the unwinder asks of Linux. The calls are raw, so that `errno` is left alone.
+
+use super::arch;
+
+pub(super) fn process_id() -> u32 {
+    // SAFETY: the call has no arguments and no effects.
+    unsafe { arch::system_call(libc::SYS_getpid, [0; 4]) as u32 }
+}
+
+pub(super) fn let_others_run() {
+    // SAFETY: the call has no arguments, and affects only scheduling.
+    unsafe { arch::system_call(libc::SYS_sched_yield, [0; 4]) };
+}
+
+/// Whether the code at `address`, which may be wild, calls `rt_sigreturn`. glibc describes its
+/// x86-64 trampoline with an FDE; musl and the aarch64 kernel do not.
+pub(super) fn is_signal_trampoline(address: u64) -> bool {
+    let last_word = address.wrapping_add(arch::SIGRETURN.len() as u64 - 8);
+    is_readable(address) && is_readable(last_word) && {
+        // SAFETY: the kernel has just read these bytes.
+        let code = unsafe { super::memory() }.bytes(address, arch::SIGRETURN.len() as u64);
+        code == Ok(arch::SIGRETURN)
+    }
+}
+
+/// `rt_sigprocmask` reads the eight bytes of its mask before it rejects an unknown operation.
+fn is_readable(address: u64) -> bool {
+    // SAFETY: the call always fails, and so changes nothing.
+    let result = unsafe { arch::system_call(libc::SYS_rt_sigprocmask, [u64::MAX, address, 0, 8]) };
+    result == -i64::from(libc::EINVAL)
+}

@@ -1,0 +1,84 @@
+//! Tables and symbols of a mapped ELF image.
+
+use core::ffi::CStr;
+use core::{ptr, slice};
+
+use underpin_elf::{Elf, Header, Name, SegmentKind, Vaddr, Wanted};
+
+use super::{Found, Stamp, Tables};
+use crate::error::{ErrorKind, Result};
+
+/// No page is smaller, so this much of a module is mapped if its first byte is.
+pub(super) const FIRST_PAGE: usize = 4096;
+
+/// The image that the unwinder is linked into, and nothing else.
+///
+/// It needs no linker script, only `--eh-frame-hdr`, and an ELF header that is mapped with the
+/// rest of the image, as it is by default.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StaticImage;
+
+// SAFETY: the tables are the image's own, and the cache goes when the image does.
+unsafe impl Tables for StaticImage {
+    unsafe fn find(&self, pc: usize) -> Result<Found> {
+        unsafe extern "C" {
+            /// GNU ld, gold, lld and mold all define this.
+            static __ehdr_start: u8;
+        }
+        // SAFETY: the linker defines the symbol only if the headers are mapped, and the image is
+        // the one that is running.
+        unsafe {
+            let image = Elf::from_mapped_header(&raw const __ehdr_start);
+            find(&image.map_err(|_| ErrorKind::NoModule.at(pc as u64))?, pc, Stamp::FOREVER)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn is_current(&self, _pc: usize, _stamp: Stamp) -> bool {
+        false
+    }
+}
+
+pub(super) fn contains(image: &Elf<'_>, address: usize) -> bool {
+    let address = Vaddr(address.wrapping_sub(image.bias().unwrap_or(0)) as u64);
+    image.segments().containing(address, 1).is_some()
+}
+
+/// # Safety
+///
+/// The image's tables are well formed, and it outlives the result.
+pub(super) unsafe fn find(image: &Elf<'_>, pc: usize, stamp: Stamp) -> Result<Found> {
+    if !contains(image, pc) {
+        return Err(ErrorKind::NoModule.at(pc as u64));
+    }
+    let index = image.segments().find(SegmentKind::EH_FRAME_HDR).filter(|s| s.mem_size != 0);
+    let index = index.ok_or(ErrorKind::NoFde.at(pc as u64))?;
+    // SAFETY: the caller vouches for the tables.
+    unsafe { Found::in_eh_frame_hdr(index.vaddr.in_memory(image.bias().unwrap_or(0)), pc, stamp) }
+}
+
+/// The module that starts at `start`, if its headers are in the page there.
+///
+/// # Safety
+///
+/// `start` is readable. If an ELF header is there, it is that of a module that is loaded for `'a`.
+#[inline(never)]
+pub(super) unsafe fn at<'a>(start: usize) -> Option<Elf<'a>> {
+    let page = ptr::with_exposed_provenance(start);
+    start.is_multiple_of(FIRST_PAGE).then_some(())?;
+    // SAFETY: the whole page is readable.
+    let header = Header::parse(unsafe { slice::from_raw_parts(page, Header::MAX_SIZE) }).ok()?;
+    (header.program_headers().ok()?.end <= FIRST_PAGE as u64).then_some(())?;
+    // SAFETY: the program headers are in that page, and the caller vouches for the module.
+    unsafe { Elf::from_mapped_header(page) }.ok()
+}
+
+#[inline(never)]
+pub(super) fn exports(image: &Elf<'_>, address: usize, name: &CStr) -> bool {
+    let look_up = || {
+        let symbols = image.dynamic_in_use().ok()??.symbols().ok()?;
+        let (_, symbol) = symbols.find(&Name::new(name.to_bytes()), Wanted::Default)?;
+        Some(symbol.address().in_memory(image.bias()?))
+    };
+    look_up() == Some(address)
+}

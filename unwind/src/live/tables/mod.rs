@@ -1,0 +1,142 @@
+//! Where an [`Unwinder`](crate::Unwinder) gets the unwind tables of an address from.
+//!
+//! | Source | For |
+//! |---|---|
+//! | `DlFindObject` | glibc 2.35 and later; takes no lock (feature `linux`) |
+//! | `DlIteratePhdr` | musl, the BSDs and older glibc (feature `libc`) |
+//! | [`StaticImage`] | a program or kernel that is one ELF image |
+//! | [`Registry`] | JIT code, and modules that your own loader maps |
+//! | `(A, B)` | what `A` has, and failing that what `B` has |
+
+#[cfg(all(feature = "linux", target_os = "linux"))]
+mod find_object;
+mod image;
+#[cfg(all(feature = "libc", unix))]
+mod iterate_phdr;
+mod register_frame;
+mod registry;
+mod skip_list;
+mod stamp;
+
+use core::ffi::CStr;
+
+#[cfg(all(feature = "linux", target_os = "linux"))]
+pub use find_object::DlFindObject;
+pub use image::StaticImage;
+#[cfg(all(feature = "libc", unix))]
+pub use iterate_phdr::DlIteratePhdr;
+pub use registry::Registry;
+pub use stamp::Stamp;
+
+use super::memory;
+use crate::cfi::{EhFrame, EhFrameHdr, Fde};
+use crate::error::{ErrorKind, Result};
+
+/// A way to find the FDE of an address.
+///
+/// It is called in the middle of a throw, perhaps from a signal handler, so it should neither
+/// allocate nor wait.
+///
+/// # Safety
+///
+/// The unwinder jumps where the tables say. They must be those of the code at `pc`, and a [`Stamp`]
+/// must not be called current once the code that it was given for has gone.
+pub unsafe trait Tables {
+    /// The FDE that covers `pc`.
+    ///
+    /// # Safety
+    ///
+    /// If there is code at `pc`, it stays loaded during the call and while the result is used.
+    unsafe fn find(&self, pc: usize) -> Result<Found>;
+
+    /// Whether `stamp`, which some source once gave for `pc`, is this one's and still holds. A walk
+    /// asks when it moves from one stamp to another, and never about [`Stamp::FOREVER`].
+    ///
+    /// # Safety
+    ///
+    /// As for [`Tables::find`].
+    unsafe fn is_current(&self, pc: usize, stamp: Stamp) -> bool {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.find(pc) }.is_ok_and(|found| found.stamp == stamp)
+    }
+
+    /// A stamp that holds now, so that a walk need not ask about it; or [`Stamp::UNKNOWN`].
+    #[inline(always)]
+    fn likely_stamp(&self) -> Stamp {
+        Stamp::UNKNOWN
+    }
+
+    /// Whether a module exports `name` at `address`. This is how the C++ personality routine is
+    /// recognised if the unwinder was not linked to it. Answering `false` only costs time.
+    ///
+    /// # Safety
+    ///
+    /// If there is code at `address`, it stays loaded during the call.
+    unsafe fn is_symbol(&self, address: usize, name: &CStr) -> bool {
+        let _ = (address, name);
+        false
+    }
+}
+
+/// The FDE of an address, and for how long what it says may be cached.
+#[derive(Clone, Copy, Debug)]
+pub struct Found {
+    pub(super) fde: Fde<'static>,
+    pub(super) stamp: Stamp,
+}
+
+impl Found {
+    /// Searches the `.eh_frame_hdr` at `address`: a module's `PT_GNU_EH_FRAME` segment.
+    ///
+    /// # Safety
+    ///
+    /// The table, and the `.eh_frame` that it leads to, are well formed and outlive the result.
+    #[inline(never)]
+    pub unsafe fn in_eh_frame_hdr(address: usize, pc: usize, stamp: Stamp) -> Result<Self> {
+        // SAFETY: the caller vouches for the tables.
+        let memory = unsafe { memory() };
+        let index = EhFrameHdr::parse_at(memory, address as u64)?;
+        Ok(Self { fde: index.find(&EhFrame::at(memory, index.eh_frame()), pc as u64)?, stamp })
+    }
+
+    /// Reads the `.eh_frame` at `address` from its start, which is slow.
+    ///
+    /// # Safety
+    ///
+    /// The section is well formed, ends with a zero length, and outlives the result.
+    pub unsafe fn in_eh_frame(address: usize, pc: usize, stamp: Stamp) -> Result<Self> {
+        // SAFETY: the caller vouches for the section.
+        let section = EhFrame::at(unsafe { memory() }, address as u64);
+        Ok(Self { fde: section.find(pc as u64)?, stamp })
+    }
+}
+
+// SAFETY: every answer is one of the two sources', and neither takes the other's stamps for its own.
+unsafe impl<A: Tables, B: Tables> Tables for (A, B) {
+    unsafe fn find(&self, pc: usize) -> Result<Found> {
+        // SAFETY: the caller's promise is the same.
+        unsafe {
+            self.0.find(pc).or_else(|first| {
+                // Of two failures, the one that got further says more.
+                self.1.find(pc).map_err(|e| if e.kind() == ErrorKind::NoModule { first } else { e })
+            })
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn is_current(&self, pc: usize, stamp: Stamp) -> bool {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.is_current(pc, stamp) || self.1.is_current(pc, stamp) }
+    }
+
+    #[inline(always)]
+    fn likely_stamp(&self) -> Stamp {
+        let first = self.0.likely_stamp();
+        if first == Stamp::UNKNOWN { self.1.likely_stamp() } else { first }
+    }
+
+    unsafe fn is_symbol(&self, address: usize, name: &CStr) -> bool {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.is_symbol(address, name) || self.1.is_symbol(address, name) }
+    }
+}

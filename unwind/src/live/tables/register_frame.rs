@@ -1,0 +1,84 @@
+//! The C interface of a [`Registry`](super::Registry).
+
+/// Defines libgcc's `__register_frame` family, and Underpin's two functions for loaders, over a
+/// [`Registry`](crate::tables::Registry) that is part of the exported unwinder's tables.
+///
+/// The family cannot return errors, so `on_failure`, a `fn(&Error)`, is told of them.
+///
+/// ```
+/// use std::alloc::System;
+/// use underpin_unwind::tables::{DlIteratePhdr, Registry};
+/// use underpin_unwind::{Unwinder, export_registry, export_unwinder};
+///
+/// static UNWINDER: Unwinder<(DlIteratePhdr, Registry<System>)> =
+///     Unwinder::new((DlIteratePhdr, Registry::new(System)));
+/// export_unwinder!(UNWINDER);
+/// export_registry!(UNWINDER.tables().1, on_failure = |error| eprintln!("{error}"));
+/// # fn main() {}
+/// ```
+#[macro_export]
+macro_rules! export_registry {
+    ($registry:expr) => {
+        $crate::export_registry!($registry, on_failure = |_| {});
+    };
+    ($registry:expr, on_failure = $on_failure:expr) => {
+        const _: () = {
+            use ::core::ffi::c_int;
+
+            const ON_FAILURE: fn(&$crate::Error) = $on_failure;
+
+            fn registry() -> &'static $crate::tables::Registry<impl ::core::alloc::GlobalAlloc> {
+                &$registry
+            }
+
+            // libgcc keeps its own records in the caller's `object`. Here it is only handed back.
+            $crate::__c_functions! {
+                fn __register_frame_info_bases(start: usize, object: usize, text: u64, data: u64) {
+                    let section = ::core::ptr::with_exposed_provenance::<u32>(start);
+                    if start != 0 && section.read_unaligned() != 0 {
+                        let added = registry().__add_sections(start, &[start], [text, data], object);
+                        _ = added.inspect_err(ON_FAILURE);
+                    }
+                }
+                fn __register_frame_info(start: usize, object: usize) {
+                    __register_frame_info_bases(start, object, 0, 0)
+                }
+                fn __register_frame(start: usize) { __register_frame_info_bases(start, 0, 0, 0) }
+
+                fn __register_frame_info_table_bases(
+                    table: *const usize,
+                    object: usize,
+                    text: u64,
+                    data: u64
+                ) {
+                    let count = (0..).take_while(|&index| *table.add(index) != 0).count();
+                    let sections = ::core::slice::from_raw_parts(table, count);
+                    let added = registry().__add_sections(table.addr(), sections, [text, data], object);
+                    _ = added.inspect_err(ON_FAILURE);
+                }
+                fn __register_frame_info_table(table: *const usize, object: usize) {
+                    __register_frame_info_table_bases(table, object, 0, 0)
+                }
+                fn __register_frame_table(table: *const usize) {
+                    __register_frame_info_table_bases(table, 0, 0, 0)
+                }
+
+                fn __deregister_frame_info_bases(start: usize) -> usize {
+                    registry().__remove_sections(start)
+                }
+                fn __deregister_frame_info(start: usize) -> usize {
+                    __deregister_frame_info_bases(start)
+                }
+                fn __deregister_frame(start: usize) { __deregister_frame_info_bases(start); }
+
+                fn underpin_unwind_register_module(start: usize, end: usize, hdr: usize) -> c_int {
+                    let added = start < end && hdr != 0 && registry().add_module(start..end, hdr).is_ok();
+                    if added { 0 } else { -1 }
+                }
+                fn underpin_unwind_deregister_module(start: usize) {
+                    registry().remove_module(start);
+                }
+            }
+        };
+    };
+}

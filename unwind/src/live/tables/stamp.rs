@@ -1,0 +1,82 @@
+//! How the cache tells the code at an address from other code that was once there.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Names one lifetime of some code. What was learnt under a stamp is used only while the
+/// [`Tables`](super::Tables) call that stamp current.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp(pub(crate) u64);
+
+/// The low bits of a stamp, which keep the kinds apart.
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "some kinds belong to optional sources")]
+pub(super) enum Kind {
+    Unique = 2,
+    Fingerprint,
+    /// From a module's build-id and address, so it outlives an unload and a reload.
+    BuildId,
+    /// From the number of modules that the C library has unloaded.
+    Unloads,
+}
+
+const KIND_BITS: u32 = 3;
+
+impl Stamp {
+    /// For code that may go without notice. The unwinder then finds its FDE on every visit, and
+    /// compares a digest of it; and it always calls the personality routine.
+    pub const UNKNOWN: Self = Self(0);
+
+    /// For code that is never unloaded.
+    pub const FOREVER: Self = Self(1);
+
+    /// A stamp that differs from every other. A loader can keep one with each module that it maps.
+    pub fn unique() -> Self {
+        static ISSUED: AtomicU64 = AtomicU64::new(0);
+        Self::new(Kind::Unique, ISSUED.fetch_add(1, Relaxed))
+    }
+
+    /// The top bits of `payload` are lost.
+    #[inline(always)]
+    pub(super) fn new(kind: Kind, payload: u64) -> Self {
+        Self(payload << KIND_BITS | kind as u64)
+    }
+
+    #[inline(always)]
+    pub(super) fn payload(self, kind: Kind) -> Option<u64> {
+        (self.0 % (1 << KIND_BITS) == kind as u64).then_some(self.0 >> KIND_BITS)
+    }
+
+    pub(crate) fn fingerprint(numbers: &[u64], parts: &[&[u8]]) -> Self {
+        let seed = numbers.iter().fold(0, |state, &number| mix(state, number));
+        Self::new(Kind::Fingerprint, parts.iter().fold(seed, |state, part| digest(state, part)))
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_fingerprint(self) -> bool {
+        self.payload(Kind::Fingerprint).is_some()
+    }
+
+    /// Whether the stamp stays the same if the module is loaded again and bound differently.
+    pub(crate) fn ignores_relocations(self) -> bool {
+        self.payload(Kind::BuildId).is_some()
+    }
+}
+
+/// A 64-bit hash. It guards against accidents, not attacks: loaded code is trusted anyway.
+#[inline]
+pub(super) fn digest(seed: u64, bytes: &[u8]) -> u64 {
+    let (words, rest) = bytes.as_chunks();
+    let last = match bytes.last_chunk() {
+        Some(word) => u64::from_le_bytes(*word),
+        None => rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)),
+    };
+    let words = words.iter().map(|word| u64::from_le_bytes(*word));
+    mix(words.fold(mix(seed, bytes.len() as u64), mix), last)
+}
+
+/// Every bit of the result depends on every bit of both arguments.
+#[inline]
+pub(super) fn mix(state: u64, word: u64) -> u64 {
+    let product = u128::from(state ^ word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
+    product as u64 ^ (product >> 64) as u64
+}

@@ -1,0 +1,14 @@
+//! What to do about a frame, worked out from its tables. All of it is safe: an architecture is an
+//! [`Abi`] and memory is a [`Thread`], so any architecture is tested on any host.
+
+pub(crate) mod abi;
+mod evaluate;
+mod expression;
+mod recipe;
+mod verdict;
+
+pub(crate) use abi::Abi;
+pub(crate) use evaluate::evaluate;
+pub(crate) use expression::Thread;
+pub(crate) use recipe::Recipe;
+pub(crate) use verdict::{Shortcut, Verdict};

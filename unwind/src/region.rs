@@ -1,0 +1,84 @@
+//! Bytes that know their own address. Every table is read through a [`Region`].
+//!
+//! In a running process, neither `.eh_frame` nor an LSDA states its length. A slice that ran to
+//! the end of the module could cover unmapped pages, so a region makes references only to the
+//! bytes that are asked for.
+
+use core::{marker::PhantomData, ptr, slice};
+
+use underpin_elf::Machine;
+
+use crate::error::{ErrorKind, Result};
+
+/// Part of a little-endian file or process: some bytes, and the address of the first.
+#[derive(Clone, Copy, Debug)]
+pub struct Region<'a> {
+    address: u64,
+    len: u64,
+    /// Where the first byte is in this process. Its provenance has been exposed.
+    base: usize,
+    machine: Machine,
+    borrow: PhantomData<&'a [u8]>,
+}
+
+impl<'a> Region<'a> {
+    /// `bytes`, as they would appear at `address` in a program for `machine`. Addresses have four
+    /// bytes on i386, and eight on any other machine.
+    pub fn new(address: u64, bytes: &'a [u8], machine: Machine) -> Self {
+        let base = bytes.as_ptr().expose_provenance();
+        Self { address, len: bytes.len() as u64, base, machine, borrow: PhantomData }
+    }
+
+    /// All of this process's memory, apart from the page that a null pointer leads to.
+    ///
+    /// # Safety
+    ///
+    /// Whatever is read through the result is readable, and unchanged while it is borrowed. That
+    /// holds for well-formed tables of code that stays loaded.
+    #[allow(dead_code, reason = "unused where the crate has no architecture module")]
+    pub(crate) const unsafe fn live() -> Self {
+        const FIRST_PAGE: usize = 4096;
+        let (address, len) = (FIRST_PAGE as u64, (usize::MAX - FIRST_PAGE) as u64);
+        Self { address, len, base: FIRST_PAGE, machine: Machine::NATIVE, borrow: PhantomData }
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub(crate) fn ends_at(&self, address: u64) -> bool {
+        address.wrapping_sub(self.address) == self.len
+    }
+
+    pub(crate) fn machine(&self) -> Machine {
+        self.machine
+    }
+
+    pub(crate) fn word_size(&self) -> u8 {
+        if self.machine == Machine::I386 { 4 } else { 8 }
+    }
+
+    /// `base + offset`, in the machine's own arithmetic.
+    pub(crate) fn add(&self, base: u64, offset: u64) -> u64 {
+        let sum = base.wrapping_add(offset);
+        if self.word_size() == 4 { sum & u64::from(u32::MAX) } else { sum }
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self, address: u64, len: u64) -> Result<&'a [u8]> {
+        let offset = address.wrapping_sub(self.address);
+        if offset > self.len || len > self.len - offset || len > isize::MAX as u64 {
+            return Err(ErrorKind::Truncated.at(address));
+        }
+        let start = ptr::with_exposed_provenance(self.base + offset as usize);
+        // SAFETY: the bytes are inside the slice given to `new`, or the caller of `live` vouched
+        // for them.
+        Ok(unsafe { slice::from_raw_parts(start, len as usize) })
+    }
+
+    #[inline]
+    pub(crate) fn array<const N: usize>(&self, address: u64) -> Result<[u8; N]> {
+        let bytes = self.bytes(address, N as u64)?;
+        bytes.try_into().map_err(|_| ErrorKind::Truncated.at(address))
+    }
+}
