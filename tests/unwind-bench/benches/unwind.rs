@@ -1,0 +1,100 @@
+//! Runs the same C++ programs on our libgcc_s, on the system's, and on two other unwinders.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use xtask::bench::{Table, self_timed};
+use xtask::paths::{self, Scratch};
+use xtask::{Fixture, Run, Target, dist, fixture_path, tool};
+
+const LLVM: &str = "/usr/lib/llvm-19/lib/libunwind.so.1";
+
+struct Bench {
+    table: Table,
+    /// The other unwinders, to preload.
+    peers: [Option<PathBuf>; 2],
+}
+
+fn main() {
+    let plugin = Fixture::library("libplugin.so").flag("-O2").source(fixture_path!("plugin.cpp"));
+    let frames = program("frames").source(fixture_path!("frames.cpp")).needs(plugin.build());
+    let frames = Run::new(frames.build());
+    let rotation = program("rotation").flag("-DSITES=200000").source(fixture_path!("sites.S"));
+    let rotation = Run::new(rotation.source(fixture_path!("rotation.cpp")).build()).arg("rotation");
+    let programs = Run::new(program("programs").source(fixture_path!("programs.cpp")).build());
+    let case = |program: &Run, name: &str| program.clone().arg(name);
+
+    let scratch = Scratch::new("unwind-bench");
+    let identified = plugin.clone().link_arg("-Wl,--build-id").build();
+    let copies = (0..200).map(|number| scratch.copy(&identified, format!("lib{number}.so")));
+    let many = case(&frames, "opened").args(copies);
+    let anonymous = case(&frames, "opened").arg(plugin.link_arg("-Wl,--build-id=none").build());
+
+    let peers = [Some(PathBuf::from(LLVM)).filter(|path| path.exists()), unwinding_crate()];
+    let table = Table::new("Exceptions", "ns", &["libgcc", "LLVM libunwind", "`unwinding`"]);
+    let two_cores = Bench { table: table.on_cores(2), peers: peers.clone() };
+    let bench = Bench { table, peers };
+    bench.row("Depth 1", Some(8.0), case(&frames, "depth-1"));
+    bench.row("Across a library", Some(8.0), case(&frames, "library"));
+    bench.row("With 200 libraries open", Some(8.0), many);
+    bench.row("From an opened library with no build-id", None, anonymous);
+    bench.row("5,000 sites in rotation", Some(8.0), case(&rotation, "5000"));
+    bench.row("Depth 10", Some(15.0), case(&frames, "depth-10"));
+    two_cores.row("Depth 10, on two threads at once", Some(15.0), case(&frames, "two-threads"));
+    bench.row("Depth 10, a destructor in each frame", Some(20.0), case(&frames, "destructors"));
+    bench.row("Depth 100", Some(25.0), case(&frames, "depth-100"));
+    bench.row("Rethrow", Some(12.0), case(&frames, "rethrow"));
+    bench.row("Backtrace of 32 frames", Some(12.0), case(&frames, "backtrace"));
+    bench.row("First throw in a process", Some(1.0 / 1.2), case(&frames, "first"));
+    bench.row("200,000 sites in rotation", Some(1.0), case(&rotation, "200000"));
+    bench.row("`std::out_of_range` from `vector::at`", Some(4.0), case(&programs, "at"));
+    bench.row("`std::invalid_argument` from `stoi`", Some(4.0), case(&programs, "stoi"));
+    bench.row("Five frames of strings and smart pointers", Some(10.0), case(&programs, "owners"));
+    bench.row("Ten frames whose handlers do not match", Some(3.5), case(&programs, "mismatched"));
+    bench.row("A handler among 300 call sites", None, case(&programs, "large"));
+
+    let [tables, chain] = ["try", "setjmp"].map(|name| self_timed(on_ours(case(&programs, name))));
+    let table = Table::new("Entering a `try`", "ns", &["setjmp chain"]);
+    table.row("A call that throws nothing, in a `try`", None, tables, vec![Some(chain)]);
+}
+
+impl Bench {
+    fn row(&self, case: &str, goal: Option<f64>, run: Run) {
+        let system = run.clone().env("UNWINDER", system_folder());
+        let preloaded = self.peers.iter().map(|peer| {
+            peer.as_ref().map(|peer| run.clone().env("LD_PRELOAD", peer).env("UNWINDER", peer))
+        });
+        let peers = [Some(system)].into_iter().chain(preloaded).map(|run| run.map(self_timed));
+        self.table.row(case, goal, self_timed(on_ours(run.clone())), peers.collect());
+    }
+}
+
+fn program(name: &str) -> Fixture {
+    Fixture::program(name).flags(["-O2", "-pthread"])
+}
+
+fn on_ours(run: Run) -> Run {
+    run.env("LD_LIBRARY_PATH", dist::libgcc_dir()).env("UNWINDER", dist::libgcc_s())
+}
+
+/// The end of the path of the system's libgcc_s, whichever way the loader spells its start.
+fn system_folder() -> OsString {
+    let library = Target::CURRENT.system_library("libgcc_s.so.1");
+    let library = library.canonicalize().expect("the system has a libgcc_s");
+    let folder = library.parent().and_then(Path::file_name).expect("it is in a folder");
+    Path::new(folder).join("libgcc_s.so.1").into()
+}
+
+/// Builds the `unwinding` crate, if a nightly compiler is installed and can.
+fn unwinding_crate() -> Option<PathBuf> {
+    let manifest = Path::new(env!("CARGO_MANIFEST_DIR")).join("peer/Cargo.toml");
+    let output = paths::output("unwinding-peer");
+    let cargo = Run::host(tool::find("rustup")?).args(["run", "nightly", "cargo", "build"]);
+    let cargo = cargo.args(["--quiet", "--release", "--manifest-path"]).arg(manifest);
+    let outcome = cargo.arg("--target-dir").arg(&output).outcome();
+    if !outcome.status.success() {
+        eprintln!("leaving out the `unwinding` crate: {}", outcome.stderr);
+        return None;
+    }
+    Some(output.join("release/libunwinding_peer.so"))
+}

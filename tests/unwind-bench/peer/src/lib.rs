@@ -1,0 +1,3 @@
+//! Exports the `_Unwind_*` functions of the `unwinding` crate.
+
+use unwinding as _;

@@ -1,0 +1,1 @@
+//! The unwinder's benchmark is in `benches/`.
