@@ -1,0 +1,186 @@
+//! The fixture programs: their sources, their libraries and the flags they are built with.
+
+use std::path::{Path, PathBuf};
+
+use xtask::{Compiler, Fixture, Run, Target, fixture_path, paths, tool};
+
+use crate::{Deployment, Executable};
+
+/// A compiler and its options.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Build {
+    /// Its name among the tests.
+    pub name: &'static str,
+    /// The compiler.
+    pub compiler: Compiler,
+    /// Flags for compiling.
+    pub flags: &'static [&'static str],
+    /// Flags for linking a program.
+    pub link_flags: &'static [&'static str],
+}
+
+impl Build {
+    /// How most programs are built.
+    pub const USUAL: Self = Self::gcc("O2", &["-O2", "-fomit-frame-pointer"]);
+
+    /// A build with GCC.
+    pub const fn gcc(name: &'static str, flags: &'static [&'static str]) -> Self {
+        Self { name, compiler: Compiler::Gcc, flags, link_flags: &[] }
+    }
+
+    /// Gives `fixture` this compiler, these flags and the shared headers.
+    pub fn apply(self, fixture: Fixture) -> Fixture {
+        let architecture = format!("arch/{}", Target::CURRENT.name());
+        let includes = [fixture_path!("support"), fixture_path!(architecture)];
+        let includes = includes.iter().flat_map(|folder| ["-I".as_ref(), folder.as_os_str()]);
+        fixture.compiler(self.compiler).flags(self.flags).flag("-pthread").flags(includes)
+    }
+
+    /// A shared library of these sources.
+    pub fn library(self, name: &str, sources: &[&str]) -> Fixture {
+        let library = self.apply(Fixture::library(name));
+        sources.iter().fold(library, |library, source| library.source(source_path(source)))
+    }
+
+    /// Both variants of a plugin, under the names by which its host looks for them.
+    pub fn plugins(self, sources: &[&str], flag: &str) -> [(&'static str, PathBuf); 2] {
+        [("PLUGIN_0", "-DVARIANT=0"), ("PLUGIN_1", "-DVARIANT=1")].map(|(variable, variant)| {
+            (variable, self.library("plugin.so", sources).flag(variant).link_arg(flag).build())
+        })
+    }
+
+    fn object(self, source: &str) -> PathBuf {
+        let flags: &[&str] = match source {
+            "language/specifications.cpp" => &["-std=c++14", "-Wno-deprecated-declarations"],
+            "interface/c_frames.c" => &["-fexceptions"],
+            "cfi/signals.cpp" => &["-fnon-call-exceptions"],
+            _ => &[],
+        };
+        self.apply(Fixture::object()).flags(flags).source(source_path(source)).build()
+    }
+}
+
+fn source_path(source: &str) -> PathBuf {
+    fixture_path!(source.replace("ARCH", Target::CURRENT.name()))
+}
+
+/// A program that is a set of cases: see `fixtures/support/cases.h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Program {
+    /// What C++ programs do with exceptions.
+    Language,
+    /// The rest of the `_Unwind_*` interface, and frame registration.
+    Interface,
+    /// Hand-written tables, signal frames and other stacks.
+    Cfi,
+    /// The cache under pressure, signals and fork.
+    Cache,
+    /// Code that is replaced at the same address, where libraries have a build-id.
+    Reload,
+    /// The same, where they have none.
+    ReloadWithoutBuildId,
+    /// Rust frames among C++ ones.
+    Rust,
+    /// The exports of libgcc_s that are not the unwinder.
+    Helpers,
+}
+
+impl Program {
+    /// The files that hold its cases, and what only they need.
+    pub fn sources(self) -> Vec<PathBuf> {
+        self.source_names().into_iter().map(source_path).collect()
+    }
+
+    fn source_names(self) -> Vec<&'static str> {
+        let mut names = match self {
+            Self::Language => vec![
+                "language/catching.cpp",
+                "language/libraries.cpp",
+                "language/registers.cpp",
+                "language/rethrowing.cpp",
+                "language/specifications.cpp",
+                "language/terminating.cpp",
+                "language/verdicts.cpp",
+            ],
+            Self::Interface => vec![
+                "interface/backtrace.cpp",
+                "interface/c_frames.c",
+                "interface/forced.cpp",
+                "interface/foreign.cpp",
+                "interface/provenance.cpp",
+                "interface/registration.cpp",
+            ],
+            Self::Cfi => vec![
+                "cfi/edges.S",
+                "cfi/encodings.cpp",
+                "cfi/failures.cpp",
+                "cfi/rules.S",
+                "cfi/rules.cpp",
+                "cfi/signals.cpp",
+                "cfi/stacks.cpp",
+            ],
+            Self::Cache => vec![
+                "cache/heap.cpp",
+                "cache/interruptions.cpp",
+                "cache/pressure.cpp",
+                "cache/sites.S",
+            ],
+            Self::Reload | Self::ReloadWithoutBuildId => vec!["reload/host.cpp"],
+            Self::Rust => vec!["rust/languages.cpp"],
+            Self::Helpers => vec!["helpers/arithmetic.cpp", "helpers/emutls.cpp"],
+        };
+        if self == Self::Helpers && Target::CURRENT == Target::X86_64 {
+            names.push("arch/x86_64/cpu_model.cpp");
+        }
+        names
+    }
+
+    /// Compiles and links it.
+    pub fn executable(self, build: Build, deployment: Deployment) -> Executable {
+        let own = self.source_names().into_iter().map(|source| build.object(source));
+        let shared = ["support/jit.cpp", "arch/ARCH/registers.S"];
+        let program = Fixture::program("cases").source(fixture_path!("support/main.cpp"));
+        let program = Build::USUAL.apply(program).link_args(build.link_flags).link_args(own);
+        let program = program.link_args(shared.map(|source| Build::USUAL.object(source)));
+
+        let neighbour = "language/neighbour.cpp";
+        match self {
+            Self::Language if deployment.is_static() => {
+                deployment.link(program.link_arg(build.object(neighbour)))
+            }
+            Self::Language => {
+                deployment.link(program.needs(build.library("neighbour.so", &[neighbour]).build()))
+            }
+            Self::Reload | Self::ReloadWithoutBuildId => {
+                let id =
+                    if self == Self::Reload { "-Wl,--build-id" } else { "-Wl,--build-id=none" };
+                let dependent = ["reload/dependent.cpp", "reload/dependent_frame.S"];
+                let dependent = build.library("dependent.so", &dependent).link_arg(id).build();
+                (deployment.link(program.link_arg("-rdynamic")))
+                    .with_files(build.plugins(&["reload/plugin_frame.S", "reload/plugin.cpp"], id))
+                    .with_files([("DEPENDENT", dependent)])
+            }
+            Self::Rust => deployment.link(program.link_arg(rust_library())),
+            _ => deployment.link(program),
+        }
+    }
+}
+
+/// The Rust compiler, set to build `source` for the architecture under test.
+pub fn rustc(source: &str, output: &Path) -> Run {
+    let linker = format!("-Clinker={}", Target::CURRENT.gnu_tool("gcc").display());
+    let rustc = Run::host(tool::require("rustc", "rustc"));
+    let rustc =
+        rustc.args(["--edition=2024", "-O", &linker, "--target", &Target::CURRENT.triple()]);
+    rustc.arg(fixture_path!(source)).arg("-o").arg(output)
+}
+
+fn rust_library() -> &'static Path {
+    static LIBRARY: std::sync::LazyLock<PathBuf> = std::sync::LazyLock::new(|| {
+        let folder = paths::output(format!("fixtures/rust-{}", Target::CURRENT.name()));
+        let library = folder.join("libframes.a");
+        rustc("rust/library.rs", &library).arg("--crate-type=staticlib").stdout();
+        library
+    });
+    &LIBRARY
+}

@@ -1,0 +1,5 @@
+//! The unwinder's two files, and programs that do not fit the pattern of `tests/cases.rs`.
+
+mod files;
+mod mixes;
+mod programs;

@@ -1,0 +1,59 @@
+//! Programs with no C++ in their `main`.
+
+use tests_unwind::{Build, Deployment, Executable, rustc};
+use xtask::paths::Scratch;
+use xtask::{Fixture, dist, fixture_path};
+
+#[track_caller]
+fn assert_agree(ours: &Executable, system: &Executable) {
+    ours.agrees_with(system, &[]).unwrap_or_else(|error| panic!("{error}"));
+}
+
+fn rust_program(folder: &Scratch, deployment: Deployment) -> Executable {
+    let program = folder.join(format!("{deployment:?}"));
+    let mut rustc = rustc("rust/program.rs", &program);
+    rustc =
+        rustc.arg(format!("-Clink-arg={}", deployment.witness().display())).arg("-Clink-arg=-lc");
+    if deployment.is_static() {
+        rustc = rustc.arg("-Ctarget-feature=+crt-static");
+    }
+    if matches!(deployment, Deployment::Archive | Deployment::Static) {
+        rustc = rustc.arg("-L").arg(dist::static_unwinder().parent().unwrap());
+        rustc = rustc.arg("-lstatic:+whole-archive=underpin_unwind");
+    }
+    rustc.stdout();
+    deployment.adopt(program)
+}
+
+#[test]
+fn rust_program_panics_and_traces_however_it_is_linked() {
+    let folder = Scratch::new("rust-program");
+    let system = rust_program(&folder, Deployment::System);
+    assert!(
+        system.output(&[]).unwrap().starts_with("4 frames of descend\ndropped 0, panicking: true")
+    );
+    for deployment in [Deployment::LibraryPath, Deployment::Archive, Deployment::Static] {
+        assert_agree(&rust_program(&folder, deployment), &system);
+    }
+}
+
+#[test]
+fn plugin_that_brought_the_unwinder_in_is_replaced() {
+    let host = Build::USUAL.apply(Fixture::program("late")).source(fixture_path!("reload/late.c"));
+    for build_id in ["-Wl,--build-id", "-Wl,--build-id=none"] {
+        let sources = ["reload/plugin_frame.S", "reload/late_plugin.cpp"];
+        let plugins = Build::USUAL.plugins(&sources, build_id);
+        let link = |way: Deployment| way.link(host.clone()).with_files(plugins.clone());
+        assert_agree(&link(Deployment::LibraryPath), &link(Deployment::System));
+    }
+}
+
+#[test]
+fn c_program_exits_threads_and_traces() {
+    let program = Build::USUAL.apply(Fixture::program("plain")).flag("-fexceptions");
+    let program = program.source(fixture_path!("interface/plain.c"));
+    let program = program.source(fixture_path!("interface/c_frames.c"));
+    for way in [Deployment::LibraryPath, Deployment::Static, Deployment::StaticPie] {
+        assert_agree(&way.link(program.clone()), &way.reference().link(program.clone()));
+    }
+}
