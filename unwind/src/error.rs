@@ -17,6 +17,8 @@ pub struct Error {
 pub enum ErrorKind {
     /// The address is in no loaded module and no registered range.
     NoModule,
+    /// The address is in a module that has no `.eh_frame_hdr`.
+    NoTables,
     /// The address is in a module, but no FDE covers it.
     NoFde,
     /// A table ends in the middle of a value, or points outside itself.
@@ -67,6 +69,7 @@ impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cause = match self.kind {
             ErrorKind::NoModule => "no module or registered range holds the code",
+            ErrorKind::NoTables => "no unwind tables in the module of the code",
             ErrorKind::NoFde => "no FDE (unwind table entry) covers the code",
             ErrorKind::Truncated => "truncated unwind table",
             ErrorKind::BadEncoding => "bad pointer encoding in the unwind table",
@@ -78,7 +81,13 @@ impl fmt::Display for Error {
             ErrorKind::Personality => "the personality routine failed for the frame",
             ErrorKind::OutOfMemory => "no memory to register the unwind table",
         };
-        write!(f, "{cause} at {:#x}", self.address)
+        let advice = match self.kind {
+            ErrorKind::NoTables => {
+                "; compile with -fasynchronous-unwind-tables and link with --eh-frame-hdr"
+            }
+            _ => "",
+        };
+        write!(f, "{cause} at {:#x}{advice}", self.address)
     }
 }
 

@@ -22,7 +22,7 @@ pub use region::Region;
 macro_rules! where_supported {
     ($($item:item)*) => {$(
         #[cfg(all(
-            any(target_arch = "x86_64", target_arch = "aarch64"),
+            any(target_arch = "x86_64", all(target_arch = "aarch64", target_feature = "neon")),
             target_endian = "little",
             target_pointer_width = "64",
             not(any(windows, target_vendor = "apple", target_os = "uefi", target_os = "cygwin")),

@@ -39,7 +39,7 @@ impl Failure {
 
 /// To the C interface, code with no tables is the end of the stack.
 pub(super) fn is_missing_table(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::NoModule | ErrorKind::NoFde)
+    matches!(error.kind(), ErrorKind::NoModule | ErrorKind::NoTables | ErrorKind::NoFde)
 }
 
 /// What phase 1 has seen that phase 2 will have to stop at.

@@ -35,7 +35,7 @@ unsafe extern "C" fn underpin_unwind_diagnose(
     }
     error.map_or(0, |error| match error.kind() {
         ErrorKind::NoModule => 1,
-        ErrorKind::NoFde => 2,
+        ErrorKind::NoTables | ErrorKind::NoFde => 2,
         ErrorKind::BadRule | ErrorKind::BadExpression => 4,
         ErrorKind::NoProgress => 5,
         _ => 3,

@@ -16,3 +16,11 @@ export_registry!(
     UNWINDER.tables().1,
     on_failure = |error| complain(format_args!("cannot register frames: {error}"))
 );
+
+/// Served the exceptions of GCC 2, which never ran on aarch64; libgcc exports it there by default.
+/// Null says that the address has no FDE.
+#[cfg(target_arch = "aarch64")]
+#[unsafe(no_mangle)]
+extern "C" fn __frame_state_for(_pc: usize, _state: usize) -> usize {
+    0
+}

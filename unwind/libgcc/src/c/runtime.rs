@@ -25,7 +25,7 @@ unsafe impl GlobalAlloc for Malloc {
 
 /// A line of text on the stack, cut short if need be.
 pub(super) struct Line {
-    bytes: [u8; 160],
+    bytes: [u8; 192],
     len: usize,
 }
 

@@ -55,9 +55,6 @@ unsafe impl Tables for DlFindObject {
         unsafe {
             let Some(find_object) = function() else { return DlIteratePhdr.find(pc) };
             let object = object_at(find_object, pc).ok_or(ErrorKind::NoModule.at(pc as u64))?;
-            if object.eh_frame_hdr == 0 {
-                return Err(ErrorKind::NoFde.at(pc as u64));
-            }
             let stamp = match is_from_start_up(find_object, object.link_map) {
                 true => Stamp::FOREVER,
                 false => build_id_stamp(object.start).unwrap_or(Stamp::UNKNOWN),

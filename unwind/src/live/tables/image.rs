@@ -52,9 +52,9 @@ pub(super) unsafe fn find(image: &Elf<'_>, pc: usize, stamp: Stamp) -> Result<Fo
         return Err(ErrorKind::NoModule.at(pc as u64));
     }
     let index = image.segments().find(SegmentKind::EH_FRAME_HDR).filter(|s| s.mem_size != 0);
-    let index = index.ok_or(ErrorKind::NoFde.at(pc as u64))?;
+    let index = index.map_or(0, |index| index.vaddr.in_memory(image.bias().unwrap_or(0)));
     // SAFETY: the caller vouches for the tables.
-    unsafe { Found::in_eh_frame_hdr(index.vaddr.in_memory(image.bias().unwrap_or(0)), pc, stamp) }
+    unsafe { Found::in_eh_frame_hdr(index, pc, stamp) }
 }
 
 /// The module that starts at `start`, if its headers are in the page there.

@@ -86,13 +86,17 @@ pub struct Found {
 }
 
 impl Found {
-    /// Searches the `.eh_frame_hdr` at `address`: a module's `PT_GNU_EH_FRAME` segment.
+    /// Searches the `.eh_frame_hdr` at `address`: a module's `PT_GNU_EH_FRAME` segment. Zero
+    /// stands for a module that has none, and gives [`ErrorKind::NoTables`].
     ///
     /// # Safety
     ///
     /// The table, and the `.eh_frame` that it leads to, are well formed and outlive the result.
     #[inline(never)]
     pub unsafe fn in_eh_frame_hdr(address: usize, pc: usize, stamp: Stamp) -> Result<Self> {
+        if address == 0 {
+            return Err(ErrorKind::NoTables.at(pc as u64));
+        }
         // SAFETY: the caller vouches for the tables.
         let memory = unsafe { memory() };
         let index = EhFrameHdr::parse_at(memory, address as u64)?;

@@ -12,6 +12,7 @@ pub struct Stamp(pub(crate) u64);
 #[allow(dead_code, reason = "some kinds belong to optional sources")]
 pub(super) enum Kind {
     Unique = 2,
+    Numbered,
     Fingerprint,
     /// From a module's build-id and address, so it outlives an unload and a reload.
     BuildId,
@@ -35,9 +36,15 @@ impl Stamp {
         Self::new(Kind::Unique, ISSUED.fetch_add(1, Relaxed))
     }
 
+    /// The stamp of a load that has a serial number: one below 2<sup>61</sup> that is never used
+    /// again. Only one of an unwinder's sources may use these.
+    pub const fn numbered(serial: u64) -> Self {
+        Self::new(Kind::Numbered, serial)
+    }
+
     /// The top bits of `payload` are lost.
     #[inline(always)]
-    pub(super) fn new(kind: Kind, payload: u64) -> Self {
+    pub(super) const fn new(kind: Kind, payload: u64) -> Self {
         Self(payload << KIND_BITS | kind as u64)
     }
 

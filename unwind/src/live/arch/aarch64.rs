@@ -1,0 +1,232 @@
+//! aarch64: saving a caller's registers, and landing in a frame with others.
+
+use core::arch::{asm, naked_asm};
+use core::mem::MaybeUninit;
+
+use crate::cfi::SigningKey;
+use crate::live::context::Saved;
+use crate::live::load;
+use crate::plan::abi::{AARCH64, Abi};
+
+pub(crate) const ABI: Abi = AARCH64;
+/// `x19` to `x30`, and `d8` to `d15`.
+pub(crate) const CALLEE_SAVED: [u8; 20] =
+    [19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 72, 73, 74, 75, 76, 77, 78, 79];
+/// `x0` to `x3`. The first two bring a landing pad the exception and the handler's number.
+pub(crate) const EXCEPTION_DATA: [u8; 4] = [0, 1, 2, 3];
+pub(crate) const RECIPE_WORDS: usize = 3;
+
+// The assembly below lays out a `Saved` by hand: those twenty registers from 0, the stack pointer
+// at 160, the program counter at 168, the data registers at 176, and the count of frames at 208.
+const _: () = assert!(size_of::<Saved>() == 216);
+
+/// Assembly that fills the `Saved` at `x3`, given the caller's stack pointer in `x4`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __save_registers {
+    () => {
+        "stp x19, x20, [x3]
+         stp x21, x22, [x3, 16]
+         stp x23, x24, [x3, 32]
+         stp x25, x26, [x3, 48]
+         stp x27, x28, [x3, 64]
+         stp x29, x30, [x3, 80]
+         stp d8, d9, [x3, 96]
+         stp d10, d11, [x3, 112]
+         stp d12, d13, [x3, 128]
+         stp d14, d15, [x3, 144]
+         stp x4, x30, [x3, 160]
+         stp xzr, xzr, [x3, 176]
+         stp xzr, xzr, [x3, 192]
+         str xzr, [x3, 208]"
+    };
+}
+
+/// The whole of a naked entry point. It calls `$body` with its own first three arguments and the
+/// caller's `Saved` registers, and lands in them if the answer is `_URC_INSTALL_CONTEXT`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __entry_point {
+    ($body:path) => {
+        ::core::arch::naked_asm!(
+            ".cfi_startproc",
+            "bti c",
+            "mov x4, sp",
+            "stp x29, x30, [sp, -240]!",
+            ".cfi_def_cfa_offset 240",
+            ".cfi_offset x29, -240",
+            ".cfi_offset x30, -232",
+            "add x3, sp, 16",
+            $crate::__save_registers!(),
+            "mov x29, sp",
+            "bl {body}",
+            "cmp w0, 7",
+            "b.ne 2f",
+            "b {land}",
+            "2: ldp x29, x30, [sp], 240",
+            ".cfi_def_cfa_offset 0",
+            ".cfi_restore x29",
+            ".cfi_restore x30",
+            "ret",
+            ".cfi_endproc",
+            body = sym $body,
+            land = sym $crate::__private::land,
+        )
+    };
+}
+
+/// Saves the caller's registers, as they are at this call.
+#[unsafe(naked)]
+pub(crate) extern "C" fn capture(saved: &mut MaybeUninit<Saved>) {
+    naked_asm!(
+        ".cfi_startproc",
+        "bti c",
+        "mov x3, x0",
+        "mov x4, sp",
+        __save_registers!(),
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// Continues in the frame that the `Saved` at 16 bytes above the stack pointer describes.
+///
+/// # Safety
+///
+/// Only an entry point may jump here.
+#[unsafe(naked)]
+pub unsafe extern "C" fn land() -> ! {
+    naked_asm!(
+        // To a profiler, this looks like a signal that interrupted the landing pad.
+        ".cfi_startproc
+         .cfi_signal_frame
+         .cfi_def_cfa_offset 16
+         .irp n, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29
+         .cfi_offset \\n, 8 * (\\n - 19)
+         .endr
+         .irp n, 72, 73, 74, 75, 76, 77, 78, 79
+         .cfi_offset \\n, 8 * (\\n - 60)
+         .endr
+         .cfi_offset sp, 160
+         .cfi_offset x30, 168",
+        // The stack pointer moves last: after that, a signal could overwrite the `Saved`.
+        "bti c
+         ldp x19, x20, [sp, 16]
+         ldp x21, x22, [sp, 32]
+         ldp x23, x24, [sp, 48]
+         ldp x25, x26, [sp, 64]
+         ldp x27, x28, [sp, 80]
+         ldr x29, [sp, 96]
+         ldp d8, d9, [sp, 112]
+         ldp d10, d11, [sp, 128]
+         ldp d12, d13, [sp, 144]
+         ldp d14, d15, [sp, 160]
+         ldp x4, x30, [sp, 176]
+         ldp x0, x1, [sp, 192]
+         ldp x2, x3, [sp, 208]
+         mov sp, x4",
+        ".cfi_def_cfa_offset 0
+         .irp n, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 72, 73, 74, 75, 76, 77, 78, 79
+         .cfi_same_value \\n
+         .endr",
+        // Unlike a branch, a return needs no `bti` where it goes.
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// The address of a symbol, or zero if nothing defines it.
+macro_rules! weak_address {
+    ($symbol:literal) => {{
+        let address: usize;
+        // SAFETY: this only reads the symbol's entry in the global offset table.
+        unsafe {
+            core::arch::asm!(
+                concat!(".weak ", $symbol),
+                concat!("adrp {0}, :got:", $symbol),
+                concat!("ldr {0}, [{0}, :got_lo12:", $symbol, "]"),
+                out(reg) address,
+                options(pure, nomem, nostack, preserves_flags),
+            );
+        }
+        address
+    }};
+}
+
+/// Checks a return address's signature and removes it, as the function's own return would have.
+/// A forged address stays unusable.
+#[inline(always)]
+pub(crate) fn authenticate(mut return_address: u64, cfa: u64, key: SigningKey) -> u64 {
+    // SAFETY: both instructions touch only `x17`, and do nothing on a processor that cannot sign.
+    unsafe {
+        match key {
+            SigningKey::A => asm!(
+                "autia1716", inout("x17") return_address, in("x16") cfa, options(nomem, nostack)
+            ),
+            SigningKey::B => asm!(
+                "autib1716", inout("x17") return_address, in("x16") cfa, options(nomem, nostack)
+            ),
+        }
+    }
+    return_address
+}
+
+/// `VG`, the length of a scalable vector in words, on which the size of an SVE frame depends.
+pub(crate) fn pseudo_register(number: u16) -> Option<u64> {
+    (number == 46).then(|| {
+        let words;
+        // SAFETY: this is `cntd x0`. Only code that uses SVE refers to `VG`, so the processor has it.
+        unsafe { asm!(".inst 0x04e0e3e0", out("x0") words, options(nomem, nostack)) };
+        words
+    })
+}
+
+/// `mov x8, 139; svc 0`.
+#[allow(dead_code, reason = "only Linux needs it")]
+pub(crate) const SIGRETURN: &[u8] = &[0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
+
+/// Restores the registers that Linux saved for a signal, and gives the interrupted instruction.
+///
+/// # Safety
+///
+/// `registers` are those of a frame that is about to call `rt_sigreturn`.
+pub(crate) unsafe fn leave_signal_frame(registers: &mut [u64]) -> u64 {
+    const FPSIMD_MAGIC: u32 = 0x4650_8001;
+    // The stack pointer is at a `siginfo_t`, then a `ucontext_t` whose `uc_mcontext` has the fault
+    // address, `x0` to `x30`, `sp`, `pc` and `pstate`, and then a list of further records.
+    let context = registers[usize::from(ABI.stack_pointer)] + 128 + 176;
+    // SAFETY: the caller vouches that the kernel's frame is there.
+    let word = |address| unsafe { load(address) };
+    for (register, address) in registers[..32].iter_mut().zip((context + 8..).step_by(8)) {
+        *register = word(address);
+    }
+    // A record starts with a magic number and its size, and zeros end the list.
+    let mut record = context + 288;
+    while word(record) as u32 != FPSIMD_MAGIC && word(record) >> 32 != 0 {
+        record += word(record) >> 32;
+    }
+    if word(record) as u32 == FPSIMD_MAGIC {
+        for (register, address) in registers[64..96].iter_mut().zip((record + 16..).step_by(16)) {
+            *register = word(address);
+        }
+    }
+    word(context + 8 + 32 * 8)
+}
+
+/// # Safety
+///
+/// The Linux system call is sound with these arguments.
+#[allow(dead_code, reason = "only Linux needs it")]
+pub(crate) unsafe fn system_call(number: i64, [a, b, c, d]: [u64; 4]) -> i64 {
+    let result;
+    // SAFETY: the caller vouches for the call, and the kernel changes only `x0`.
+    unsafe {
+        asm!(
+            "svc 0",
+            in("x8") number,
+            inlateout("x0") a => result, in("x1") b, in("x2") c, in("x3") d,
+            options(nostack),
+        );
+    }
+    result
+}
