@@ -1,0 +1,25 @@
+//! Thread-local storage through `libunderpin.so`. Each case checks its own results, and that glibc
+//! did not load the library. Where glibc can run a case, it runs it too.
+
+mod access;
+mod lifetime;
+mod reserve;
+mod signals;
+
+use std::ffi::OsStr;
+use tests_tls::Loader;
+
+/// Runs a case under each loader, and returns what all of them printed.
+#[track_caller]
+fn agreed(loaders: &[Loader], case: &str, libraries: &[impl AsRef<OsStr>]) -> String {
+    let first = loaders[0].case(case, libraries).stdout();
+    for loader in &loaders[1..] {
+        assert_eq!(loader.case(case, libraries).stdout(), first, "{loader:?}");
+    }
+    first
+}
+
+/// glibc, and ours wherever it has some static TLS.
+const USUAL: &[Loader] = &[Loader::System, Loader::Linked, Loader::Opened];
+/// Ours, likewise.
+const OURS: &[Loader] = &[Loader::Linked, Loader::Opened];
