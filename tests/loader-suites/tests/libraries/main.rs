@@ -1,0 +1,7 @@
+//! The system's own libraries, under our loader with each unwinder, and under glibc.
+
+mod every_library;
+mod real_work;
+
+/// Where Debian keeps them.
+const FOLDER: &str = "/usr/lib/x86_64-linux-gnu";
