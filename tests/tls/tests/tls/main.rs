@@ -2,6 +2,7 @@
 //! did not load the library. Where glibc can run a case, it runs it too.
 
 mod access;
+mod layout;
 mod lifetime;
 mod reserve;
 mod signals;
