@@ -12,6 +12,8 @@ pub enum Deployment {
     System,
     /// The toolchain's `libgcc_eh.a` in a fully static program, to compare with.
     SystemStatic,
+    /// The same under `-static-pie`.
+    SystemStaticPie,
     /// Our libgcc_s, through `LD_LIBRARY_PATH`.
     LibraryPath,
     /// Our libgcc_s, through `LD_PRELOAD`.
@@ -29,12 +31,16 @@ pub enum Deployment {
 impl Deployment {
     /// Whether the program has no shared libraries.
     pub fn is_static(self) -> bool {
-        matches!(self, Self::SystemStatic | Self::Static | Self::StaticPie)
+        matches!(self, Self::SystemStatic | Self::SystemStaticPie | Self::Static | Self::StaticPie)
     }
 
     /// The deployment whose output this one's must equal.
     pub fn reference(self) -> Self {
-        if self.is_static() { Self::SystemStatic } else { Self::System }
+        match self {
+            Self::SystemStatic | Self::Static => Self::SystemStatic,
+            Self::SystemStaticPie | Self::StaticPie => Self::SystemStaticPie,
+            _ => Self::System,
+        }
     }
 
     /// The object that defines `finish`, which reports whose unwinder the process has.
@@ -54,7 +60,7 @@ impl Deployment {
                 "-Wl,--disable-new-dtags".as_ref(),
             ]),
             Self::SystemStatic | Self::Static => program.link_arg("-static"),
-            Self::StaticPie => program.link_arg("-static-pie"),
+            Self::SystemStaticPie | Self::StaticPie => program.link_arg("-static-pie"),
         };
         let program = match self {
             Self::Archive | Self::Static | Self::StaticPie => {

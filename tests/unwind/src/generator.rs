@@ -16,7 +16,7 @@ const FUNCTIONS: u64 = 24;
 pub fn trials(seeds: Range<u64>, builds: &[Build]) -> Vec<Trial> {
     let trial = |(seed, &build): (u64, &Build)| {
         Trial::test(format!("Generated::{}::seed_{seed}", build.name), move || {
-            let program = build.apply(Fixture::program("generated"));
+            let program = build.apply(Fixture::program("generated")).link_args(build.link_flags);
             let program = program.flags(["-w", "-I"]).flag(fixture_path!("generated"));
             let program = program.generated("generated.cpp", &source(seed));
             let ours = Deployment::LibraryPath.link(program.clone());
@@ -36,7 +36,7 @@ fn source(seed: u64) -> String {
     for index in (0..FUNCTIONS).rev() {
         text += &generator.function(index);
     }
-    text
+    text + "Function *const entries[] = {f0, f2, f4, f6, f8, f10, f12, f14};\n"
 }
 
 struct Generator {
@@ -84,7 +84,7 @@ impl Generator {
 
     fn function(&mut self, index: u64) -> String {
         (self.function, self.variables) = (index, 1 + self.below(12));
-        let attribute = if index == 0 { "" } else { self.pick(&["OPAQUE", "OPAQUE", "static"]) };
+        let attribute = self.pick(&["OPAQUE", "OPAQUE", "static"]);
         let mut text = format!("{attribute} long f{index}(long v0, double x) {{\n");
         text += "if (--fuel < 0) return v0;\n";
         for variable in 1..self.variables {

@@ -38,7 +38,7 @@ impl Build {
 
     /// A shared library of these sources.
     pub fn library(self, name: &str, sources: &[&str]) -> Fixture {
-        let library = self.apply(Fixture::library(name));
+        let library = self.apply(Fixture::library(name)).flag("-fPIC");
         sources.iter().fold(library, |library, source| library.source(source_path(source)))
     }
 
@@ -95,6 +95,7 @@ impl Program {
         let mut names = match self {
             Self::Language => vec![
                 "language/catching.cpp",
+                "language/large.cpp",
                 "language/libraries.cpp",
                 "language/registers.cpp",
                 "language/rethrowing.cpp",
@@ -129,8 +130,10 @@ impl Program {
             Self::Rust => vec!["rust/languages.cpp"],
             Self::Helpers => vec!["helpers/arithmetic.cpp", "helpers/emutls.cpp"],
         };
-        if self == Self::Helpers && Target::CURRENT == Target::X86_64 {
-            names.push("arch/x86_64/cpu_model.cpp");
+        match (self, Target::CURRENT) {
+            (Self::Cache, Target::X86_64) => names.push("arch/x86_64/stepping.S"),
+            (Self::Helpers, Target::X86_64) => names.push("arch/x86_64/cpu_model.cpp"),
+            _ => {}
         }
         names
     }

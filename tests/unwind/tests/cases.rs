@@ -9,7 +9,11 @@ use tests_unwind::cases::trials;
 use tests_unwind::{Build, Program, generator};
 
 const OTHER_BUILDS: [Build; 3] = [
-    Build::gcc("O2_frame_pointers", &["-O2", "-fno-omit-frame-pointer"]),
+    // Its tables hold absolute addresses.
+    Build {
+        link_flags: &["-no-pie"],
+        ..Build::gcc("O2_frame_pointers_no_pie", &["-O2", "-fno-omit-frame-pointer", "-fno-pie"])
+    },
     Build::gcc("O0", &["-O0", "-fomit-frame-pointer"]),
     Build::gcc("O0_frame_pointers", &["-O0", "-fno-omit-frame-pointer"]),
 ];

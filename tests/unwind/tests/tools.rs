@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
-use libtest_mimic::Arguments;
-use tests_unwind::Deployment::{Archive, LibraryPath, Static};
+use libtest_mimic::{Arguments, Failed, Trial};
+use tests_unwind::Deployment::{Archive, LibraryPath, Static, System};
 use tests_unwind::cases::trials;
 use tests_unwind::{Build, Program, generator};
-use xtask::{Compiler, tool};
+use xtask::{Compiler, Fixture, fixture_path, tool};
 
 const fn clang(name: &'static str, flags: &'static [&'static str]) -> Build {
     Build { name, compiler: Compiler::Clang, flags, link_flags: &[] }
@@ -36,5 +36,17 @@ fn main() -> ExitCode {
             groups.push(trials(program, build, &[Archive, Static]));
         }
     }
+    groups.push(vec![Trial::test("c_cleanups_run_under_llvms_unwinder", under_llvms_unwinder)]);
     libtest_mimic::run(&Arguments::from_args(), groups.into_iter().flatten().collect()).exit_code()
+}
+
+fn under_llvms_unwinder() -> Result<(), Failed> {
+    let libunwind = tool::require_file("/usr/lib/llvm-19/lib/libunwind.so.1", "libunwind-19");
+    let program = Build::USUAL.apply(Fixture::program("other-unwinder")).flag("-fexceptions");
+    let program = (program.source(fixture_path!("interposed/other_unwinder.cpp")))
+        .source(fixture_path!("interface/c_frames.c"))
+        .needs(libunwind);
+    let ours = LibraryPath.link(program.clone());
+    assert!(ours.output(&[])?.contains("libunwind"));
+    Ok(ours.agrees_with(&System.link(program), &[])?)
 }

@@ -1,8 +1,10 @@
-//! Programs with no C++ in their `main`.
+//! Programs that need a `main` of their own.
 
 use tests_unwind::{Build, Deployment, Executable, rustc};
 use xtask::paths::Scratch;
 use xtask::{Fixture, dist, fixture_path};
+
+const LATE_PLUGIN: [&str; 2] = ["reload/plugin_frame.S", "reload/late_plugin.cpp"];
 
 #[track_caller]
 fn assert_agree(ours: &Executable, system: &Executable) {
@@ -12,8 +14,7 @@ fn assert_agree(ours: &Executable, system: &Executable) {
 fn rust_program(folder: &Scratch, deployment: Deployment) -> Executable {
     let program = folder.join(format!("{deployment:?}"));
     let mut rustc = rustc("rust/program.rs", &program);
-    rustc =
-        rustc.arg(format!("-Clink-arg={}", deployment.witness().display())).arg("-Clink-arg=-lc");
+    rustc = rustc.arg(format!("-Clink-arg={}", deployment.witness().display()));
     if deployment.is_static() {
         rustc = rustc.arg("-Ctarget-feature=+crt-static");
     }
@@ -41,8 +42,7 @@ fn rust_program_panics_and_traces_however_it_is_linked() {
 fn plugin_that_brought_the_unwinder_in_is_replaced() {
     let host = Build::USUAL.apply(Fixture::program("late")).source(fixture_path!("reload/late.c"));
     for build_id in ["-Wl,--build-id", "-Wl,--build-id=none"] {
-        let sources = ["reload/plugin_frame.S", "reload/late_plugin.cpp"];
-        let plugins = Build::USUAL.plugins(&sources, build_id);
+        let plugins = Build::USUAL.plugins(&LATE_PLUGIN, build_id);
         let link = |way: Deployment| way.link(host.clone()).with_files(plugins.clone());
         assert_agree(&link(Deployment::LibraryPath), &link(Deployment::System));
     }
@@ -56,4 +56,20 @@ fn c_program_exits_threads_and_traces() {
     for way in [Deployment::LibraryPath, Deployment::Static, Deployment::StaticPie] {
         assert_agree(&way.link(program.clone()), &way.reference().link(program.clone()));
     }
+}
+
+#[test]
+fn plugin_with_its_own_cpp_runtime_is_unloaded() {
+    let host =
+        Build::USUAL.apply(Fixture::program("unload")).source(fixture_path!("reload/unload.c"));
+    let plugins = Build::USUAL.plugins(&LATE_PLUGIN, "-static-libstdc++");
+    let link = |way: Deployment| way.link(host.clone()).with_files(plugins.clone());
+    assert_agree(&link(Deployment::LibraryPath), &link(Deployment::System));
+}
+
+#[test]
+fn interposer_of_raise_exception_sees_rethrows() {
+    let program = Build::USUAL.apply(Fixture::program("interposer"));
+    let program = program.source(fixture_path!("interposed/raise.cpp"));
+    assert_agree(&Deployment::LibraryPath.link(program.clone()), &Deployment::System.link(program));
 }
