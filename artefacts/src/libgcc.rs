@@ -45,9 +45,10 @@ impl Builder {
             cc.args(helpers).args(["-O2", "-fPIC", "-lc"]);
             // A symbol that the crate lacks is an error here, not in some user's program.
             cc.arg("-Wl,--no-undefined-version");
-            // Our own calls need no look-up, and with two segments instead of four, the pages that
-            // the loader touches bring in the code beside them.
-            cc.arg("-Wl,-Bsymbolic-functions,-z,noseparate-code");
+            // With two segments instead of four, the pages that the loader touches bring in the
+            // code beside them. There is no `-Bsymbolic`: sanitisers and other unwinders interpose
+            // on the few calls that libgcc_s makes to its own exports.
+            cc.arg("-Wl,-z,noseparate-code");
             if exports.machine == Machine::X86_64 {
                 // Rust marks no object for the shadow stack, and one unmarked library turns it off.
                 cc.arg("-Wl,-z,shstk");
