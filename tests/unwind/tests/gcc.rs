@@ -18,7 +18,7 @@ const FOLDERS: [(&str, &str); 4] = [
 const LIBRARY_TEST_HEADERS: &str = "libstdc++-v3/testsuite/util";
 
 /// Fewer than this passing on libgcc means that this driver, not a test, is at fault.
-const EXPECTED_AT_LEAST: usize = 157;
+const EXPECTED_AT_LEAST: usize = 190;
 
 enum Verdict {
     Passed,
@@ -94,24 +94,20 @@ struct Test {
 }
 
 impl Test {
-    /// What follows each `{ name`, up to the end of its line.
+    /// What follows each `name`, up to the end of its line.
     fn directives(&self, name: &str) -> impl Iterator<Item = &str> {
         self.text.lines().filter_map(move |line| Some(line.split_once(name)?.1.trim()))
     }
 
     fn is_library_test(&self) -> bool {
-        self.path.components().any(|part| part.as_os_str() == "18_support")
+        self.path.extension().is_some_and(|ending| ending == "cc")
+            && self.path.components().any(|part| part.as_os_str() == "18_support")
     }
 
-    /// The compiler's tests run only if they say so. The library's run unless they say otherwise,
-    /// and many have nothing to do with exceptions.
+    /// The compiler's tests run only if they say so, and the library's unless they say otherwise.
     fn is_wanted(&self) -> bool {
-        let runs = self.directives("{ dg-do ").next().map(|action| action.starts_with("run"));
-        if self.is_library_test() {
-            runs != Some(false) && ["throw", "catch"].iter().any(|word| self.text.contains(word))
-        } else {
-            runs == Some(true)
-        }
+        let runs = self.directives("dg-do ").next().map(|action| action.starts_with("run"));
+        runs.unwrap_or_else(|| self.is_library_test())
     }
 
     /// The words of the directives of this name that are not for some particular target.
@@ -122,10 +118,11 @@ impl Test {
     }
 
     fn standard(&self) -> Option<&'static str> {
-        let selects = |selector| self.directives("{ dg-do ").any(|rest| rest.contains(selector));
+        let selects = |selector| self.directives("dg-do ").any(|rest| rest.contains(selector));
         match self.path.extension()?.to_str()? {
             "c" => None,
             _ if selects("! c++11") => Some("-std=gnu++98"),
+            _ if selects("c++2") => Some("-std=gnu++20"),
             _ if selects("c++17") => Some("-std=gnu++17"),
             _ => Some("-std=gnu++14"),
         }

@@ -1,4 +1,4 @@
-//! The same evidence from clang's code, and with other linkers.
+//! The same evidence from clang's code, and with other linkers and run-time libraries.
 
 use std::process::ExitCode;
 
@@ -28,7 +28,15 @@ fn main() -> ExitCode {
     let lld = Build { name: "lld", link_flags: lld, ..Build::USUAL };
     let mold = Build { name: "mold", link_flags: &["-fuse-ld=mold"], ..Build::USUAL };
 
-    let mut groups = vec![generator::trials(100..116, &CLANG)];
+    // LLVM's personality routine has the same name as GCC's, so it gets the same shortcuts. Naming
+    // libgcc_s puts it ahead of the libunwind that comes with libc++.
+    tool::require_file("/usr/lib/llvm-19/include/c++/v1/cxxabi.h", "libc++abi-19-dev");
+    tool::require_file("/usr/lib/llvm-19/lib/libc++.so", "libc++-19-dev");
+    let libcxx = clang("clang_libcxx", &["-O2", "-stdlib=libc++"]);
+    let libcxx = Build { link_flags: &["-Wl,--no-as-needed", "-lgcc_s"], ..libcxx };
+
+    let mut groups =
+        vec![generator::trials(100..116, &CLANG), generator::trials(200..204, &[libcxx])];
     groups
         .extend([CLANG[0], CLANG[1]].map(|build| trials(Program::Language, build, &[LibraryPath])));
     for build in [lld, mold] {
