@@ -45,7 +45,8 @@ impl Build {
     /// Both variants of a plugin, under the names by which its host looks for them.
     pub fn plugins(self, sources: &[&str], flag: &str) -> [(&'static str, PathBuf); 2] {
         [("PLUGIN_0", "-DVARIANT=0"), ("PLUGIN_1", "-DVARIANT=1")].map(|(variable, variant)| {
-            (variable, self.library("plugin.so", sources).flag(variant).link_arg(flag).build())
+            let plugin = self.library("plugin.so", sources).flag(variant).link_arg(flag);
+            (variable, plugin.link_args(preferred_address(0x5000_0000)).build())
         })
     }
 
@@ -58,6 +59,11 @@ impl Build {
         };
         self.apply(Fixture::object()).flags(flags).source(source_path(source)).build()
     }
+}
+
+/// Linux gives a library the addresses that the last one freed. qemu-user must be asked for them.
+fn preferred_address(address: u32) -> Option<String> {
+    Target::CURRENT.emulator().map(|_| format!("-Wl,-Ttext-segment={address:#x}"))
 }
 
 fn source_path(source: &str) -> PathBuf {
@@ -158,7 +164,8 @@ impl Program {
                 let id =
                     if self == Self::Reload { "-Wl,--build-id" } else { "-Wl,--build-id=none" };
                 let dependent = ["reload/dependent.cpp", "reload/dependent_frame.S"];
-                let dependent = build.library("dependent.so", &dependent).link_arg(id).build();
+                let dependent = build.library("dependent.so", &dependent).link_arg(id);
+                let dependent = dependent.link_args(preferred_address(0x5100_0000)).build();
                 (deployment.link(program.link_arg("-rdynamic")))
                     .with_files(build.plugins(&["reload/plugin_frame.S", "reload/plugin.cpp"], id))
                     .with_files([("DEPENDENT", dependent)])

@@ -3,37 +3,53 @@
 
 use std::process::ExitCode;
 
-use libtest_mimic::Arguments;
+use libtest_mimic::{Arguments, Trial};
 use tests_unwind::Deployment::{Archive, LibraryPath, Preload, Rpath, Static, StaticPie};
 use tests_unwind::cases::trials;
 use tests_unwind::{Build, Program, generator};
-
-const OTHER_BUILDS: [Build; 3] = [
-    // Its tables hold absolute addresses.
-    Build {
-        link_flags: &["-no-pie"],
-        ..Build::gcc("O2_frame_pointers_no_pie", &["-O2", "-fno-omit-frame-pointer", "-fno-pie"])
-    },
-    Build::gcc("O0", &["-O0", "-fomit-frame-pointer"]),
-    Build::gcc("O0_frame_pointers", &["-O0", "-fno-omit-frame-pointer"]),
-];
+use xtask::Target;
 
 fn main() -> ExitCode {
-    let everywhere = [LibraryPath, Preload, Rpath, Archive, Static, StaticPie];
     let mut groups = vec![
-        trials(Program::Language, Build::USUAL, &everywhere),
-        trials(Program::Interface, Build::USUAL, &everywhere),
-        trials(Program::Cfi, Build::USUAL, &[LibraryPath, Static]),
+        trials(Program::Language, Build::USUAL, &[LibraryPath]),
+        trials(Program::Interface, Build::USUAL, &[LibraryPath, Static]),
+        trials(Program::Cfi, Build::USUAL, &[LibraryPath]),
         trials(Program::Cache, Build::USUAL, &[LibraryPath]),
-        trials(Program::Reload, Build::USUAL, &[LibraryPath, Archive]),
+        trials(Program::Reload, Build::USUAL, &[LibraryPath]),
         trials(Program::ReloadWithoutBuildId, Build::USUAL, &[LibraryPath]),
-        trials(Program::Rust, Build::USUAL, &[LibraryPath, Archive, Static]),
+        trials(Program::Rust, Build::USUAL, &[LibraryPath]),
         trials(Program::Helpers, Build::USUAL, &[LibraryPath]),
     ];
-    groups
-        .extend(OTHER_BUILDS.map(|build| trials(Program::Language, build, &[LibraryPath, Static])));
-    let [with_frame_pointers, unoptimised, _] = OTHER_BUILDS;
-    let builds = [Build::USUAL, with_frame_pointers, unoptimised, Build::gcc("Os", &["-Os"])];
-    groups.push(generator::trials(0..8, &builds));
+    groups.extend(match Target::CURRENT {
+        Target::X86_64 => other_builds_and_deployments(),
+        Target::Aarch64 => signed_return_addresses(),
+    });
     libtest_mimic::run(&Arguments::from_args(), groups.into_iter().flatten().collect()).exit_code()
+}
+
+/// These differ in nothing that depends on the architecture, so they are not emulated as well.
+fn other_builds_and_deployments() -> Vec<Vec<Trial>> {
+    // Without PIE, the tables hold absolute addresses.
+    let fixed =
+        Build::gcc("O2_frame_pointers_no_pie", &["-O2", "-fno-omit-frame-pointer", "-fno-pie"]);
+    let fixed = Build { link_flags: &["-no-pie"], ..fixed };
+    let plain = Build::gcc("O0", &["-O0", "-fomit-frame-pointer"]);
+    let framed = Build::gcc("O0_frame_pointers", &["-O0", "-fno-omit-frame-pointer"]);
+    vec![
+        trials(Program::Language, Build::USUAL, &[Preload, Rpath, Archive, Static, StaticPie]),
+        trials(Program::Language, fixed, &[LibraryPath, Static]),
+        trials(Program::Language, plain, &[LibraryPath, Static]),
+        trials(Program::Language, framed, &[LibraryPath, Static]),
+        trials(Program::Interface, Build::USUAL, &[Preload, Rpath, Archive, StaticPie]),
+        trials(Program::Cfi, Build::USUAL, &[Static]),
+        trials(Program::Reload, Build::USUAL, &[Archive]),
+        trials(Program::Rust, Build::USUAL, &[Archive, Static]),
+        generator::trials(0..8, &[Build::USUAL, fixed, plain, Build::gcc("Os", &["-Os"])]),
+    ]
+}
+
+fn signed_return_addresses() -> Vec<Vec<Trial>> {
+    let key_a = Build::gcc("key_a", &["-O2", "-mbranch-protection=pac-ret+leaf"]);
+    let key_b = Build::gcc("key_b", &["-O1", "-mbranch-protection=pac-ret+b-key"]);
+    vec![trials(Program::Language, key_a, &[Static]), generator::trials(0..2, &[key_a, key_b])]
 }
