@@ -1,24 +1,20 @@
-//! A fixed table from return addresses to [`Frame`]s, shared by every thread.
+//! A fixed table of small records, shared by every thread.
 //!
 //! Each slot is a sequence lock that nobody waits for. A reader that sees a write in progress has
 //! a miss, and a writer that sees one gives up. So a signal handler may interrupt either, and a
 //! `fork` in mid-write costs the child one slot.
 //!
-//! Whether a slot still describes the code at its address is for the reader to check, by its stamp.
+//! Whether a record is still true is for its reader to check, by the stamp that it holds.
 
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{
-    AtomicI16, AtomicI32, AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize, fence,
-};
+use core::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, fence};
 
-use super::arch::{ABI, RECIPE_WORDS};
-use super::frame::{Flags, Frame, Recipe, Step};
-use super::tables::Stamp;
-use crate::cfi::SigningKey;
-use crate::cursor::Bases;
+use super::arch::RECIPE_WORDS;
 
 pub(super) const SLOT_SIZE: usize = size_of::<Slot>();
-/// An address may be in any of this many neighbouring slots.
+/// A record is this many words and half a word.
+pub(super) const WORDS: usize = 5 + RECIPE_WORDS;
+/// A key may be in any of this many neighbouring slots.
 const WAYS: usize = 4;
 /// The table starts by using this many slots, so that a first throw touches one page of it.
 const FIRST_SLOTS: usize = 32;
@@ -32,25 +28,26 @@ pub(super) struct Cache<const SLOTS: usize> {
     slots: [Slot; SLOTS],
 }
 
-/// Distances are from `pc`.
+/// An empty slot is all zeros, which no record may take for true.
 #[repr(C, align(64))]
 struct Slot {
     /// Odd while the slot is being written.
     version: AtomicU32,
-    cfa_offset: AtomicI32,
-    pc: AtomicU64,
-    stamp: AtomicU64,
-    saves: [AtomicU64; RECIPE_WORDS],
-    first_save: AtomicI16,
-    cfa_register: AtomicU8,
-    flags: AtomicU8,
-    signing_key: AtomicU8,
-    args_words: AtomicU8,
-    shortcut: AtomicU16,
-    function_distance: AtomicU32,
-    landing_pad_distance: AtomicI32,
-    personality: AtomicU64,
-    lsda: AtomicU64,
+    half: AtomicU32,
+    key: AtomicU64,
+    words: [AtomicU64; WORDS],
+}
+
+/// Selects the offsets of the slots that are in use.
+#[derive(Clone, Copy)]
+pub(super) struct Mask(usize);
+
+/// A record that a writer may tear at any moment. Nothing that is read from it may be acted on
+/// until it has then been found intact.
+#[derive(Clone, Copy)]
+pub(super) struct Reading<'a> {
+    slot: &'a Slot,
+    version: u32,
 }
 
 impl<const SLOTS: usize> Cache<SLOTS> {
@@ -59,145 +56,104 @@ impl<const SLOTS: usize> Cache<SLOTS> {
             let fits = SLOTS == 0 || SLOTS >= FIRST_SLOTS && SLOTS.is_power_of_two();
             assert!(fits, "the number of cache slots must be zero, or a power of two from 32 up");
         }
-        // SAFETY: every field is an atomic integer. An empty slot's stamp is `Stamp::UNKNOWN`.
+        // SAFETY: every field is an atomic integer.
         unsafe { core::mem::zeroed() }
     }
 
-    /// The mask to look addresses up with. An old one only causes misses.
+    /// The mask to look keys up with. An old one only causes misses.
     #[inline(always)]
-    pub(super) fn mask(&self) -> usize {
-        (self.mask.load(Relaxed) | (FIRST_SLOTS - 1)) & SLOTS.saturating_sub(1)
+    pub(super) fn mask(&self) -> Mask {
+        let slots = (self.mask.load(Relaxed) | (FIRST_SLOTS - 1)) & SLOTS.saturating_sub(1);
+        Mask(slots * SLOT_SIZE)
     }
 
-    /// Fibonacci hashing, which spreads evenly spaced addresses evenly.
+    /// The offset in bytes of the first slot to try. This is Fibonacci hashing, which spreads
+    /// evenly spaced addresses evenly.
     #[inline(always)]
-    fn home(pc: u64, mask: usize) -> usize {
-        let bits = SLOTS.max(FIRST_SLOTS).ilog2();
-        (pc.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - bits)) as usize & mask
+    fn home(key: u64, mask: Mask) -> usize {
+        let bits = (SLOTS.max(FIRST_SLOTS) * SLOT_SIZE).ilog2();
+        (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - bits)) as usize & mask.0
     }
 
     #[inline(always)]
-    fn read<R>(&self, pc: u64, mask: usize, fields: impl FnOnce(&Slot) -> R) -> Option<R> {
-        let home = Self::home(pc, mask);
-        let mut way = 0;
-        let (slot, version) = loop {
-            let slot = self.slots.get(home ^ way)?;
+    fn slot(&self, home: usize, way: usize) -> &Slot {
+        let offset = home ^ (way * SLOT_SIZE);
+        assert!(offset < size_of_val(&self.slots) && offset.is_multiple_of(SLOT_SIZE));
+        // SAFETY: just checked. Indexing would shift the offset down and up again, and the time from
+        // one return address to the next is what a walk costs.
+        unsafe { &*self.slots.as_ptr().byte_add(offset) }
+    }
+
+    /// Starts to read the record under `key`.
+    #[inline(always)]
+    pub(super) fn find(&self, key: u64, mask: Mask) -> Option<Reading<'_>> {
+        let home = Self::home(key, mask);
+        (0..WAYS.min(SLOTS)).find_map(|way| {
+            let slot = self.slot(home, way);
             let version = slot.version.load(Acquire);
-            if slot.pc.load(Relaxed) == pc {
-                break (slot, version);
-            }
-            way += 1;
-            if way == WAYS {
-                return None;
-            }
-        };
-        let fields = fields(slot);
-        fence(Acquire);
-        // Versions only rise, so this also fails if the first was odd.
-        (slot.version.load(Relaxed) == version & !1).then_some(fields)
+            (slot.key.load(Relaxed) == key).then_some(Reading { slot, version })
+        })
     }
 
-    #[inline(always)]
-    pub(super) fn step(&self, pc: u64, mask: usize) -> Option<Step> {
-        self.read(pc, mask, Slot::step)
-    }
-
-    #[inline(always)]
-    pub(super) fn frame(&self, pc: u64, mask: usize) -> Option<Frame> {
-        self.read(pc, mask, |slot| slot.frame(pc))
-    }
-
-    /// Remembers `frame`, unless it does not fit a slot or another thread is in the way.
-    pub(super) fn insert(&self, pc: u64, frame: &Frame) {
-        if SLOTS != 0 {
-            self.victim(pc).write(pc, frame);
+    /// Stores a record, unless another writer is in the way.
+    #[inline(never)]
+    pub(super) fn write(&self, key: u64, half: u32, words: &[u64; WORDS]) {
+        if SLOTS == 0 {
+            return;
+        }
+        let slot = self.victim(key);
+        let version = slot.version.load(Relaxed) & !1;
+        if slot.version.compare_exchange(version, version + 1, Acquire, Relaxed).is_ok() {
+            fence(Release);
+            slot.key.store(key, Relaxed);
+            slot.half.store(half, Relaxed);
+            slot.words.iter().zip(words).for_each(|(word, &value)| word.store(value, Relaxed));
+            slot.version.store(version.wrapping_add(2), Release);
         }
     }
 
-    fn victim(&self, pc: u64) -> &Slot {
+    fn victim(&self, key: u64) -> &Slot {
         let mask = self.mask();
-        let home = Self::home(pc, mask);
-        let ways = || (0..WAYS).map(|way| &self.slots[home ^ way]);
-        // Growing moves nothing, so it leaves slots behind that no look-up will reach.
-        let is_free = |held| held == 0 || Self::home(held, mask) / WAYS != home / WAYS;
-        let same = ways().find(|slot| slot.pc.load(Relaxed) == pc);
-        if let Some(slot) = same.or_else(|| ways().find(|slot| is_free(slot.pc.load(Relaxed)))) {
-            return slot;
+        let home = Self::home(key, mask);
+        let set = |home| home & !(WAYS * SLOT_SIZE - 1);
+        let (mut free, mut writes) = (None, 0);
+        for way in (0..WAYS).rev() {
+            let slot = self.slot(home, way);
+            match slot.key.load(Relaxed) {
+                held if held == key => return slot,
+                // Growing moves nothing, so it leaves records behind that no look-up will reach.
+                held if held == 0 || set(Self::home(held, mask)) != set(home) => free = Some(slot),
+                _ => writes += slot.version.load(Relaxed) as usize / 2,
+            }
         }
-        if mask + 1 < SLOTS && self.evictions.fetch_add(1, Relaxed) > mask / 16 {
-            self.evictions.store(0, Relaxed);
-            self.mask.fetch_max(mask << 2 | 3, Relaxed);
-        }
-        // Each write adds two to one version, so the ways take turns.
-        let writes = ways().fold(0, |sum, slot| sum + slot.version.load(Relaxed) as usize / 2);
-        &self.slots[home & !(WAYS - 1) | (writes % WAYS)]
+        free.unwrap_or_else(|| {
+            let in_use = mask.0 / SLOT_SIZE + 1;
+            if in_use < SLOTS && self.evictions.fetch_add(1, Relaxed) >= in_use / 16 {
+                self.evictions.store(0, Relaxed);
+                self.mask.fetch_max(in_use * 4 - 1, Relaxed);
+            }
+            // Each write adds two to one version, so the ways take turns.
+            self.slot(set(home), writes % WAYS)
+        })
     }
 }
 
-impl Slot {
+impl Reading<'_> {
     #[inline(always)]
-    fn step(&self) -> Step {
-        Step {
-            stamp: Stamp(self.stamp.load(Relaxed)),
-            flags: Flags(self.flags.load(Relaxed)),
-            recipe: Recipe {
-                cfa_register: self.cfa_register.load(Relaxed),
-                cfa_offset: self.cfa_offset.load(Relaxed),
-                first_save: self.first_save.load(Relaxed),
-                saves: self.saves.each_ref().map(|word| word.load(Relaxed)),
-            },
-            signing_key: ABI.sign_state.and_then(|_| match self.signing_key.load(Relaxed) {
-                0 => None,
-                1 => Some(SigningKey::A),
-                _ => Some(SigningKey::B),
-            }),
-        }
+    pub(super) fn half(self) -> u32 {
+        self.slot.half.load(Relaxed)
     }
 
     #[inline(always)]
-    fn frame(&self, pc: u64) -> Frame {
-        let function = pc.wrapping_sub(self.function_distance.load(Relaxed).into());
-        Frame {
-            step: self.step(),
-            bases: Bases { text: 0, data: 0, function },
-            personality: self.personality.load(Relaxed),
-            lsda: self.lsda.load(Relaxed),
-            landing_pad: pc.wrapping_add_signed(self.landing_pad_distance.load(Relaxed).into()),
-            shortcut: self.shortcut.load(Relaxed),
-            args_size: u64::from(self.args_words.load(Relaxed)) * 8,
-        }
+    pub(super) fn word(self, index: usize) -> u64 {
+        self.slot.words[index].load(Relaxed)
     }
 
-    fn write(&self, pc: u64, frame: &Frame) -> Option<()> {
-        let Frame { step, bases, args_size, .. } = frame;
-        (bases.text == 0 && bases.data == 0 && args_size % 8 == 0).then_some(())?;
-        let args_words = u8::try_from(args_size / 8).ok()?;
-        let function_distance = u32::try_from(pc.wrapping_sub(bases.function)).ok()?;
-        let landing_pad_distance = match frame.landing_pad {
-            0 => 0,
-            landing_pad => i32::try_from(landing_pad.wrapping_sub(pc) as i64).ok()?,
-        };
-
-        let version = self.version.load(Relaxed) & !1;
-        self.version.compare_exchange(version, version + 1, Acquire, Relaxed).ok()?;
-        fence(Release);
-        self.pc.store(pc, Relaxed);
-        self.stamp.store(step.stamp.0, Relaxed);
-        self.flags.store(step.flags.0, Relaxed);
-        self.cfa_register.store(step.recipe.cfa_register, Relaxed);
-        self.cfa_offset.store(step.recipe.cfa_offset, Relaxed);
-        self.first_save.store(step.recipe.first_save, Relaxed);
-        for (word, value) in self.saves.iter().zip(step.recipe.saves) {
-            word.store(value, Relaxed);
-        }
-        self.signing_key.store(step.signing_key.map_or(0, |key| key as u8 + 1), Relaxed);
-        self.function_distance.store(function_distance, Relaxed);
-        self.personality.store(frame.personality, Relaxed);
-        self.lsda.store(frame.lsda, Relaxed);
-        self.landing_pad_distance.store(landing_pad_distance, Relaxed);
-        self.shortcut.store(frame.shortcut, Relaxed);
-        self.args_words.store(args_words, Relaxed);
-        self.version.store(version.wrapping_add(2), Release);
-        Some(())
+    /// Whether all that has been read so far belongs to one record.
+    #[inline(always)]
+    pub(super) fn is_intact(self) -> bool {
+        fence(Acquire);
+        // Versions only rise, so this also fails if the first was odd.
+        self.slot.version.load(Relaxed) == self.version & !1
     }
 }

@@ -1,27 +1,29 @@
-//! A frame's registers: as assembly saves them, and as personality routines see them.
+//! A frame's registers, as entry points save them and personality routines see them.
 
 use core::ptr;
 
 use super::arch::{ABI, CALLEE_SAVED, EXCEPTION_DATA};
+use super::itanium::Exception;
 use crate::cursor::Bases;
 
 const REGISTERS: usize = ABI.registers as usize + 1;
 pub(super) const STACK_POINTER: usize = ABI.stack_pointer as usize;
+/// The last slot is no register's. It counts the frames that have been left, for a shadow stack.
+pub(super) const FRAMES_LEFT: usize = ABI.registers as usize;
 
-/// All that outlives a call: where a walk starts from, and what it takes to land.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Saved {
+/// All of a context that outlives a call, to come back to.
+pub(super) struct Checkpoint {
     callee_saved: [u64; CALLEE_SAVED.len()],
     pub(super) stack_pointer: u64,
-    pub(super) pc: u64,
-    pub(super) data: [u64; EXCEPTION_DATA.len()],
-    /// How many frames the walk has left, for the sake of a shadow stack.
-    pub(super) frames: u64,
+    pub(super) ip: u64,
+    frames: u64,
 }
 
 /// `_Unwind_Context`, laid out as libgcc's is. Code that was linked with `-static-libgcc` passes
 /// its own contexts to these accessors, and reads ours with its own.
+///
+/// An entry point makes one on its stack, with the callee-saved registers, the stack pointer and
+/// `ip`. The rest is whatever was there, until [`Context::begin`].
 #[repr(C)]
 pub struct Context {
     /// Values in our contexts. In libgcc's, addresses of values, except where `by_value` says.
@@ -44,39 +46,59 @@ const INTERRUPTED: u64 = 1 << 63;
 /// The fields from `version` on exist.
 const EXTENDED: u64 = 1 << 62;
 
+/// Reads a word that was stored a moment ago. Left to itself the compiler would read two at once,
+/// and the processor would have to wait for both stores to finish.
+#[inline(always)]
+fn word(place: &u64) -> u64 {
+    // SAFETY: a reference is valid to read.
+    unsafe { ptr::read_volatile(place) }
+}
+
 impl Context {
+    pub(super) fn zeroed() -> Self {
+        // SAFETY: every field is made of integers.
+        unsafe { core::mem::zeroed() }
+    }
+
+    /// Completes what an entry point has saved.
     #[inline(always)]
-    pub(super) fn new(saved: &Saved) -> Self {
-        let mut registers = [0; REGISTERS];
-        for (register, value) in CALLEE_SAVED.into_iter().zip(saved.callee_saved) {
-            registers[usize::from(register)] = value;
-        }
-        registers[STACK_POINTER] = saved.stack_pointer;
-        Self {
-            registers,
-            cfa: saved.stack_pointer,
-            ip: saved.pc,
-            lsda: 0,
-            text_base: 0,
-            data_base: 0,
-            function: 0,
-            flags: EXTENDED,
-            version: 0,
-            args_size: 0,
-            by_value: [1; REGISTERS],
+    pub(super) fn begin(&mut self) {
+        (self.cfa, self.flags) = (self.registers[STACK_POINTER], EXTENDED);
+        self.registers[FRAMES_LEFT] = 0;
+        (self.version, self.args_size, self.by_value) = (0, 0, [1; REGISTERS]);
+    }
+
+    #[inline(always)]
+    pub(super) fn checkpoint(&self) -> Checkpoint {
+        let value = |register: usize| word(&self.registers[register]);
+        Checkpoint {
+            callee_saved: CALLEE_SAVED.map(|register| value(register.into())),
+            stack_pointer: value(STACK_POINTER),
+            ip: self.ip,
+            frames: value(FRAMES_LEFT),
         }
     }
 
     #[inline(always)]
-    pub(super) fn save(&self, frames: u64) -> Saved {
-        let value = |register: u8| self.registers[usize::from(register)];
-        Saved {
-            callee_saved: CALLEE_SAVED.map(value),
-            stack_pointer: self.registers[STACK_POINTER],
-            pc: self.ip,
-            data: EXCEPTION_DATA.map(value),
-            frames,
+    pub(super) fn go_back_to(&mut self, checkpoint: &Checkpoint) {
+        for (register, value) in CALLEE_SAVED.into_iter().zip(checkpoint.callee_saved) {
+            self.registers[usize::from(register)] = value;
         }
+        self.registers[STACK_POINTER] = checkpoint.stack_pointer;
+        (self.ip, self.registers[FRAMES_LEFT]) = (checkpoint.ip, checkpoint.frames);
+    }
+
+    /// Moves to the frame that continues at `ip`, with `cfa` as its stack pointer.
+    #[inline(always)]
+    pub(super) fn arrive(&mut self, ip: u64, cfa: u64) {
+        (self.ip, self.cfa, self.registers[STACK_POINTER]) = (ip, cfa, cfa);
+    }
+
+    /// For our own contexts only. `selector` says which handler to run, and is zero for a cleanup.
+    #[inline(always)]
+    pub(super) fn pass_to_landing_pad(&mut self, exception: *mut Exception, selector: u64) {
+        self.registers[usize::from(EXCEPTION_DATA[0])] = exception.expose_provenance() as u64;
+        self.registers[usize::from(EXCEPTION_DATA[1])] = selector;
     }
 
     #[inline(always)]

@@ -2,7 +2,7 @@
 
 use super::arch::ABI;
 use super::frame::{Flags, Frame, Recipe, Step};
-use super::tables::{Found, Stamp, Tables};
+use super::tables::{Found, Stamp, Tables, exports};
 use super::{Unwinder, load, memory, os};
 use crate::Pointer;
 use crate::cfi::{Fde, Row, Rule};
@@ -18,18 +18,24 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// The frame is on this thread's stack, which keeps its code loaded.
     #[cold]
     #[inline(never)]
-    pub(super) unsafe fn describe(&self, pc: u64, ip: u64) -> Result<Frame> {
+    pub(super) unsafe fn describe(&self, pc: u64, ip: u64, frame: &mut Frame) -> Result<()> {
         // SAFETY: the caller keeps the code loaded.
-        let found = match unsafe { self.tables.find(pc as usize) } {
+        let found = unsafe { self.tables.find(pc as usize) };
+        let found = match &found {
             Ok(found) => found,
-            Err(_) if os::is_signal_trampoline(ip) => return Ok(Frame::bare(Flags::TRAMPOLINE)),
+            Err(_) if os::is_signal_trampoline(ip) => {
+                *frame = Frame::bare(Flags::TRAMPOLINE);
+                return Ok(());
+            }
             Err(error) => return Err(error.kind().at(pc)),
         };
-        let mut frame = read_rules(&found.fde, pc)?;
+        *frame = read_rules(&found.fde, pc)?;
         // SAFETY: as above.
-        unsafe { self.read_handlers(&found, pc, &mut frame) };
-        self.cache.insert(pc, &frame);
-        Ok(frame)
+        unsafe { self.read_handlers(found, pc, frame) };
+        if let Some((half, words)) = frame.pack(pc) {
+            self.cache.write(Frame::key(pc), half, &words);
+        }
+        Ok(())
     }
 
     /// Fills in what the frame does about exceptions, and how long all this holds.
@@ -37,6 +43,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// # Safety
     ///
     /// The code that `found` describes stays loaded.
+    #[inline(never)]
     unsafe fn read_handlers(&self, found: &Found, pc: u64, frame: &mut Frame) {
         let fde = &found.fde;
         // SAFETY: the caller keeps the tables loaded.
@@ -79,9 +86,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         // The reference is null if the C++ runtime was loaded after the unwinder.
         let linked = weak_address!("__gxx_personality_v0");
         // SAFETY: the caller keeps the code loaded.
-        address != 0
-            && (address as usize == linked
-                || unsafe { self.tables.is_symbol(address as usize, c"__gxx_personality_v0") })
+        let image = || unsafe { self.tables.image(address as usize) };
+        let named = |(image, _)| exports(&image, address as usize, c"__gxx_personality_v0");
+        address != 0 && (address as usize == linked || image().is_some_and(named))
     }
 
     /// Whether what was cached under `stamp` still describes the code at `pc`.
@@ -140,7 +147,7 @@ fn fingerprint(fde: &Fde<'_>, lsda: u64) -> Stamp {
 /// # Safety
 ///
 /// The pointer is from the tables of code that is loaded.
-unsafe fn follow(pointer: Option<Pointer>) -> u64 {
+pub(super) unsafe fn follow(pointer: Option<Pointer>) -> u64 {
     match pointer {
         None => 0,
         Some(Pointer::Direct(address)) => address,

@@ -5,7 +5,7 @@ use core::ffi::{c_int, c_void};
 
 pub use super::arch::land;
 pub use super::c_personality::c_personality;
-pub use super::context::{Context, Saved};
+pub use super::context::Context;
 pub use super::itanium::{Exception, Reason, Stop, Trace};
 
 use super::Unwinder;
@@ -41,25 +41,25 @@ macro_rules! export_unwinder {
     ($unwinder:path, on_failure = $on_failure:expr) => {
         const _: () = {
             use ::core::ffi::{c_int, c_void};
-            use $crate::__private::{self as abi, Context, Exception, Reason, Saved, Stop, Trace};
+            use $crate::__private::{self as abi, Context, Exception, Reason, Stop, Trace};
 
             const ON_FAILURE: fn(&$crate::Error) = $on_failure;
 
             $crate::__entry_points! {
-                fn _Unwind_RaiseException(exception: *mut Exception, _: usize, _: usize; saved) {
-                    abi::raise(&$unwinder, exception, saved, ON_FAILURE)
+                fn _Unwind_RaiseException(exception: *mut Exception, _: usize, _: usize; caller) {
+                    abi::raise(&$unwinder, exception, caller, ON_FAILURE)
                 }
-                fn _Unwind_Resume(exception: *mut Exception, _: usize, _: usize; saved) {
-                    abi::resume(&$unwinder, exception, saved)
+                fn _Unwind_Resume(exception: *mut Exception, _: usize, _: usize; caller) {
+                    abi::resume(&$unwinder, exception, caller)
                 }
-                fn _Unwind_Resume_or_Rethrow(exception: *mut Exception, _: usize, _: usize; saved) {
-                    abi::rethrow(&$unwinder, exception, saved, ON_FAILURE)
+                fn _Unwind_Resume_or_Rethrow(exception: *mut Exception, _: usize, _: usize; caller) {
+                    abi::rethrow(&$unwinder, exception, caller, ON_FAILURE)
                 }
-                fn _Unwind_ForcedUnwind(exception: *mut Exception, stop: Stop, with: usize; saved) {
-                    abi::force(&$unwinder, exception, (stop, with), saved, ON_FAILURE)
+                fn _Unwind_ForcedUnwind(exception: *mut Exception, stop: Stop, with: usize; caller) {
+                    abi::force(&$unwinder, exception, (stop, with), caller, ON_FAILURE)
                 }
-                fn _Unwind_Backtrace(trace: Trace, argument: *mut c_void, _: usize; saved) {
-                    abi::backtrace(&$unwinder, trace, argument, saved)
+                fn _Unwind_Backtrace(trace: Trace, argument: *mut c_void, _: usize; caller) {
+                    abi::backtrace(&$unwinder, trace, argument, caller)
                 }
             }
 
@@ -109,7 +109,7 @@ macro_rules! export_unwinder {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __entry_points {
-    ($(fn $name:ident($($argument:tt: $type:ty),*; $saved:ident) { $($body:tt)* })*) => {$(
+    ($(fn $name:ident($($argument:tt: $type:ty),*; $caller:ident) { $($body:tt)* })*) => {$(
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name() {
@@ -120,7 +120,7 @@ macro_rules! __entry_points {
         enum $name {}
 
         impl $name {
-            unsafe extern "C" fn body($($argument: $type,)* $saved: &mut Saved) -> Reason {
+            unsafe extern "C" fn body($($argument: $type,)* $caller: &mut Context) -> Reason {
                 // SAFETY: the C caller upholds the contract that the ABI gives this function.
                 unsafe { $($body)* }
             }
@@ -150,16 +150,16 @@ fn answer(outcome: Result<(), Failure>, on_failure: fn(&Error)) -> Reason {
 
 /// # Safety
 ///
-/// `saved` is from the entry point that called this, and `exception` is valid.
+/// `caller` is from the entry point that called this, and `exception` is valid.
 #[inline(always)]
 pub unsafe fn raise<T: Tables, const SLOTS: usize>(
     unwinder: &Unwinder<T, SLOTS>,
     exception: *mut Exception,
-    saved: &mut Saved,
+    caller: &mut Context,
     on_failure: fn(&Error),
 ) -> Reason {
     // SAFETY: the caller's promise is the same.
-    answer(unsafe { unwinder.raise(exception, saved) }, on_failure)
+    answer(unsafe { unwinder.raise(exception, caller) }, on_failure)
 }
 
 /// # Safety
@@ -169,13 +169,19 @@ pub unsafe fn raise<T: Tables, const SLOTS: usize>(
 pub unsafe fn resume<T: Tables, const SLOTS: usize>(
     unwinder: &Unwinder<T, SLOTS>,
     exception: *mut Exception,
-    saved: &mut Saved,
+    caller: &mut Context,
 ) -> Reason {
     // SAFETY: the exception says which kind of unwinding it is in.
     let outcome = unsafe {
         match (*exception).stop {
-            None => unwinder.resume(exception, saved),
-            Some(stop) => unwinder.force(exception, stop, saved),
+            None => {
+                caller.begin();
+                if unwinder.reach_cleanup(caller, exception) {
+                    return Reason::INSTALL_CONTEXT;
+                }
+                unwinder.resume(exception, caller)
+            }
+            Some(stop) => unwinder.force(exception, stop, caller),
         }
     };
     outcome.map_or_else(|failure| cannot_resume(failure.cause), |()| Reason::INSTALL_CONTEXT)
@@ -196,14 +202,14 @@ fn cannot_resume(cause: Option<Error>) -> ! {
 pub unsafe fn rethrow<T: Tables, const SLOTS: usize>(
     unwinder: &Unwinder<T, SLOTS>,
     exception: *mut Exception,
-    saved: &mut Saved,
+    caller: &mut Context,
     on_failure: fn(&Error),
 ) -> Reason {
     // SAFETY: forced unwinding that was caught goes on; anything else starts again.
     unsafe {
         match (*exception).stop {
-            None => raise(unwinder, exception, saved, on_failure),
-            Some(_) => resume(unwinder, exception, saved),
+            None => raise(unwinder, exception, caller, on_failure),
+            Some(_) => resume(unwinder, exception, caller),
         }
     }
 }
@@ -216,28 +222,28 @@ pub unsafe fn force<T: Tables, const SLOTS: usize>(
     unwinder: &Unwinder<T, SLOTS>,
     exception: *mut Exception,
     (stop, argument): (Stop, usize),
-    saved: &mut Saved,
+    caller: &mut Context,
     on_failure: fn(&Error),
 ) -> Reason {
     // SAFETY: the caller's promise is the same.
     unsafe {
         ((*exception).stop, (*exception).target) = (Some(stop), argument);
-        answer(unwinder.force(exception, stop, saved), on_failure)
+        answer(unwinder.force(exception, stop, caller), on_failure)
     }
 }
 
 /// # Safety
 ///
-/// `saved` is from the entry point that called this, and `trace` can be called with `argument`.
+/// `caller` is from the entry point that called this, and `trace` can be called with `argument`.
 #[inline(always)]
 pub unsafe fn backtrace<T: Tables, const SLOTS: usize>(
     unwinder: &Unwinder<T, SLOTS>,
     trace: Trace,
     argument: *mut c_void,
-    saved: &Saved,
+    caller: &mut Context,
 ) -> Reason {
     // SAFETY: the caller's promise is the same.
-    unsafe { unwinder.backtrace(trace, argument, saved) }
+    unsafe { unwinder.backtrace(trace, argument, caller) }
 }
 
 /// # Safety

@@ -2,13 +2,15 @@
 //!
 //! An entry point ([`exports`]) saves its caller's registers and starts a [`walk`]. For each frame,
 //! the walk asks the [`cache`], which [`describe`] fills from the [`tables`]. The two phases of an
-//! exception are in [`throw`], and backtraces in [`trace`].
+//! exception are in [`throw`], which consults each frame's [`personality`] routine, or what [`cxx`]
+//! remembers of it. Backtraces are in [`trace`].
 
 #[macro_use]
 mod arch;
 mod c_personality;
 mod cache;
 mod context;
+mod cxx;
 mod describe;
 pub mod exports;
 mod frame;
@@ -16,6 +18,8 @@ mod itanium;
 #[cfg_attr(all(feature = "linux", target_os = "linux"), path = "os/linux.rs")]
 #[cfg_attr(not(all(feature = "linux", target_os = "linux")), path = "os/bare.rs")]
 mod os;
+mod personality;
+mod quick;
 pub mod tables;
 mod throw;
 mod trace;
@@ -41,13 +45,14 @@ pub const DEFAULT_CACHE_SLOTS: usize = (2 << 20) / cache::SLOT_SIZE;
 pub struct Unwinder<T, const SLOTS: usize = DEFAULT_CACHE_SLOTS> {
     // In this order, a program that throws from few places touches one page.
     tables: T,
+    layouts: cxx::Layouts,
     cache: Cache<SLOTS>,
 }
 
 impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// An unwinder with an empty cache.
     pub const fn new(tables: T) -> Self {
-        Self { tables, cache: Cache::new() }
+        Self { tables, layouts: cxx::Layouts::new(), cache: Cache::new() }
     }
 
     /// The tables that it was made with.

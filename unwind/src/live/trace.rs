@@ -1,12 +1,10 @@
 //! Backtraces, for Rust and for C.
 
 use core::ffi::c_void;
-use core::mem::MaybeUninit;
 use core::ops::ControlFlow;
-use core::{fmt, hint};
+use core::{fmt, mem};
 
-use super::context::{Context, STACK_POINTER, Saved};
-use super::frame::{Flags, Frame};
+use super::context::{Context, STACK_POINTER};
 use super::itanium::{Reason, Trace};
 use super::tables::Tables;
 use super::throw::is_missing_table;
@@ -67,59 +65,61 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// Why the last frame that was shown could not be unwound, with its program counter.
     #[inline(never)]
     pub fn trace(&self, mut visit: impl FnMut(&StackFrame<'_>) -> ControlFlow<()>) -> Result<()> {
-        let mut saved = MaybeUninit::uninit();
-        arch::capture(&mut saved);
-        // SAFETY: `capture` filled `saved`, and this function's frame outlives the walk.
-        let result = self.trace_from_caller(unsafe { Walk::new(self, saved.assume_init_ref()) }, &mut visit);
-        // Keeps the call above from becoming a jump, which would give this frame up.
-        hint::black_box(&saved);
-        result
+        let mut start = Context::zeroed();
+        arch::capture(&mut start);
+        let mut own_frame = true;
+        let mut visit = |context: &mut Context| match mem::take(&mut own_frame) || context.ip == 0 {
+            true => ControlFlow::Continue(()),
+            false => visit(&StackFrame(context)),
+        };
+        // SAFETY: this function's frame outlives the walk.
+        unsafe { self.each_frame(&mut start, &mut visit) }
     }
 
-    fn trace_from_caller(
-        &self,
-        mut walk: Walk<'_, T, SLOTS>,
-        visit: &mut impl FnMut(&StackFrame<'_>) -> ControlFlow<()>,
-    ) -> Result<()> {
-        let mut frame = walk.frame()?;
-        while let Some(Frame { step, .. }) = frame {
-            walk.step(&step)?;
-            let next = walk.frame();
-            if !matches!(next, Ok(None)) {
-                walk.show(&next.ok().flatten().unwrap_or(Frame::bare(Flags::NONE)));
-                if visit(&StackFrame(&walk.context)).is_break() {
-                    break;
-                }
-            }
-            frame = next?;
-        }
-        Ok(())
-    }
-
-    /// `_Unwind_Backtrace`. As with libgcc, `trace` also sees a last frame whose address is null.
+    /// `_Unwind_Backtrace`.
     ///
     /// # Safety
     ///
-    /// `saved` is from the entry point that called this, and `trace` can be called with `argument`.
+    /// `start` is from the entry point that called this, and `trace` can be called with `argument`.
     #[inline(always)]
-    pub(super) unsafe fn backtrace(
-        &self,
-        trace: Trace,
-        argument: *mut c_void,
-        saved: &Saved,
-    ) -> Reason {
+    pub(super) unsafe fn backtrace(&self, trace: Trace, argument: *mut c_void, start: &mut Context) -> Reason {
+        let mut stopped = false;
+        let visit = |context: &mut Context| {
+            // SAFETY: the caller vouches for the callback.
+            stopped = unsafe { trace(context, argument) } != Reason::NO_REASON;
+            if stopped { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
         // SAFETY: the caller's frame outlives this call.
-        let mut walk = unsafe { Walk::new(self, saved) };
-        // SAFETY: the caller vouches for the callback.
-        let goes_on = |context| unsafe { trace(context, argument) } == Reason::NO_REASON;
+        let result = unsafe { self.each_frame(start, visit) };
+        match !stopped && result.err().is_none_or(|error| is_missing_table(&error)) {
+            true => Reason::END_OF_STACK,
+            false => Reason::FATAL_PHASE1_ERROR,
+        }
+    }
+
+    /// As with libgcc, `visit` also sees a last frame with a null address, or one with no tables.
+    ///
+    /// # Safety
+    ///
+    /// `start` was saved on this thread, by a frame that outlives this call.
+    #[inline(always)]
+    unsafe fn each_frame(
+        &self,
+        start: &mut Context,
+        mut visit: impl FnMut(&mut Context) -> ControlFlow<()>,
+    ) -> Result<()> {
+        start.begin();
+        // SAFETY: the caller's promise is the same.
+        let mut walk = unsafe { Walk::new(self, start) };
         loop {
-            match walk.frame() {
-                Ok(Some(frame)) if goes_on(walk.show(&frame)) && walk.step(&frame.step).is_ok() => {}
-                Ok(Some(_)) => return Reason::FATAL_PHASE1_ERROR,
-                Err(error) if !is_missing_table(&error) => return Reason::FATAL_PHASE1_ERROR,
-                _ if goes_on(walk.show(&Frame::bare(Flags::NONE))) => return Reason::END_OF_STACK,
-                _ => return Reason::FATAL_PHASE1_ERROR,
+            if walk.visit_cached(&mut visit).is_break() {
+                return Ok(());
             }
+            let described = walk.describe();
+            if visit(walk.show()).is_break() || !described? {
+                return Ok(());
+            }
+            walk.step()?;
         }
     }
 }

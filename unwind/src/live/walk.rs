@@ -1,10 +1,14 @@
 //! Moves a context up the stack, one frame at a time.
 
+use core::ops::ControlFlow;
+
 use super::arch::{self, ABI};
-use super::context::{Context, STACK_POINTER, Saved};
-use super::frame::{Flags, Frame, Step};
+use super::cache::Reading;
+use super::context::{Checkpoint, Context, FRAMES_LEFT, STACK_POINTER};
+use super::frame::{Flags, Frame};
+use super::quick::follow_recipe;
 use super::tables::{Stamp, Tables};
-use super::{Unwinder, load, memory};
+use super::{Unwinder, memory};
 use crate::cfi::Row;
 use crate::error::{ErrorKind, Result};
 use crate::plan::{Thread, evaluate};
@@ -13,119 +17,132 @@ use crate::plan::{Thread, evaluate};
 /// memory. Each change of stack is one, as is a leaf function that a signal interrupted.
 const MAX_ODD_STEPS: u32 = 1000;
 
-pub(super) struct Walk<'u, T, const SLOTS: usize> {
-    unwinder: &'u Unwinder<T, SLOTS>,
-    pub(super) context: Context,
-    /// The last stamp that was found current. A frame further down keeps it so.
+pub(super) struct Walk<'a, T, const SLOTS: usize> {
+    pub(super) unwinder: &'a Unwinder<T, SLOTS>,
+    pub(super) context: &'a mut Context,
+    /// The frame that the walk last stopped at.
+    pub(super) frame: Frame,
+    /// The last stamp that was found current. A frame further down, or the exception, keeps it so.
     trusted: Stamp,
-    frames: u64,
     odd_steps: u32,
 }
 
-impl<'u, T: Tables, const SLOTS: usize> Walk<'u, T, SLOTS> {
+impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
     /// # Safety
     ///
-    /// `start` was saved on this thread, by a frame that outlives the walk.
+    /// `context` was saved on this thread, by a frame that outlives the walk, and has been begun.
     #[inline(always)]
-    pub(super) unsafe fn new(unwinder: &'u Unwinder<T, SLOTS>, start: &Saved) -> Self {
-        let (context, trusted) = (Context::new(start), unwinder.tables.likely_stamp());
-        let trusted = if trusted == Stamp::UNKNOWN { Stamp::FOREVER } else { trusted };
-        Self { unwinder, context, trusted, frames: 0, odd_steps: 0 }
+    pub(super) unsafe fn new(unwinder: &'a Unwinder<T, SLOTS>, context: &'a mut Context) -> Self {
+        let trusted = unwinder.trusted_stamp();
+        let frame = Frame::bare(Flags::OUTERMOST);
+        Self { unwinder, context, frame, trusted, odd_steps: 0 }
     }
 
-    /// The registers to land in this frame with, at `ip`.
+    /// Turns the context into what the entry point needs to land in this frame.
     #[inline(always)]
-    pub(super) fn landing(&self, frame: &Frame) -> Saved {
-        let mut landing = self.context.save(self.frames);
-        landing.stack_pointer = landing.stack_pointer.wrapping_add(frame.args_size);
+    pub(super) fn prepare_landing(&mut self) {
+        // All that runs after the landing waits for the stack pointer. Behind a branch, that need
+        // not wait for this frame's record.
+        if self.frame.args_size != 0 {
+            self.pop_arguments();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn pop_arguments(&mut self) {
+        let stack_pointer = &mut self.context.registers[STACK_POINTER];
+        *stack_pointer = stack_pointer.wrapping_add(self.frame.args_size);
+    }
+
+    /// What the context would be if it were about to land in this frame's landing pad.
+    #[inline(always)]
+    pub(super) fn landing_checkpoint(&self) -> Checkpoint {
+        let mut landing = self.context.checkpoint();
+        landing.stack_pointer = landing.stack_pointer.wrapping_add(self.frame.args_size);
+        landing.ip = self.frame.landing_pad;
         landing
     }
 
+    /// Whether `stamp` is current for `address`, which is that of a frame's code or a thrown type.
     #[inline(always)]
-    fn trusts(&mut self, pc: u64, stamp: Stamp) -> bool {
-        if stamp == Stamp::FOREVER || stamp == self.trusted {
-            return true;
-        }
-        // SAFETY: the frame at `pc` is on this thread's stack.
-        let current = unsafe { self.unwinder.is_current(pc, stamp) };
+    pub(super) fn trusts(&mut self, address: u64, stamp: Stamp) -> bool {
+        stamp == Stamp::FOREVER || stamp == self.trusted || self.check(address, stamp)
+    }
+
+    #[inline(never)]
+    fn check(&mut self, address: u64, stamp: Stamp) -> bool {
+        // SAFETY: the frame or the exception keeps what is there loaded.
+        let current = unsafe { self.unwinder.is_current(address, stamp) };
         if current {
             self.trusted = stamp;
         }
         current
     }
 
-    /// Passes frames for as long as that is quick and they have none of `flags`. This loop is
-    /// where a deep throw spends its time.
+    /// Goes on to the next frame that may have some of `flags`, and says whether there is one.
     #[inline(always)]
-    pub(super) fn skip_until(&mut self, flags: Flags) {
-        if self.context.is_interrupted() {
-            return;
+    pub(super) fn advance_to(&mut self, flags: Flags) -> Result<bool> {
+        // SAFETY: `new` was promised the context, and the stamp has been checked.
+        let next = unsafe { self.unwinder.pass_frames(self.context, flags, self.trusted) };
+        if next.is_some_and(|reading| self.recall(reading, self.context.ip.wrapping_sub(1))) {
+            return Ok(true);
         }
-        let cache = &self.unwinder.cache;
-        let mask = cache.mask();
-        let (mut ip, mut stack_pointer) = (self.context.ip, self.context.registers[STACK_POINTER]);
-        let mut frames = 0;
-        while let Some(step) = cache.step(ip.wrapping_sub(1), mask)
-            && !step.flags.any(flags | Flags::NO_RECIPE)
-            && self.trusts(ip.wrapping_sub(1), step.stamp)
-            && let cfa = step.recipe.cfa(&ABI, stack_pointer, &self.context.registers)
-            && cfa > stack_pointer
-        {
-            (ip, stack_pointer) = (self.follow_recipe(&step, cfa), cfa);
-            frames += 1;
-        }
-        if frames != 0 {
-            self.arrive(ip, stack_pointer, frames);
-        }
+        self.describe()
     }
 
-    /// Restores the caller's registers, and gives the return address.
+    /// Shows `visit` as many frames as can be passed quickly.
     #[inline(always)]
-    fn follow_recipe(&mut self, step: &Step, cfa: u64) -> u64 {
-        // SAFETY: the recipe is current, so it leads to where this frame saved its registers.
-        let load = |address| unsafe { load(address) };
-        let ip = step.recipe.restore(&ABI, cfa, &mut self.context.registers, load);
-        step.signing_key.map_or(ip, |key| arch::authenticate(ip, cfa, key))
+    pub(super) fn visit_cached(&mut self, visit: &mut impl FnMut(&mut Context) -> ControlFlow<()>) -> ControlFlow<()> {
+        // SAFETY: `new` was promised the context, and the stamp has been checked.
+        unsafe { self.unwinder.visit_frames(self.context, self.trusted, visit) }
     }
 
+    /// Takes the frame at `pc` from a record, and says whether that is whole and current.
     #[inline(always)]
-    fn arrive(&mut self, ip: u64, cfa: u64, frames: u64) {
-        (self.context.ip, self.context.cfa) = (ip, cfa);
-        self.context.registers[STACK_POINTER] = cfa;
-        self.frames += frames;
+    fn recall(&mut self, reading: Reading<'_>, pc: u64) -> bool {
+        self.frame = Frame::unpack(reading, pc);
+        reading.is_intact() && self.trusts(pc, self.frame.step.stamp)
     }
 
-    /// Describes the frame that the walk is at. `None` past the outermost one.
-    #[inline(always)]
-    pub(super) fn frame(&mut self) -> Result<Option<Frame>> {
+    /// Describes the frame that the walk is at, and says whether there is one.
+    #[inline(never)]
+    pub(super) fn describe(&mut self) -> Result<bool> {
         let (pc, cache) = (self.context.pc(), &self.unwinder.cache);
-        match cache.frame(pc, cache.mask()) {
-            Some(frame) if self.trusts(pc, frame.step.stamp) => Ok(Some(frame)),
-            _ if self.context.ip == 0 => Ok(None),
-            // SAFETY: the frame is on this thread's stack.
-            _ => unsafe { self.unwinder.describe(pc, self.context.ip) }.map(Some),
+        let cached = cache.find(Frame::key(pc), cache.mask());
+        if cached.is_some_and(|reading| self.recall(reading, pc)) {
+            return Ok(true);
         }
+        self.frame = Frame::bare(Flags::OUTERMOST);
+        if self.context.ip != 0 {
+            // SAFETY: the frame is on this thread's stack.
+            unsafe { self.unwinder.describe(pc, self.context.ip, &mut self.frame) }?;
+        }
+        Ok(self.context.ip != 0)
     }
 
-    /// Lets the accessors see `frame`, before the context is shown to anyone else.
+    /// Lets the accessors see the frame, before the context is shown to anyone else.
     #[inline(always)]
-    pub(super) fn show(&mut self, frame: &Frame) -> *mut Context {
-        let context = &mut self.context;
+    pub(super) fn show(&mut self) -> &mut Context {
+        let Self { context, frame, .. } = self;
         (context.lsda, context.function) = (frame.lsda, frame.bases.function);
         (context.text_base, context.data_base) = (frame.bases.text, frame.bases.data);
         context
     }
 
-    /// Moves from the frame that `step` describes to its caller.
-    #[inline(always)]
-    pub(super) fn step(&mut self, step: &Step) -> Result<()> {
+    /// Moves from the frame that was described to its caller.
+    #[inline(never)]
+    pub(super) fn step(&mut self) -> Result<()> {
+        self.context.registers[FRAMES_LEFT] += 1;
+        let step = self.frame.step;
         let stack_pointer = self.context.registers[STACK_POINTER];
         let cfa = step.recipe.cfa(&ABI, stack_pointer, &self.context.registers);
         if step.flags.any(Flags::NO_RECIPE) || cfa <= stack_pointer {
             return self.step_slowly(step.flags);
         }
-        let ip = self.follow_recipe(step, cfa);
-        self.arrive(ip, cfa, 1);
+        // SAFETY: the step is current, and is this frame's.
+        let ip = unsafe { follow_recipe(&step, cfa, self.context) };
+        self.context.arrive(ip, cfa);
         self.context.set_interrupted(false);
         Ok(())
     }
@@ -134,7 +151,6 @@ impl<'u, T: Tables, const SLOTS: usize> Walk<'u, T, SLOTS> {
     fn step_slowly(&mut self, flags: Flags) -> Result<()> {
         let (pc, ip) = (self.context.pc(), self.context.ip);
         let stack_pointer = self.context.registers[STACK_POINTER];
-        self.frames += 1;
         let loaded = if flags.any(Flags::OUTERMOST) {
             self.context.ip = 0;
             self.context.set_interrupted(false);
@@ -142,7 +158,7 @@ impl<'u, T: Tables, const SLOTS: usize> Walk<'u, T, SLOTS> {
         } else if flags.any(Flags::TRAMPOLINE) {
             // SAFETY: `describe` saw the call to `rt_sigreturn`.
             let ip = unsafe { arch::leave_signal_frame(&mut self.context.registers) };
-            self.arrive(ip, self.context.registers[STACK_POINTER], 0);
+            self.context.arrive(ip, self.context.registers[STACK_POINTER]);
             self.context.set_interrupted(true);
             true
         } else {
@@ -166,7 +182,7 @@ impl<'u, T: Tables, const SLOTS: usize> Walk<'u, T, SLOTS> {
         let mut row = Row::empty(fde);
         row.evaluate(fde, pc).map_err(|error| error.kind())?;
 
-        let context = &mut self.context;
+        let context = &mut *self.context;
         if ABI.call_pushes {
             context.registers[usize::from(ABI.return_address)] = context.ip;
         }

@@ -1,28 +1,28 @@
 //! The quick way from a frame to its caller's: a row compiled into a few bytes.
 //!
-//! Nearly every function keeps its CFA at a fixed distance from one register, and saves registers
-//! side by side. So undoing its prologue is a row of pops, and a recipe lists them.
+//! Nearly every function keeps its CFA at a fixed distance from one register, and saves only
+//! callee-saved registers, close together. A recipe is that distance and a byte for each register.
 
 use super::Abi;
 use crate::cfi::{CfaRule, Register, Row, Rule};
 
 const WORD: i64 = 8;
 
-/// How to undo a prologue that saves up to `8 * WORDS` registers.
+/// How to undo a prologue, on an architecture with up to `8 * WORDS` callee-saved registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Recipe<const WORDS: usize> {
     pub(crate) cfa_register: u8,
     pub(crate) cfa_offset: i32,
-    /// The highest saved register's distance from the CFA, in words.
-    pub(crate) first_save: i16,
-    /// From there downwards, which register each word of the stack holds: a byte each, lowest
-    /// byte first, and one more than the register's number so that zero can end the list.
+    /// The distance in words from the CFA to the word below the lowest saved register.
+    pub(crate) save_area: i16,
+    /// For each callee-saved register, lowest byte first: how many words into that area it is, or
+    /// zero if it has not been saved.
     pub(crate) saves: [u64; WORDS],
 }
 
 impl<const WORDS: usize> Recipe<WORDS> {
     pub(crate) const NONE: Self =
-        Self { cfa_register: 0, cfa_offset: 0, first_save: 0, saves: [0; WORDS] };
+        Self { cfa_register: 0, cfa_offset: 0, save_area: 0, saves: [0; WORDS] };
 
     /// `None` if the row needs the general evaluator. `column` is that of the return address.
     pub(crate) fn compile(abi: &Abi, row: &Row<'_>, column: Register) -> Option<Self> {
@@ -37,40 +37,29 @@ impl<const WORDS: usize> Recipe<WORDS> {
             return None;
         }
 
-        // Registers by their distance from the CFA in words, until the highest is known.
-        let mut saved = [[(0_i16, 0_u8); 8]; WORDS];
-        let (saved, mut len) = (saved.as_flattened_mut(), 0);
+        // The word that each register is in, counted from the CFA.
+        let mut places = [[None; 8]; WORDS];
+        let places = places.as_flattened_mut();
         for (register, rule) in row.rules() {
-            let Some(number) = u8::try_from(register.0).ok().filter(|&n| n < abi.registers) else {
-                continue;
-            };
             match rule {
                 Rule::Undefined | Rule::SameValue => {}
-                _ if Some(register) == pushed => {}
-                _ if number == abi.stack_pointer || Some(number) == abi.sign_state => return None,
+                _ if Some(register) == pushed || register.0 >= abi.registers.into() => {}
                 Rule::AtOffset(offset) if offset % WORD == 0 => {
-                    *saved.get_mut(len)? = ((offset / WORD).try_into().ok()?, number);
-                    len += 1;
+                    let index = abi.callee_saved.iter().position(|&n| register.0 == n.into())?;
+                    *places.get_mut(index)? = Some(i16::try_from(offset / WORD).ok()?);
                 }
                 _ => return None,
             }
         }
-        let saved = &saved[..len];
-        let first_save = saved.iter().map(|&(slot, _)| slot).max().unwrap_or(0);
-
+        let save_area = places.iter().flatten().min().unwrap_or(&0).checked_sub(1)?;
         let mut saves = [[0; 8]; WORDS];
-        let list = saves.as_flattened_mut();
-        for &(slot, number) in saved {
-            let (above, rest) = list.split_at_mut_checked(first_save.abs_diff(slot).into())?;
-            // A word between two saves is popped into the slot that nobody reads.
-            let gap = abi.registers + 1;
-            above.iter_mut().filter(|byte| **byte == 0).for_each(|byte| *byte = gap);
-            *rest.first_mut().filter(|byte| **byte == 0 || **byte == gap)? = number + 1;
+        for (byte, place) in saves.as_flattened_mut().iter_mut().zip(places) {
+            *byte = place.map_or(0, |word| word.abs_diff(save_area)).try_into().ok()?;
         }
         Some(Self {
             cfa_register: base.0 as u8,
             cfa_offset: cfa_offset.try_into().ok()?,
-            first_save,
+            save_area,
             saves: saves.map(u64::from_le_bytes),
         })
     }
@@ -97,12 +86,17 @@ impl<const WORDS: usize> Recipe<WORDS> {
         registers: &mut [u64],
         load: impl Fn(u64) -> u64,
     ) -> u64 {
-        let mut address = cfa.wrapping_add_signed(i64::from(self.first_save) * WORD);
-        for mut list in self.saves {
-            while list != 0 {
-                registers[usize::from(list as u8).wrapping_sub(1)] = load(address);
-                address = address.wrapping_add_signed(-WORD);
-                list >>= 8;
+        // This loop unrolls into stores at fixed addresses, which hold up no later load.
+        let area = cfa.wrapping_add_signed(i64::from(self.save_area) * WORD);
+        for (&saves, numbers) in self.saves.iter().zip(abi.callee_saved.chunks(8)) {
+            if saves != 0 {
+                for (index, &number) in numbers.iter().enumerate() {
+                    let word = u64::from((saves >> (8 * index)) as u8);
+                    if word != 0 {
+                        registers[usize::from(number)] =
+                            load(area.wrapping_add(word * WORD as u64));
+                    }
+                }
             }
         }
         if abi.call_pushes {

@@ -1,49 +1,44 @@
 //! aarch64: saving a caller's registers, and landing in a frame with others.
 
 use core::arch::{asm, naked_asm};
-use core::mem::MaybeUninit;
+use core::mem::offset_of;
 
 use crate::cfi::SigningKey;
-use crate::live::context::Saved;
+use crate::live::context::Context;
 use crate::live::load;
 use crate::plan::abi::{AARCH64, Abi};
 
 pub(crate) const ABI: Abi = AARCH64;
-/// `x19` to `x30`, and `d8` to `d15`.
-pub(crate) const CALLEE_SAVED: [u8; 20] =
-    [19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 72, 73, 74, 75, 76, 77, 78, 79];
 /// `x0` to `x3`. The first two bring a landing pad the exception and the handler's number.
 pub(crate) const EXCEPTION_DATA: [u8; 4] = [0, 1, 2, 3];
-pub(crate) const RECIPE_WORDS: usize = 3;
 
-// The assembly below lays out a `Saved` by hand: those twenty registers from 0, the stack pointer
-// at 160, the program counter at 168, the data registers at 176, and the count of frames at 208.
-const _: () = assert!(size_of::<Saved>() == 216);
+// The assembly below knows this much of a `Context`: each register is at eight times its DWARF
+// number, and `ip` is at 792.
+const _: () = assert!(offset_of!(Context, ip) == 792 && size_of::<Context>() == 960);
 
-/// Assembly that fills the `Saved` at `x3`, given the caller's stack pointer in `x4`.
+/// Assembly that fills the `Context` at `x3`, given the caller's stack pointer in `x4`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __save_registers {
     () => {
-        "stp x19, x20, [x3]
-         stp x21, x22, [x3, 16]
-         stp x23, x24, [x3, 32]
-         stp x25, x26, [x3, 48]
-         stp x27, x28, [x3, 64]
-         stp x29, x30, [x3, 80]
-         stp d8, d9, [x3, 96]
-         stp d10, d11, [x3, 112]
-         stp d12, d13, [x3, 128]
-         stp d14, d15, [x3, 144]
-         stp x4, x30, [x3, 160]
-         stp xzr, xzr, [x3, 176]
-         stp xzr, xzr, [x3, 192]
-         str xzr, [x3, 208]"
+        "stp x19, x20, [x3, 8 * 19]
+         stp x21, x22, [x3, 8 * 21]
+         stp x23, x24, [x3, 8 * 23]
+         stp x25, x26, [x3, 8 * 25]
+         stp x27, x28, [x3, 8 * 27]
+         stp x29, x30, [x3, 8 * 29]
+         str x4, [x3, 8 * 31]
+         str x30, [x3, 792]
+         add x4, x3, 8 * 72
+         stp d8, d9, [x4]
+         stp d10, d11, [x4, 16]
+         stp d12, d13, [x4, 32]
+         stp d14, d15, [x4, 48]"
     };
 }
 
-/// The whole of a naked entry point. It calls `$body` with its own first three arguments and the
-/// caller's `Saved` registers, and lands in them if the answer is `_URC_INSTALL_CONTEXT`.
+/// The whole of a naked entry point. It calls `$body` with its own first three arguments and its
+/// caller's `Context`, and lands in that if the answer is `_URC_INSTALL_CONTEXT`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __entry_point {
@@ -52,10 +47,11 @@ macro_rules! __entry_point {
             ".cfi_startproc",
             "bti c",
             "mov x4, sp",
-            "stp x29, x30, [sp, -240]!",
-            ".cfi_def_cfa_offset 240",
-            ".cfi_offset x29, -240",
-            ".cfi_offset x30, -232",
+            "sub sp, sp, 976",
+            ".cfi_def_cfa_offset 976",
+            "stp x29, x30, [sp]",
+            ".cfi_offset x29, -976",
+            ".cfi_offset x30, -968",
             "add x3, sp, 16",
             $crate::__save_registers!(),
             "mov x29, sp",
@@ -63,10 +59,11 @@ macro_rules! __entry_point {
             "cmp w0, 7",
             "b.ne 2f",
             "b {land}",
-            "2: ldp x29, x30, [sp], 240",
-            ".cfi_def_cfa_offset 0",
+            "2: ldp x29, x30, [sp]",
             ".cfi_restore x29",
             ".cfi_restore x30",
+            "add sp, sp, 976",
+            ".cfi_def_cfa_offset 0",
             "ret",
             ".cfi_endproc",
             body = sym $body,
@@ -77,7 +74,7 @@ macro_rules! __entry_point {
 
 /// Saves the caller's registers, as they are at this call.
 #[unsafe(naked)]
-pub(crate) extern "C" fn capture(saved: &mut MaybeUninit<Saved>) {
+pub(crate) extern "C" fn capture(context: &mut Context) {
     naked_asm!(
         ".cfi_startproc",
         "bti c",
@@ -89,7 +86,7 @@ pub(crate) extern "C" fn capture(saved: &mut MaybeUninit<Saved>) {
     )
 }
 
-/// Continues in the frame that the `Saved` at 16 bytes above the stack pointer describes.
+/// Continues in the frame that the `Context` at 16 bytes above the stack pointer describes.
 ///
 /// # Safety
 ///
@@ -101,29 +98,28 @@ pub unsafe extern "C" fn land() -> ! {
         ".cfi_startproc
          .cfi_signal_frame
          .cfi_def_cfa_offset 16
-         .irp n, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29
-         .cfi_offset \\n, 8 * (\\n - 19)
+         .irp n, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 31, 72, 73, 74, 75, 76, 77, 78, 79
+         .cfi_offset \\n, 8 * \\n
          .endr
-         .irp n, 72, 73, 74, 75, 76, 77, 78, 79
-         .cfi_offset \\n, 8 * (\\n - 60)
-         .endr
-         .cfi_offset sp, 160
-         .cfi_offset x30, 168",
-        // The stack pointer moves last: after that, a signal could overwrite the `Saved`.
+         .cfi_offset x30, 792",
+        // The stack pointer moves last: after that, a signal could overwrite the `Context`.
         "bti c
-         ldp x19, x20, [sp, 16]
-         ldp x21, x22, [sp, 32]
-         ldp x23, x24, [sp, 48]
-         ldp x25, x26, [sp, 64]
-         ldp x27, x28, [sp, 80]
-         ldr x29, [sp, 96]
-         ldp d8, d9, [sp, 112]
-         ldp d10, d11, [sp, 128]
-         ldp d12, d13, [sp, 144]
-         ldp d14, d15, [sp, 160]
-         ldp x4, x30, [sp, 176]
-         ldp x0, x1, [sp, 192]
-         ldp x2, x3, [sp, 208]
+         add x4, sp, 16
+         ldp x0, x1, [x4]
+         ldp x2, x3, [x4, 16]
+         ldp x19, x20, [x4, 8 * 19]
+         ldp x21, x22, [x4, 8 * 21]
+         ldp x23, x24, [x4, 8 * 23]
+         ldp x25, x26, [x4, 8 * 25]
+         ldp x27, x28, [x4, 8 * 27]
+         ldr x29, [x4, 8 * 29]
+         ldr x30, [x4, 792]
+         add x5, x4, 8 * 72
+         ldp d8, d9, [x5]
+         ldp d10, d11, [x5, 16]
+         ldp d12, d13, [x5, 32]
+         ldp d14, d15, [x5, 48]
+         ldr x4, [x4, 8 * 31]
          mov sp, x4",
         ".cfi_def_cfa_offset 0
          .irp n, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 72, 73, 74, 75, 76, 77, 78, 79

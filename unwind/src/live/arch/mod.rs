@@ -7,8 +7,9 @@
 mod native;
 
 pub use native::land;
-#[allow(unused_imports, reason = "only Linux needs the last two")]
-pub(super) use native::{
-    ABI, CALLEE_SAVED, EXCEPTION_DATA, RECIPE_WORDS, authenticate, capture, leave_signal_frame,
-    pseudo_register, {SIGRETURN, system_call},
-};
+pub(super) use native::{ABI, EXCEPTION_DATA, authenticate, capture, leave_signal_frame, pseudo_register};
+#[allow(unused_imports, reason = "only Linux needs them")]
+pub(super) use native::{SIGRETURN, system_call};
+
+pub(super) const CALLEE_SAVED: [u8; ABI.callee_saved.len()] = *ABI.callee_saved.first_chunk().unwrap();
+pub(super) const RECIPE_WORDS: usize = CALLEE_SAVED.len().div_ceil(8);

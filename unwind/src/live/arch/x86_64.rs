@@ -1,47 +1,40 @@
 //! x86-64: saving a caller's registers, and landing in a frame with others.
 
 use core::arch::{asm, naked_asm};
-use core::mem::MaybeUninit;
+use core::mem::offset_of;
 
 use crate::cfi::SigningKey;
-use crate::live::context::Saved;
+use crate::live::context::Context;
 use crate::live::load;
 use crate::plan::abi::{Abi, X86_64};
 
 pub(crate) const ABI: Abi = X86_64;
-/// `rbx`, `rbp` and `r12` to `r15`.
-pub(crate) const CALLEE_SAVED: [u8; 6] = [3, 6, 12, 13, 14, 15];
 /// `rax` and `rdx`, which bring a landing pad the exception and the handler's number.
 pub(crate) const EXCEPTION_DATA: [u8; 2] = [0, 1];
-pub(crate) const RECIPE_WORDS: usize = 1;
 
-// The assembly below lays out a `Saved` by hand: those six registers from 0, the stack pointer at
-// 48, the program counter at 56, the two data registers at 64, and the count of frames at 80.
-const _: () = assert!(size_of::<Saved>() == 88);
+// The assembly below knows this much of a `Context`: each register is at eight times its DWARF
+// number, the count of frames is in slot 17, and `ip` is at 152.
+const _: () = assert!(offset_of!(Context, ip) == 152 && size_of::<Context>() == 240);
 
-/// Assembly that fills the `Saved` at `rcx`, given the caller's stack pointer in `rax`.
+/// Assembly that fills the `Context` at `rcx`, given the caller's stack pointer in `rax`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __save_registers {
     () => {
-        "mov [rcx], rbx
-         mov [rcx + 8], rbp
-         mov [rcx + 16], r12
-         mov [rcx + 24], r13
-         mov [rcx + 32], r14
-         mov [rcx + 40], r15
-         mov [rcx + 48], rax
+        "mov [rcx + 8 * 3], rbx
+         mov [rcx + 8 * 6], rbp
+         mov [rcx + 8 * 7], rax
+         mov [rcx + 8 * 12], r12
+         mov [rcx + 8 * 13], r13
+         mov [rcx + 8 * 14], r14
+         mov [rcx + 8 * 15], r15
          mov rax, [rax - 8]
-         mov [rcx + 56], rax
-         xor eax, eax
-         mov [rcx + 64], rax
-         mov [rcx + 72], rax
-         mov [rcx + 80], rax"
+         mov [rcx + 152], rax"
     };
 }
 
-/// The whole of a naked entry point. It calls `$body` with its own first three arguments and the
-/// caller's `Saved` registers, and lands in them if the answer is `_URC_INSTALL_CONTEXT`.
+/// The whole of a naked entry point. It calls `$body` with its own first three arguments and its
+/// caller's `Context`, and lands in that if the answer is `_URC_INSTALL_CONTEXT`.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __entry_point {
@@ -50,15 +43,15 @@ macro_rules! __entry_point {
             ".cfi_startproc",
             "endbr64",
             "lea rax, [rsp + 8]",
-            "sub rsp, 88",
-            ".cfi_adjust_cfa_offset 88",
+            "sub rsp, 248",
+            ".cfi_adjust_cfa_offset 248",
             "mov rcx, rsp",
             $crate::__save_registers!(),
             "call {body}",
             "cmp eax, 7",
             "je {land}",
-            "add rsp, 88",
-            ".cfi_adjust_cfa_offset -88",
+            "add rsp, 248",
+            ".cfi_adjust_cfa_offset -248",
             "ret",
             ".cfi_endproc",
             body = sym $body,
@@ -69,7 +62,7 @@ macro_rules! __entry_point {
 
 /// Saves the caller's registers, as they are at this call.
 #[unsafe(naked)]
-pub(crate) extern "C" fn capture(saved: &mut MaybeUninit<Saved>) {
+pub(crate) extern "C" fn capture(context: &mut Context) {
     naked_asm!(
         ".cfi_startproc",
         "mov rcx, rdi",
@@ -80,7 +73,7 @@ pub(crate) extern "C" fn capture(saved: &mut MaybeUninit<Saved>) {
     )
 }
 
-/// Continues in the frame that the `Saved` at the top of the stack describes.
+/// Continues in the frame that the `Context` at the top of the stack describes.
 ///
 /// # Safety
 ///
@@ -92,14 +85,10 @@ pub unsafe extern "C" fn land() -> ! {
         ".cfi_startproc simple
          .cfi_signal_frame
          .cfi_def_cfa rsp, 0
-         .cfi_offset rbx, 0
-         .cfi_offset rbp, 8
-         .cfi_offset r12, 16
-         .cfi_offset r13, 24
-         .cfi_offset r14, 32
-         .cfi_offset r15, 40
-         .cfi_offset rsp, 48
-         .cfi_offset rip, 56",
+         .irp n, 3, 6, 7, 12, 13, 14, 15
+         .cfi_offset \\n, 8 * \\n
+         .endr
+         .cfi_offset rip, 152",
         // `rdsspq` does nothing unless a CET shadow stack is active.
         "xor eax, eax
          rdsspq rax
@@ -107,7 +96,7 @@ pub unsafe extern "C" fn land() -> ! {
          jz 3f",
         // Pop the entry point's return address, and one for each frame that was left. The kernel's
         // token stands for a signal frame's. `incsspq` pops at most 255 at a time.
-        "mov rcx, [rsp + 80]
+        "mov rcx, [rsp + 8 * 17]
          inc rcx
       2: mov eax, 255
          cmp rcx, rax
@@ -115,19 +104,19 @@ pub unsafe extern "C" fn land() -> ! {
          incsspq rax
          sub rcx, rax
          jnz 2b",
-        // The stack pointer moves last: after that, a signal could overwrite the `Saved`.
-        "3: mov rbx, [rsp]
-         mov rbp, [rsp + 8]
-         mov r12, [rsp + 16]
-         mov r13, [rsp + 24]
-         mov r14, [rsp + 32]
-         mov r15, [rsp + 40]
-         mov rcx, [rsp + 56]
-         mov rax, [rsp + 64]
-         mov rdx, [rsp + 72]
-         mov rsp, [rsp + 48]",
-        ".irp register, rbx, rbp, r12, r13, r14, r15, rsp
-         .cfi_same_value \\register
+        // The stack pointer moves last: after that, a signal could overwrite the `Context`.
+        "3: mov rcx, [rsp + 152]
+         mov rax, [rsp]
+         mov rdx, [rsp + 8]
+         mov rbx, [rsp + 8 * 3]
+         mov rbp, [rsp + 8 * 6]
+         mov r12, [rsp + 8 * 12]
+         mov r13, [rsp + 8 * 13]
+         mov r14, [rsp + 8 * 14]
+         mov r15, [rsp + 8 * 15]
+         mov rsp, [rsp + 8 * 7]",
+        ".irp n, 3, 6, 7, 12, 13, 14, 15
+         .cfi_same_value \\n
          .endr
          .cfi_register rip, rcx",
         "jmp rcx",

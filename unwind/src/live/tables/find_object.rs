@@ -4,9 +4,11 @@
 //! so nothing that the function returns identifies a module. Those that the program started with
 //! are never unloaded, and the rest are told apart by their build-ids.
 
-use core::ffi::{CStr, c_int};
+use core::ffi::c_int;
 use core::mem::{self, MaybeUninit};
 use core::{iter, ptr, slice};
+
+use underpin_elf::{Elf, Segments};
 
 use super::image::{self, FIRST_PAGE};
 use super::stamp::{Kind, digest};
@@ -55,11 +57,7 @@ unsafe impl Tables for DlFindObject {
         unsafe {
             let Some(find_object) = function() else { return DlIteratePhdr.find(pc) };
             let object = object_at(find_object, pc).ok_or(ErrorKind::NoModule.at(pc as u64))?;
-            let stamp = match is_from_start_up(find_object, object.link_map) {
-                true => Stamp::FOREVER,
-                false => build_id_stamp(object.start).unwrap_or(Stamp::UNKNOWN),
-            };
-            Found::in_eh_frame_hdr(object.eh_frame_hdr, pc, stamp)
+            Found::in_eh_frame_hdr(object.eh_frame_hdr, pc, stamp_of(find_object, &object))
         }
     }
 
@@ -74,15 +72,33 @@ unsafe impl Tables for DlFindObject {
         }
     }
 
-    unsafe fn is_symbol(&self, address: usize, name: &CStr) -> bool {
-        // SAFETY: the caller keeps the module loaded.
+    unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
+        // SAFETY: the caller keeps the module loaded. The auxiliary vector describes the program.
         unsafe {
-            let Some(find_object) = function() else {
-                return DlIteratePhdr.is_symbol(address, name);
-            };
-            let image = object_at(find_object, address).and_then(|object| image::at(object.start));
-            image.is_some_and(|image| image::exports(&image, address, name))
+            let Some(find_object) = function() else { return DlIteratePhdr.image(address) };
+            let object = object_at(find_object, address)?;
+            // If the program has gaps between its segments, `start` is that of one segment.
+            let image = image::at(object.start).or_else(|| {
+                let (table, count) = (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM));
+                let program = object_at(find_object, table as usize)?.link_map;
+                let bias = program.as_ref().filter(|_| program == object.link_map)?.bias;
+                let table = ptr::with_exposed_provenance(table as usize);
+                Some(Elf::from_image(bias, Segments::from_raw(table, count as usize)))
+            })?;
+            Some((image, stamp_of(find_object, &object)))
         }
+    }
+}
+
+/// # Safety
+///
+/// The module stays loaded during the call.
+#[inline(never)]
+unsafe fn stamp_of(find_object: FindObject, object: &Object) -> Stamp {
+    match is_from_start_up(find_object, object.link_map) {
+        true => Stamp::FOREVER,
+        // SAFETY: the caller's promise is the same.
+        false => unsafe { build_id_stamp(object.start) }.unwrap_or(Stamp::UNKNOWN),
     }
 }
 

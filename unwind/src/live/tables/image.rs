@@ -3,7 +3,7 @@
 use core::ffi::CStr;
 use core::{ptr, slice};
 
-use underpin_elf::{Elf, Header, Name, SegmentKind, Vaddr, Wanted};
+use underpin_elf::{Elf, Header, Name, Segment, SegmentKind, Vaddr, Wanted};
 
 use super::{Found, Stamp, Tables};
 use crate::error::{ErrorKind, Result};
@@ -21,16 +21,21 @@ pub struct StaticImage;
 // SAFETY: the tables are the image's own, and the cache goes when the image does.
 unsafe impl Tables for StaticImage {
     unsafe fn find(&self, pc: usize) -> Result<Found> {
+        // SAFETY: the image is the one that is running.
+        unsafe {
+            let (image, stamp) = self.image(pc).ok_or(ErrorKind::NoModule.at(pc as u64))?;
+            find(&image, pc, stamp)
+        }
+    }
+
+    unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
         unsafe extern "C" {
             /// GNU ld, gold, lld and mold all define this.
             static __ehdr_start: u8;
         }
-        // SAFETY: the linker defines the symbol only if the headers are mapped, and the image is
-        // the one that is running.
-        unsafe {
-            let image = Elf::from_mapped_header(&raw const __ehdr_start);
-            find(&image.map_err(|_| ErrorKind::NoModule.at(pc as u64))?, pc, Stamp::FOREVER)
-        }
+        // SAFETY: the linker defines the symbol only if the headers are mapped.
+        let image = unsafe { Elf::from_mapped_header(&raw const __ehdr_start) }.ok()?;
+        contains(&image, address).then_some((image, Stamp::FOREVER))
     }
 
     #[inline(always)]
@@ -39,18 +44,27 @@ unsafe impl Tables for StaticImage {
     }
 }
 
+fn link_time(image: &Elf<'_>, address: usize) -> Vaddr {
+    Vaddr(address.wrapping_sub(image.bias().unwrap_or(0)) as u64)
+}
+
 pub(super) fn contains(image: &Elf<'_>, address: usize) -> bool {
-    let address = Vaddr(address.wrapping_sub(image.bias().unwrap_or(0)) as u64);
-    image.segments().containing(address, 1).is_some()
+    image.segments().containing(link_time(image, address), 1).is_some()
+}
+
+/// Whether what is at `address` cannot change once the image has been relocated.
+pub(crate) fn is_read_only(image: &Elf<'_>, address: usize) -> bool {
+    let fixed = |segment: &Segment| match segment.kind {
+        SegmentKind::LOAD => !segment.permissions.write,
+        kind => kind == SegmentKind::RELRO,
+    };
+    image.segments().iter().filter(fixed).any(|part| part.contains(link_time(image, address), 1))
 }
 
 /// # Safety
 ///
 /// The image's tables are well formed, and it outlives the result.
 pub(super) unsafe fn find(image: &Elf<'_>, pc: usize, stamp: Stamp) -> Result<Found> {
-    if !contains(image, pc) {
-        return Err(ErrorKind::NoModule.at(pc as u64));
-    }
     let index = image.segments().find(SegmentKind::EH_FRAME_HDR).filter(|s| s.mem_size != 0);
     let index = index.map_or(0, |index| index.vaddr.in_memory(image.bias().unwrap_or(0)));
     // SAFETY: the caller vouches for the tables.
@@ -74,7 +88,7 @@ pub(super) unsafe fn at<'a>(start: usize) -> Option<Elf<'a>> {
 }
 
 #[inline(never)]
-pub(super) fn exports(image: &Elf<'_>, address: usize, name: &CStr) -> bool {
+pub(crate) fn exports(image: &Elf<'_>, address: usize, name: &CStr) -> bool {
     let look_up = || {
         let symbols = image.dynamic_in_use().ok()??.symbols().ok()?;
         let (_, symbol) = symbols.find(&Name::new(name.to_bytes()), Wanted::Default)?;

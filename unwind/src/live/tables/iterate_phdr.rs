@@ -1,6 +1,6 @@
 //! Tables from `dl_iterate_phdr`.
 
-use core::ffi::{CStr, c_int, c_void};
+use core::ffi::{c_int, c_void};
 use core::mem::offset_of;
 
 use libc::dl_phdr_info;
@@ -31,9 +31,9 @@ unsafe impl Tables for DlIteratePhdr {
         stamp.payload(Kind::Unloads).is_some() && first(&mut |_, now| Some(now)) == Some(stamp)
     }
 
-    unsafe fn is_symbol(&self, address: usize, name: &CStr) -> bool {
+    unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
         // SAFETY: the caller keeps the module loaded.
-        unsafe { module_of(address) }.is_some_and(|(elf, _)| image::exports(&elf, address, name))
+        unsafe { module_of(address) }
     }
 }
 

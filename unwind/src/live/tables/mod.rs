@@ -18,11 +18,12 @@ mod registry;
 mod skip_list;
 mod stamp;
 
-use core::ffi::CStr;
+use underpin_elf::Elf;
 
 #[cfg(all(feature = "linux", target_os = "linux"))]
 pub use find_object::DlFindObject;
 pub use image::StaticImage;
+pub(super) use image::{exports, is_read_only};
 #[cfg(all(feature = "libc", unix))]
 pub use iterate_phdr::DlIteratePhdr;
 pub use registry::Registry;
@@ -50,7 +51,8 @@ pub unsafe trait Tables {
     unsafe fn find(&self, pc: usize) -> Result<Found>;
 
     /// Whether `stamp`, which some source once gave for `pc`, is this one's and still holds. A walk
-    /// asks when it moves from one stamp to another, and never about [`Stamp::FOREVER`].
+    /// asks when it moves from one stamp to another, and never about [`Stamp::FOREVER`]. If the
+    /// stamp came from [`Tables::image`], `pc` may be the address of data.
     ///
     /// # Safety
     ///
@@ -66,15 +68,16 @@ pub unsafe trait Tables {
         Stamp::UNKNOWN
     }
 
-    /// Whether a module exports `name` at `address`. This is how the C++ personality routine is
-    /// recognised if the unwinder was not linked to it. Answering `false` only costs time.
+    /// The module that holds `address`, which may be that of data, and its stamp. With it, the
+    /// unwinder can recognise a C++ personality routine that it was not linked to, and remember
+    /// what that answers for a type. `None` only costs time.
     ///
     /// # Safety
     ///
-    /// If there is code at `address`, it stays loaded during the call.
-    unsafe fn is_symbol(&self, address: usize, name: &CStr) -> bool {
-        let _ = (address, name);
-        false
+    /// If `address` is in a module, that stays loaded during the call and while the result is used.
+    unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
+        let _ = address;
+        None
     }
 }
 
@@ -139,8 +142,8 @@ unsafe impl<A: Tables, B: Tables> Tables for (A, B) {
         if first == Stamp::UNKNOWN { self.1.likely_stamp() } else { first }
     }
 
-    unsafe fn is_symbol(&self, address: usize, name: &CStr) -> bool {
+    unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.0.is_symbol(address, name) || self.1.is_symbol(address, name) }
+        unsafe { self.0.image(address).or_else(|| self.1.image(address)) }
     }
 }

@@ -6,11 +6,12 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::cell::UnsafeCell;
-use core::ffi::CStr;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
+
+use underpin_elf::Elf;
 
 use super::skip_list::{Node, SkipList};
 use super::{Found, Stamp, Tables, image};
@@ -316,9 +317,10 @@ unsafe impl<A> Tables for Registry<A> {
         Stamp(self.epoch.load(Acquire))
     }
 
-    unsafe fn is_symbol(&self, address: usize, name: &CStr) -> bool {
-        let Some((start, _, Source::Module)) = self.look_up(address) else { return false };
+    unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
+        let stamp = Stamp(self.epoch.load(SeqCst));
+        let Some((start, _, Source::Module)) = self.look_up(address) else { return None };
         // SAFETY: the module's first byte is readable, and the caller keeps it loaded.
-        unsafe { image::at(start) }.is_some_and(|image| image::exports(&image, address, name))
+        Some((unsafe { image::at(start) }?, stamp))
     }
 }

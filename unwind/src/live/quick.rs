@@ -1,0 +1,124 @@
+//! The loops in which a warm walk spends its time. They pass frames that are cached, have recipes
+//! and need no check of their stamps, and leave anything else to [`Walk`](super::walk::Walk).
+//!
+//! They work on the context directly and call nothing, so that all they need stays in registers.
+
+use core::ops::ControlFlow;
+
+use super::arch::{self, ABI};
+use super::cache::Reading;
+use super::context::{Context, FRAMES_LEFT, STACK_POINTER};
+use super::frame::{Flags, Frame, Step};
+use super::itanium::Exception;
+use super::tables::{Stamp, Tables};
+use super::{Unwinder, load};
+
+/// Each `unsafe` method here needs a context of this thread that has been begun, and a `trusted`
+/// stamp that is current.
+impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
+    /// A stamp that is known to be current without asking.
+    #[inline(always)]
+    pub(super) fn trusted_stamp(&self) -> Stamp {
+        let likely = self.tables.likely_stamp();
+        if likely == Stamp::UNKNOWN { Stamp::FOREVER } else { likely }
+    }
+
+    /// Passes frames that have none of `flags`. Gives the record of the next, if it has one.
+    #[inline(always)]
+    pub(super) unsafe fn pass_frames(&self, context: &mut Context, flags: Flags, trusted: Stamp) -> Option<Reading<'_>> {
+        if context.is_interrupted() {
+            return None;
+        }
+        let (mask, mut frames) = (self.cache.mask(), 0);
+        let (mut ip, mut stack_pointer) = (context.ip, context.registers[STACK_POINTER]);
+        let next = loop {
+            let Some(reading) = self.cache.find(ip, mask) else { break None };
+            let step = Step::unpack(reading);
+            if step.flags.any(flags | Flags::NO_RECIPE) || !is_sound(reading, &step, trusted) {
+                break Some(reading);
+            }
+            let cfa = step.recipe.cfa(&ABI, stack_pointer, &context.registers);
+            if cfa <= stack_pointer {
+                break None;
+            }
+            // SAFETY: the step is current, and is this frame's.
+            (ip, stack_pointer) = (unsafe { follow_recipe(&step, cfa, context) }, cfa);
+            frames += 1;
+        };
+        if frames != 0 {
+            context.arrive(ip, stack_pointer);
+            context.registers[FRAMES_LEFT] += frames;
+        }
+        next
+    }
+
+    /// The usual course of `_Unwind_Resume`: on to a frame that has nothing but a cleanup. Says
+    /// whether the context is now the landing there. If not, it may have moved up the stack.
+    #[inline(always)]
+    pub(super) unsafe fn reach_cleanup(&self, context: &mut Context, exception: *mut Exception) -> bool {
+        let trusted = self.trusted_stamp();
+        // SAFETY: the caller vouches for the context.
+        let next = unsafe { self.pass_frames(context, Flags::CATCHES | Flags::CLEANS_UP, trusted) };
+        let Some(reading) = next else { return false };
+        let Frame { step, landing_pad, args_size, .. } = Frame::unpack(reading, context.ip.wrapping_sub(1));
+        let plain = step.flags.any(Flags::CLEANS_UP) && !step.flags.any(Flags::CATCHES);
+        if !plain || args_size != 0 || !is_sound(reading, &step, trusted) {
+            return false;
+        }
+        context.ip = landing_pad;
+        context.pass_to_landing_pad(exception, 0);
+        true
+    }
+
+    /// Shows `visit` each frame before it is passed.
+    #[inline(always)]
+    pub(super) unsafe fn visit_frames(
+        &self,
+        context: &mut Context,
+        trusted: Stamp,
+        visit: &mut impl FnMut(&mut Context) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        if context.is_interrupted() {
+            return ControlFlow::Continue(());
+        }
+        (context.text_base, context.data_base) = (0, 0);
+        let (mask, mut ip) = (self.cache.mask(), context.ip);
+        while let Some(reading) = self.cache.find(ip, mask) {
+            let step = Step::unpack(reading);
+            (context.function, context.lsda) = Frame::unpack_function_and_lsda(reading, ip.wrapping_sub(1));
+            if step.flags.any(Flags::NO_RECIPE) || !is_sound(reading, &step, trusted) {
+                break;
+            }
+            let stack_pointer = context.registers[STACK_POINTER];
+            let cfa = step.recipe.cfa(&ABI, stack_pointer, &context.registers);
+            if cfa <= stack_pointer {
+                break;
+            }
+            visit(context)?;
+            // SAFETY: the step is current, and is this frame's.
+            ip = unsafe { follow_recipe(&step, cfa, context) };
+            context.arrive(ip, cfa);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// Whether what has been read of a record is whole, and known to be current.
+#[inline(always)]
+fn is_sound(reading: Reading<'_>, step: &Step, trusted: Stamp) -> bool {
+    (step.stamp == Stamp::FOREVER || step.stamp == trusted) && reading.is_intact()
+}
+
+/// Restores the caller's registers, and gives the return address.
+///
+/// # Safety
+///
+/// `step` describes the frame that `context` is at, and `cfa` is that frame's.
+#[inline(always)]
+pub(super) unsafe fn follow_recipe(step: &Step, cfa: u64, context: &mut Context) -> u64 {
+    // SAFETY: the recipe leads to where the frame saved its registers.
+    let load = |address| unsafe { load(address) };
+    let ip = step.recipe.restore(&ABI, cfa, &mut context.registers, load);
+    step.signing_key.map_or(ip, |key| arch::authenticate(ip, cfa, key))
+}
+
