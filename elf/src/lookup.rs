@@ -100,6 +100,12 @@ impl<'a> DynamicSymbols<'a> {
         self.symbols.name(symbol)
     }
 
+    /// Whether one of these symbols has this name. It need not find the end of another name.
+    #[inline]
+    pub fn name_is(&self, symbol: &Symbol, name: &[u8]) -> bool {
+        self.symbols.strings.string_is(symbol.name.into(), name)
+    }
+
     /// The version that a symbol has, or needs if it is an import.
     #[inline]
     pub fn version(&self, index: u32) -> Result<SymbolVersion> {
@@ -199,6 +205,11 @@ impl<'a> DynamicSymbols<'a> {
     pub fn searchable(&self) -> Result<Range<u32>> {
         let count = self.hash.symbol_count()?;
         self.get(count.saturating_sub(1)).map(|_| self.hash.first_symbol()..count)
+    }
+
+    /// The start of [`searchable`](Self::searchable), at no cost.
+    pub fn first_searchable(&self) -> u32 {
+        self.hash.first_symbol()
     }
 
     /// About how many symbols a search can find, at no cost.

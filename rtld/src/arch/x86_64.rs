@@ -1,0 +1,151 @@
+//! x86-64.
+
+use core::arch::{asm, naked_asm};
+use core::{mem, ptr};
+
+use crate::embedder::Embedder;
+
+#[inline]
+pub(crate) fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: the TLS ABI has the first word of the thread control block point to itself.
+    unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
+    pointer
+}
+
+#[inline]
+pub(crate) fn prefetch(address: *const u8) {
+    // SAFETY: a prefetch never faults, whatever the address.
+    unsafe {
+        asm!("prefetcht0 [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+    };
+}
+
+/// Instruction fetch sees stores on this architecture.
+pub(crate) fn code_was_written(_code: &[u8]) {}
+
+/// # Safety
+///
+/// `resolver` is an IFUNC resolver that is ready to run.
+pub(crate) unsafe fn call_resolver(resolver: usize, _embedder: &dyn Embedder) -> usize {
+    // SAFETY: the caller vouches for the function, which takes no arguments here.
+    unsafe {
+        mem::transmute::<*const (), extern "C" fn() -> usize>(ptr::with_exposed_provenance(
+            resolver,
+        ))()
+    }
+}
+
+/// Binds a function and jumps to it, with every argument register as its caller left it.
+///
+/// # Safety
+///
+/// Only a PLT may come here. It has pushed the relocation's index, then the object.
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn lazy_trampoline() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".cfi_adjust_cfa_offset 16",
+        "endbr64",
+        "push rbp",
+        ".cfi_adjust_cfa_offset 8",
+        ".cfi_rel_offset rbp, 0",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        // rax counts vector arguments, r10 is the static chain, and cpuid overwrites rbx.
+        ".irp register, rbx, rax, rcx, rdx, rsi, rdi, r8, r9, r10",
+        "push \\register",
+        ".endr",
+        ".cfi_rel_offset rbx, -8",
+        "sub rsp, {area}",
+        "and rsp, -64",
+        // ebx: whether the system has enabled xsave, without which there are only xmm registers.
+        "mov eax, 1",
+        "cpuid",
+        "mov ebx, ecx",
+        "and ebx, 1 << 27",
+        "jz 2f",
+        "xor edx, edx",
+        ".irp offset, 512, 520, 528, 536, 544, 552, 560, 568",
+        "mov [rsp + \\offset], rdx",
+        ".endr",
+        "mov eax, {parts}",
+        "xsave64 [rsp]",
+        "jmp 3f",
+        "2: fxsave64 [rsp]",
+        "3: mov rdi, [rbp + 8]",
+        "mov rsi, [rbp + 16]",
+        "call {bind}",
+        "mov r11, rax",
+        "test ebx, ebx",
+        "jz 4f",
+        "mov eax, {parts}",
+        "xor edx, edx",
+        "xrstor64 [rsp]",
+        "jmp 5f",
+        "4: fxrstor64 [rsp]",
+        "5: lea rsp, [rbp - 9 * 8]",
+        ".irp register, r10, r9, r8, rdi, rsi, rdx, rcx, rax, rbx, rbp",
+        "pop \\register",
+        ".endr",
+        ".cfi_def_cfa rsp, 24",
+        ".cfi_restore rbx",
+        ".cfi_restore rbp",
+        "add rsp, 16",
+        ".cfi_adjust_cfa_offset -16",
+        "jmp r11",
+        ".cfi_endproc",
+        // SSE, AVX and the three parts of AVX-512, which end at this offset of the save area.
+        parts = const 0b1110_0110,
+        area = const 2688,
+        bind = sym crate::lookup::bind_at_first_call,
+    )
+}
+
+/// The body of a naked C function with `$count` arguments: it calls `$target` with those, and then
+/// its own return address.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! pass_caller {
+    (2, $target:path) => { $crate::pass_caller!("rdx", $target) };
+    (3, $target:path) => { $crate::pass_caller!("rcx", $target) };
+    ($register:literal, $target:path) => {
+        ::core::arch::naked_asm!(
+            ".cfi_startproc",
+            "endbr64",
+            concat!("mov ", $register, ", [rsp]"),
+            "jmp {target}",
+            ".cfi_endproc",
+            target = sym $target,
+        )
+    };
+}
+
+pub(crate) const HWCAPS: Option<fn() -> &'static [&'static str]> = Some(microarchitecture_levels);
+
+/// The levels of the x86-64 psABI, section 3.1.1, that this processor and kernel reach.
+fn microarchitecture_levels() -> &'static [&'static str] {
+    use core::arch::x86_64::{__cpuid, __cpuid_count};
+    const LEVELS: &[&str] = &["x86-64-v4", "x86-64-v3", "x86-64-v2"];
+    let has = |register: u32, bits: &[u32]| bits.iter().all(|bit| register >> bit & 1 != 0);
+    let (basic, extended) = (__cpuid(1).ecx, __cpuid(0x8000_0001).ecx);
+    let newer = if __cpuid(0).eax >= 7 { __cpuid_count(7, 0).ebx } else { 0 };
+    let mut saved_state = 0;
+    if has(basic, &[27]) {
+        // SAFETY: that bit says that the instruction is enabled.
+        unsafe {
+            asm!("xgetbv", in("ecx") 0, out("eax") saved_state, out("edx") _, options(nomem, nostack))
+        };
+    }
+    // SSE3, SSSE3, CMPXCHG16B, SSE4.1, SSE4.2, POPCNT; LAHF.
+    let v2 = has(basic, &[0, 9, 13, 19, 20, 23]) && has(extended, &[0]);
+    // FMA, MOVBE, AVX, F16C; BMI1, AVX2, BMI2; LZCNT.
+    let v3 = v2
+        && has(basic, &[12, 22, 28, 29])
+        && has(newer, &[3, 5, 8])
+        && has(extended, &[5])
+        && has(saved_state, &[1, 2]);
+    // AVX-512 F, DQ, CD, BW and VL.
+    let v4 = v3 && has(newer, &[16, 17, 28, 30, 31]) && has(saved_state, &[5, 6, 7]);
+    &LEVELS[[v4, v3, v2].iter().filter(|reached| !**reached).count()..]
+}

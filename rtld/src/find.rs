@@ -1,0 +1,127 @@
+//! Carries out a [search](crate::search) on the platform's files.
+
+use alloc::vec::Vec;
+use core::ffi::CStr;
+use core::{ptr, slice};
+
+use crate::byte_string::ByteString;
+use crate::embedder::Event;
+use crate::error::{About, Attempt, Error, ErrorKind};
+use crate::fallible::TryVec;
+use crate::host::Sought;
+use crate::load::{Load, Need};
+use crate::map::Pages;
+use crate::namespace::Key;
+use crate::object::Object;
+use crate::platform::{Access, MapRequest, Placement, Platform};
+use crate::protect::PageSize;
+use crate::search::{self, Files, Reason};
+use crate::shared::Shared;
+use crate::source::{Candidate, OpenFile, Source};
+
+pub(crate) enum Found {
+    /// The search led to a file that is already loaded.
+    Loaded(Shared<Object>),
+    File(ByteString, Candidate<'static>),
+}
+
+impl Load {
+    pub fn search(&mut self, need: Need<'_>) -> Result<Found, Error> {
+        let settings = self.loader.embedder.search_settings();
+        let sought = self.loader.embedder.redirect(need.name).map_or(need.name, CStr::to_bytes);
+        let mut probe = Probe {
+            load: self,
+            name: need.name,
+            cache_path: settings.cache_path,
+            attempts: Vec::new(),
+        };
+        let outcome =
+            search::find(&settings, need.requester, sought, &mut probe).about(need.name)?;
+        outcome.unwrap_or_else(|| Err(Error::new(need.name, ErrorKind::NotFound(probe.attempts))))
+    }
+
+    fn examine(&self, path: &CStr) -> Result<Found, ErrorKind> {
+        let loaded = |key| self.space.find(key, &self.loader.tables()).map(Found::Loaded);
+        if let Some(found) = loaded(Key::Name(path.to_bytes())) {
+            return Ok(found);
+        }
+        let file = OpenFile::open(self.loader.platform, path)?;
+        let identity = file.status.map(|status| status.identity);
+        if let Some(found) = identity.and_then(|identity| loaded(Key::File(identity))) {
+            return Ok(found);
+        }
+        let candidate = Candidate::identify(Source::File(file))?;
+        if let (Some(host), Some(identity), false) =
+            (self.loader.host(), identity, self.space.is_isolated())
+            && let Some(resident) = host.find(Sought::File(identity, candidate.segments()))?
+        {
+            return self.loader.adopt(resident).map(Found::Loaded);
+        }
+        Ok(Found::File(ByteString::new(path.to_bytes())?, candidate))
+    }
+}
+
+struct Probe<'a> {
+    load: &'a mut Load,
+    name: &'a [u8],
+    cache_path: Option<&'a CStr>,
+    attempts: Vec<Attempt>,
+}
+
+impl Files for Probe<'_> {
+    type Found = Result<Found, Error>;
+
+    fn try_file(&mut self, path: &CStr, reason: Reason) -> Option<Self::Found> {
+        let (outcome, path) = (self.load.examine(path), path.to_bytes());
+        self.load.loader.trace(Event::Tried {
+            name: self.name,
+            path,
+            reason,
+            failure: outcome.as_ref().err(),
+        });
+        match outcome {
+            // A damaged file ends the search: quietly taking another would hide the damage.
+            Err(failure @ (ErrorKind::Unreadable(_) | ErrorKind::WrongArchitecture(..)))
+                if reason != Reason::Path =>
+            {
+                let noted = ByteString::new(path)
+                    .and_then(|path| self.attempts.try_push(Attempt { path, reason, failure }));
+                noted.about(self.name).err().map(Err)
+            }
+            outcome => Some(outcome.about(path)),
+        }
+    }
+
+    fn cache(&mut self) -> Option<&[u8]> {
+        self.load.cache.bytes(self.load.loader.platform, self.cache_path?)
+    }
+
+    fn is_directory(&mut self, path: &CStr) -> bool {
+        self.load
+            .loader
+            .platform
+            .open(path)
+            .map(|file| self.load.loader.platform.close(file))
+            .is_ok()
+    }
+}
+
+/// `ld.so.cache`, mapped at most once in each load so that the next sees what `ldconfig` has done.
+#[derive(Default)]
+pub(crate) struct CacheFile(Option<Option<(Pages, usize)>>);
+
+impl CacheFile {
+    fn bytes(&mut self, platform: &'static dyn Platform, path: &CStr) -> Option<&[u8]> {
+        let map = || {
+            let open = OpenFile::open(platform, path).ok()?;
+            let length = usize::try_from(open.status?.size).ok()?;
+            let size = PageSize::of(platform).up(length);
+            let request =
+                MapRequest::of_file(Placement::Anywhere, size, Access::READ, open.file, 0);
+            Some((Pages::map(platform, &request).ok()?, length))
+        };
+        let (pages, length) = self.0.get_or_insert_with(map).as_ref()?;
+        // SAFETY: that much of the file is mapped, and `ldconfig` replaces it rather than writes it.
+        Some(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(pages.start), *length) })
+    }
+}

@@ -1,0 +1,227 @@
+//! The loader as a guest in an ordinary glibc process.
+//!
+//! It loads libraries itself and binds them to those that the host already has. Only glibc's own
+//! libraries, which share private state with its loader, are left to the system's `dlopen`.
+
+mod debugger;
+mod glibc;
+mod platform;
+mod residents;
+mod thread;
+pub(crate) mod tls;
+mod unwinder;
+
+use core::ffi::{CStr, c_char, c_int};
+use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
+
+use self::platform::Libc;
+use self::residents::Residents;
+use crate::byte_string::{ByteString, file_name};
+use crate::dl::ErrorSlot;
+use crate::embedder::{Arguments, Embedder, Event};
+use crate::error::Error;
+use crate::fallible::OutOfMemory;
+use crate::host::Host;
+use crate::link_map::DebugInterface;
+use crate::loader::Loader;
+use crate::namespace::Namespace;
+use crate::object::Object;
+use crate::search::Settings;
+use crate::unload::Pin;
+
+static LOADER: Loader = Loader::beside(Some(&Residents), &Libc, &Guest);
+
+/// The process's hosted loader. It sets itself up when it is first used.
+#[inline]
+pub fn loader() -> &'static Loader {
+    &LOADER
+}
+
+impl Namespace {
+    /// A new, empty namespace of the hosted loader.
+    pub fn new() -> Result<Self, Error> {
+        LOADER.namespace()
+    }
+}
+
+/// What the environment said when the loader was first used.
+struct Environment {
+    library_path: ByteString,
+    /// What `$LIB` stands for.
+    lib: ByteString,
+    untrusted: bool,
+    is_tracing: bool,
+}
+
+static ENVIRONMENT: spin::Once<Environment> = spin::Once::new();
+
+impl Environment {
+    fn read(libc_directory: &[u8]) -> Result<(), OutOfMemory> {
+        // SAFETY: the argument is a valid request.
+        let untrusted = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
+        let variable = |name: &CStr| {
+            // SAFETY: whoever changes the environment must keep other threads from reading it, and
+            // the value is copied at once.
+            let value =
+                unsafe { libc::getenv(name.as_ptr()).as_ref().map(|value| CStr::from_ptr(value)) };
+            ByteString::new(value.filter(|_| !untrusted).unwrap_or_default().to_bytes())
+        };
+        let lib = libc_directory.strip_prefix(b"/usr").unwrap_or(libc_directory);
+        let environment = Self {
+            library_path: variable(c"LD_LIBRARY_PATH")?,
+            lib: ByteString::new(lib.strip_prefix(b"/").unwrap_or(lib))?,
+            untrusted,
+            is_tracing: !variable(c"UNDERPIN_TRACE")?.as_bytes().is_empty(),
+        };
+        // Under the lock, so that `fork` never finds this half done.
+        let _tables = LOADER.tables();
+        ENVIRONMENT.call_once(|| environment);
+        Ok(())
+    }
+}
+
+struct Guest;
+
+// SAFETY: the substitutes are the defaults, and the arguments are those that glibc passed.
+unsafe impl Embedder for Guest {
+    fn tls(&self) -> &'static underpin_tls::Runtime {
+        tls::runtime()
+    }
+
+    fn search_settings(&self) -> Settings<'_> {
+        let mut settings = Settings::native_linux();
+        if let Some(environment) = ENVIRONMENT.get() {
+            settings.library_path = environment.library_path.as_bytes();
+            settings.lib = environment.lib.as_bytes();
+            settings.untrusted = environment.untrusted;
+            if settings.library_path.contains(&b'$') {
+                settings.program_origin = Residents.program_origin();
+            }
+        }
+        settings
+    }
+
+    fn arguments(&self) -> Arguments {
+        unsafe extern "C" {
+            static mut environ: *const *const c_char;
+        }
+        // SAFETY: as for `getenv`.
+        let environment = unsafe { environ };
+        Arguments {
+            count: ARGUMENT_COUNT.load(Relaxed),
+            values: ARGUMENTS.load(Relaxed),
+            environment,
+        }
+    }
+
+    fn hardware_capabilities(&self) -> [u64; 2] {
+        // SAFETY: both are valid requests.
+        [libc::AT_HWCAP, libc::AT_HWCAP2].map(|request| unsafe { libc::getauxval(request) })
+    }
+
+    fn is_shared(&self, name: &[u8]) -> bool {
+        const CXX_RUNTIMES: [&[u8]; 4] =
+            [b"libstdc++.so.6", b"libc++.so.1", b"libc++abi.so.1", b"libunwind.so.1"];
+        Residents.insists_on(name) || CXX_RUNTIMES.contains(&file_name(name))
+    }
+
+    fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
+        thread::with_error_slot(action);
+    }
+
+    fn thread_destructor_ran(&self, pin: Pin) {
+        thread::keep_until_exit(pin);
+    }
+
+    fn loaded(&self, object: &Object) -> Result<(), Error> {
+        unwinder::add(object).map_err(|cause| object.error(cause))
+    }
+
+    fn unloading(&self, object: &Object) {
+        // libstdc++ never expects to be unloaded, and frees its emergency pool only when asked.
+        if object.soname() == Some(c"libstdc++.so.6")
+            && object.stage() == crate::object::Stage::Finalised
+            && let Some(free_resources) = object.definition(b"_ZN9__gnu_cxx9__freeresEv")
+        {
+            // SAFETY: that is `void __gnu_cxx::__freeres()`, and nothing uses the library any more.
+            unsafe {
+                core::mem::transmute::<*const (), extern "C" fn()>(ptr::with_exposed_provenance(
+                    free_resources,
+                ))()
+            };
+        }
+        unwinder::remove(object);
+    }
+
+    fn notify_debugger(&self, interface: &DebugInterface) {
+        debugger::notify(interface);
+    }
+
+    fn is_tracing(&self) -> bool {
+        ENVIRONMENT.get().is_some_and(|environment| environment.is_tracing)
+    }
+
+    fn trace(&self, event: &Event<'_>) {
+        platform::print(format_args!("{event}"));
+    }
+}
+
+static NO_ARGUMENTS: [usize; 1] = [0];
+static ARGUMENT_COUNT: AtomicI32 = AtomicI32::new(0);
+static ARGUMENTS: AtomicPtr<*const c_char> =
+    AtomicPtr::new(NO_ARGUMENTS.as_ptr().cast_mut().cast());
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_START: unsafe extern "C" fn(c_int, *mut *const c_char) = {
+    unsafe extern "C" fn at_start(count: c_int, arguments: *mut *const c_char) {
+        ARGUMENTS.store(arguments, Relaxed);
+        ARGUMENT_COUNT.store(count, Relaxed);
+        watch_forks();
+    }
+    at_start
+};
+
+/// glibc runs this after every `atexit` handler, when it finalises its own libraries.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static AT_EXIT: unsafe extern "C" fn() = {
+    unsafe extern "C" fn at_exit() {
+        // SAFETY: the module that this is linked into is finalised only as the process exits.
+        unsafe { LOADER.finalise_all() };
+    }
+    at_exit
+};
+
+fn watch_forks() {
+    unsafe extern "C" fn before() {
+        // SAFETY: `fork` calls one of the two functions below next.
+        unsafe {
+            LOADER.before_fork();
+            tls::before_fork();
+        }
+    }
+    unsafe extern "C" fn in_parent() {
+        // SAFETY: `fork` called `before` on this thread.
+        unsafe {
+            tls::after_fork_in_parent();
+            LOADER.after_fork_in_parent();
+        }
+    }
+    unsafe extern "C" fn in_child() {
+        // SAFETY: `fork` called `before` on the thread of which this is the copy.
+        unsafe {
+            tls::after_fork_in_child();
+            LOADER.after_fork_in_child();
+        }
+    }
+    static WATCHING: AtomicBool = AtomicBool::new(false);
+    if !WATCHING.swap(true, AcqRel) {
+        // SAFETY: the handlers are written for exactly this.
+        let failure =
+            unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+        WATCHING.store(failure == 0, Relaxed);
+    }
+}

@@ -1,0 +1,212 @@
+//! Makes the host's unwinders find our objects.
+//!
+//! Underpin's own is told of each object. Any other asks glibc, through `_dl_find_object` or
+//! `dl_iterate_phdr`, so its import of that function is pointed at ours, which asks glibc in turn.
+//! `__register_frame_info` would also work, but it makes every throw in the process take a lock, and
+//! the first one sort every registered table.
+
+use alloc::vec::Vec;
+use core::arch::global_asm;
+use core::cell::{Cell, RefCell};
+use core::ffi::{CStr, c_int, c_void};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::{mem, ptr};
+
+use underpin_elf::RelocationKind;
+
+use super::LOADER;
+use super::residents::Residents;
+use crate::dl::{self, FoundObject};
+use crate::error::ErrorKind;
+use crate::fallible::TryVec;
+use crate::host::{Host, Sought};
+use crate::loader::Guarded;
+use crate::object::Object;
+use crate::platform::Access;
+use crate::protect::{PageSize, unmappable};
+use crate::shared::Shared;
+
+type FindObject = unsafe extern "C" fn(*const c_void, *mut FoundObject) -> c_int;
+type Register = unsafe extern "C" fn(start: usize, end: usize, eh_frame_hdr: usize) -> c_int;
+type Deregister = unsafe extern "C" fn(start: usize);
+
+/// The `_dl_find_object` to ask about what is not ours.
+static HOSTS_FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
+/// The addresses of the two functions by which Underpin's unwinder is told, or 0.
+static UNDERPINS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+static REDIRECTED: Guarded<Redirected> =
+    Guarded::new(Redirected { slots: RefCell::new(Vec::new()), is_complete: Cell::new(false) });
+
+struct Redirected {
+    slots: RefCell<Vec<Slot>>,
+    is_complete: Cell<bool>,
+}
+
+/// An entry of a resident's GOT, and what it should hold.
+struct Slot {
+    object: Shared<Object>,
+    address: usize,
+    value: usize,
+    was_written: Cell<bool>,
+}
+
+// Weak references also make the linker export the functions from a program that links them statically.
+global_asm!(
+    ".weak underpin_unwind_register_module, underpin_unwind_deregister_module",
+    ".pushsection .data.rel.ro.underpin_unwinder, \"aw\"",
+    ".balign 8",
+    ".globl {table}",
+    ".hidden {table}",
+    "{table}: .8byte underpin_unwind_register_module, underpin_unwind_deregister_module",
+    ".popsection",
+    table = sym LINKED,
+);
+
+unsafe extern "C" {
+    #[link_name = concat!("underpin_rtld_unwinder_", env!("CARGO_PKG_VERSION_MAJOR"), "_", env!("CARGO_PKG_VERSION_MINOR"))]
+    safe static LINKED: [usize; 2];
+}
+
+pub(super) fn find_host(foundation: &[Shared<Object>]) {
+    let definition =
+        |name: &[u8]| foundation.iter().find_map(|object| object.definition(name)).unwrap_or(0);
+    HOSTS_FIND_OBJECT.store(definition(b"_dl_find_object"), Release);
+    let names: [&[u8]; 2] =
+        [b"underpin_unwind_register_module", b"underpin_unwind_deregister_module"];
+    for ((function, linked), name) in UNDERPINS.iter().zip(LINKED).zip(names) {
+        function.store(if linked != 0 { linked } else { definition(name) }, Release);
+    }
+}
+
+pub(super) fn hosts_find_object() -> Option<FindObject> {
+    // SAFETY: the address is 0 or that of such a function.
+    unsafe { mem::transmute(ptr::with_exposed_provenance::<()>(HOSTS_FIND_OBJECT.load(Acquire))) }
+}
+
+fn underpins() -> Option<(Register, Deregister)> {
+    let [register, deregister] = UNDERPINS
+        .each_ref()
+        .map(|function| ptr::with_exposed_provenance::<()>(function.load(Acquire)));
+    // SAFETY: each address is 0 or that of such a function.
+    unsafe {
+        mem::transmute::<*const (), Option<Register>>(register)
+            .zip(mem::transmute::<*const (), Option<Deregister>>(deregister))
+    }
+}
+
+pub(super) fn add(object: &Object) -> Result<(), ErrorKind> {
+    redirect_imports()?;
+    let (Some((register, _)), Some(tables)) = (underpins(), object.eh_frame_hdr()) else {
+        return Ok(());
+    };
+    // SAFETY: the object stays mapped until `remove`.
+    match unsafe { register(object.range().start, object.range().end, tables) } {
+        0 => Ok(()),
+        _ => Err(ErrorKind::Refused("the unwinder could not register it")),
+    }
+}
+
+pub(super) fn remove(object: &Object) {
+    if let (Some((_, deregister)), Some(_)) = (underpins(), object.eh_frame_hdr()) {
+        // SAFETY: `add` registered it, and none of its code is running.
+        unsafe { deregister(object.range().start) };
+    }
+}
+
+fn redirect_imports() -> Result<(), ErrorKind> {
+    if !REDIRECTED.get(&LOADER.tables()).is_complete.get() {
+        // It is no part of the foundation if it arrived with us, by `dlopen`.
+        let late_libgcc = Residents
+            .find(Sought::Name(b"libgcc_s.so.1"))?
+            .map(|resident| LOADER.adopt(resident))
+            .transpose()?;
+        let (tables, mut slots) = (LOADER.tables(), Vec::new());
+        for object in tables.foundation.borrow().iter().chain(&late_libgcc) {
+            find_slots(object, &mut slots)?;
+            object.links(&tables).permanent.set(true);
+        }
+        REDIRECTED.get(&tables).slots.replace(slots);
+        REDIRECTED.get(&tables).is_complete.set(true);
+    }
+    // Each time, in case glibc was binding a slot lazily while we first wrote it.
+    REDIRECTED.get(&LOADER.tables()).slots.borrow().iter().try_for_each(Slot::redirect)
+}
+
+fn find_slots(object: &Shared<Object>, slots: &mut Vec<Slot>) -> Result<(), ErrorKind> {
+    let holds = |function: usize| object.range().contains(&function);
+    if holds(UNDERPINS[0].load(Acquire)) {
+        return Ok(());
+    }
+    let before = slots.len();
+    // A program or library with a static libgcc has an unwinder too, but does not export it.
+    if object.needs_version(c"GLIBC_2.35") {
+        find_imports(object, c"_dl_find_object", slots)?;
+    }
+    if slots.len() == before
+        && !holds(add as *const () as usize)
+        && object.definition(b"_Unwind_RaiseException").is_some()
+    {
+        find_imports(object, c"dl_iterate_phdr", slots)?;
+    }
+    Ok(())
+}
+
+fn find_imports(
+    object: &Shared<Object>,
+    name: &CStr,
+    slots: &mut Vec<Slot>,
+) -> Result<(), ErrorKind> {
+    let (dynamic, value) = (&object.dynamic, dl::symbol(name.to_bytes()).unwrap_or_default());
+    for relocation in dynamic
+        .relocations()?
+        .skip(dynamic.relative_count() as usize)
+        .chain(dynamic.plt_relocations()?)
+    {
+        if matches!(relocation.kind, RelocationKind::JumpSlot | RelocationKind::GlobalData)
+            && let Ok(symbol) = object.symbols.get(relocation.symbol)
+            && !symbol.is_defined()
+            && object.symbols.name_is(&symbol, name.to_bytes())
+            && object.writable_segment(relocation.address, size_of::<usize>()).is_ok()
+        {
+            slots.try_push(Slot {
+                object: object.clone(),
+                address: relocation.address.in_memory(object.bias),
+                value,
+                was_written: Cell::new(false),
+            })?;
+        }
+    }
+    Ok(())
+}
+
+impl Slot {
+    fn redirect(&self) -> Result<(), ErrorKind> {
+        // SAFETY: a GOT entry is an aligned word, which others only read whole or bind lazily.
+        let slot = unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(self.address)) };
+        let (old, platform) = (slot.load(Relaxed), LOADER.platform);
+        // Unbound, it leads back into the object's own PLT.
+        let is_bound = !self.object.range().contains(&old);
+        let is_find_object = self.value == dl::dl_find_object as *const () as usize;
+        if old == self.value
+            || (self.was_written.get() && is_bound && old != HOSTS_FIND_OBJECT.load(Acquire))
+        {
+            return Ok(());
+        }
+        // Another copy of this loader may have been here first. Its objects must still be found.
+        if is_find_object && is_bound && !self.was_written.get() {
+            HOSTS_FIND_OBJECT.store(old, Release);
+        }
+        let page = PageSize::of(platform);
+        let set_access = |access| match self.object.relro()?.contains(&self.address) {
+            // SAFETY: the page is relocation's alone, and stays readable.
+            true => unsafe { platform.protect(page.down(self.address), page.get(), access) }
+                .map_err(unmappable),
+            false => Ok(()),
+        };
+        set_access(Access::READ_WRITE)?;
+        slot.store(self.value, Release);
+        self.was_written.set(true);
+        set_access(Access::READ)
+    }
+}

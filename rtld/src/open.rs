@@ -1,0 +1,351 @@
+//! Opening a library: the steps, the options, and the handle that keeps it open.
+
+use alloc::vec::Vec;
+use core::ffi::{CStr, c_void};
+use core::fmt;
+use core::mem::ManuallyDrop;
+
+use crate::byte_string::ByteString;
+use crate::error::{About, Error, ErrorKind};
+use crate::host::Sought;
+use crate::initialise::initialise;
+use crate::load::{Load, Need};
+use crate::loader::{Loader, Tables};
+use crate::namespace::{Namespace, Space};
+use crate::object::{Object, Stage};
+use crate::object_set::ObjectSet;
+use crate::relocate::{Binding, Unfinished, relocate};
+use crate::resolve::Resolver;
+use crate::search::Requester;
+use crate::shared::Shared;
+use crate::source::{Candidate, Source};
+
+/// How to open a library. The default is `RTLD_NOW | RTLD_LOCAL`, in the main namespace.
+#[derive(Clone, Copy, Default)]
+#[must_use]
+pub struct OpenOptions<'a> {
+    lazy: bool,
+    global: bool,
+    no_load: bool,
+    no_delete: bool,
+    deep_bind: bool,
+    namespace: Option<&'a Namespace>,
+    resolver: Option<&'a Resolver<'a>>,
+    bytes: Option<&'a [u8]>,
+    caller: usize,
+}
+
+impl<'a> OpenOptions<'a> {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// `RTLD_LAZY`. Binding is still eager, but a function that nothing defines is not an error:
+    /// it is looked up again when it is first called, and the process ends if that fails.
+    pub fn lazy(self, lazy: bool) -> Self {
+        Self { lazy, ..self }
+    }
+
+    /// `RTLD_GLOBAL`: libraries opened later in this namespace can bind to its symbols.
+    pub fn global(self, global: bool) -> Self {
+        Self { global, ..self }
+    }
+
+    /// `RTLD_NOLOAD`: fail with [`ErrorKind::NotLoaded`] rather than load it.
+    pub fn no_load(self, no_load: bool) -> Self {
+        Self { no_load, ..self }
+    }
+
+    /// `RTLD_NODELETE`: never unload it.
+    pub fn no_delete(self, no_delete: bool) -> Self {
+        Self { no_delete, ..self }
+    }
+
+    /// `RTLD_DEEPBIND`: it and its dependencies come before the global scope.
+    pub fn deep_bind(self, deep_bind: bool) -> Self {
+        Self { deep_bind, ..self }
+    }
+
+    /// Opens it in `namespace`.
+    pub fn namespace(self, namespace: &'a Namespace) -> Self {
+        Self { namespace: Some(namespace), ..self }
+    }
+
+    /// Lets `resolver` decide each import of each library that this call loads.
+    pub fn resolver(self, resolver: &'a Resolver<'a>) -> Self {
+        Self { resolver: Some(resolver), ..self }
+    }
+
+    /// Loads a new copy from `bytes`, which are not needed afterwards, rather than from a file. The
+    /// name is what errors, `dladdr` and `$ORIGIN` take for its path.
+    pub fn bytes(self, bytes: &'a [u8]) -> Self {
+        Self { bytes: Some(bytes), ..self }
+    }
+
+    /// Searches as the object that holds `address` would, and by default in its namespace.
+    /// Otherwise the program is taken to be the caller.
+    pub fn caller(self, address: usize) -> Self {
+        Self { caller: address, ..self }
+    }
+
+    pub(crate) fn has_bytes(&self) -> bool {
+        self.bytes.is_some()
+    }
+}
+
+impl fmt::Debug for OpenOptions<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OpenOptions")
+            .field("lazy", &self.lazy)
+            .field("global", &self.global)
+            .field("no_load", &self.no_load)
+            .field("no_delete", &self.no_delete)
+            .field("deep_bind", &self.deep_bind)
+            .field("namespace", &self.namespace)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A library and its dependencies, mapped, checked and relocated as far as that runs none of them.
+struct Prepared {
+    /// The library first, then breadth first.
+    group: ObjectSet,
+    dependencies_first: Vec<Shared<Object>>,
+    unfinished: Unfinished,
+    load: Load,
+}
+
+impl Loader {
+    /// Opens the library `name`. On failure nothing of it stays, and none of its initialisers ran.
+    ///
+    /// # Safety
+    ///
+    /// The library's code runs, now and when it is unloaded, and must be sound. Its files must not
+    /// be written to while it is loaded. Addresses that a resolver supplies must suit their imports.
+    pub unsafe fn open(
+        &'static self,
+        name: &[u8],
+        options: &OpenOptions<'_>,
+    ) -> Result<Handle, Error> {
+        let _operation = self.operation();
+        let Prepared { group, dependencies_first, unfinished, load } =
+            self.prepare(name, options)?;
+        let space = load.space.clone();
+        // SAFETY: the caller trusts the libraries' code, and `prepare` has checked them all.
+        unsafe {
+            unfinished.finish()?;
+            load.seal()?;
+        }
+        if options.global {
+            space.promise_globals(group.len(), &self.tables()).about(name)?;
+        }
+        let handle = Handle::new(&group[0], &self.tables());
+        group[0].links(&self.tables()).permanent.update(|permanent| permanent || options.no_delete);
+        load.commit();
+        // SAFETY: as above.
+        unsafe { initialise(&dependencies_first) };
+        // Only now, so that nobody binds to a library whose constructors have not run.
+        if options.global {
+            space.add_globals(&group, &self.tables());
+        }
+        Ok(handle)
+    }
+
+    /// Does all that [`open`](Self::open) does before it runs the library's code, then undoes it.
+    ///
+    /// # Safety
+    ///
+    /// The files must not be written to meanwhile.
+    pub unsafe fn verify(
+        &'static self,
+        name: &[u8],
+        options: &OpenOptions<'_>,
+    ) -> Result<(), Error> {
+        let _operation = self.operation();
+        self.prepare(name, options).map(drop)
+    }
+
+    /// A handle for the program, through which the global scope is searched: `dlopen(NULL)`.
+    pub fn program(&'static self) -> Result<Handle, Error> {
+        self.meet_host().about(b"")?;
+        let tables = self.tables();
+        Ok(Handle::new(
+            &tables.program().ok_or(ErrorKind::NotLoaded).about(b"the program")?,
+            &tables,
+        ))
+    }
+
+    fn prepare(&'static self, name: &[u8], options: &OpenOptions<'_>) -> Result<Prepared, Error> {
+        self.meet_host().about(name)?;
+        let mut load = Load::new(self, self.space_for(options).about(name)?);
+        let library = load.requested(name, options)?;
+        let mut group = ObjectSet::default();
+        group.add(&library).about(name)?;
+        load.dependencies(&mut group)?;
+        if let Some(refuser) = load.mapped.iter().find(|object| object.flags.no_open) {
+            return Err(refuser.error(ErrorKind::ForbidsOpening));
+        }
+        let tables = self.tables();
+        tables.form_group(&group).about(name)?;
+        load.mapped
+            .iter()
+            .for_each(|object| object.links(&tables).deep_bind.set(options.deep_bind));
+        let dependencies_first = group.dependencies_first(&tables).about(name)?;
+        drop(tables);
+        let binding = Binding {
+            lazy: options.lazy,
+            deep_bind: options.deep_bind,
+            resolver: options.resolver,
+        };
+        let unfinished = relocate(&library, &dependencies_first, binding)?;
+        Ok(Prepared { group, dependencies_first, unfinished, load })
+    }
+
+    fn space_for(&'static self, options: &OpenOptions<'_>) -> Result<Shared<Space>, ErrorKind> {
+        let tables = self.tables();
+        Ok(match (options.namespace, tables.object_at(options.caller)) {
+            (Some(namespace), _) if !core::ptr::eq(namespace.loader, self) => {
+                return Err(ErrorKind::InvalidArgument("the namespace belongs to another loader"));
+            }
+            (Some(namespace), _) => namespace.space.clone(),
+            (None, Some(caller)) => caller.space.clone(),
+            (None, None) => tables.main_space()?.clone(),
+        })
+    }
+
+    /// The object whose code is at `address`, or else the program.
+    fn caller(&'static self, address: usize) -> Result<Option<Shared<Object>>, ErrorKind> {
+        let known = self.tables().known_object_at(address);
+        if let (None, Some(host), 1..) = (&known, self.host(), address)
+            && let Some(resident) = host.find(Sought::Address(address))?
+        {
+            return self.adopt(resident).map(Some);
+        }
+        Ok(known.or_else(|| self.tables().program()))
+    }
+}
+
+impl Load {
+    /// The library that the caller asked for.
+    fn requested(
+        &mut self,
+        name: &[u8],
+        options: &OpenOptions<'_>,
+    ) -> Result<Shared<Object>, Error> {
+        if name.is_empty() || name.contains(&0) {
+            return Err(Error::new(
+                name,
+                ErrorKind::InvalidArgument("a library's name cannot be empty or hold a NUL"),
+            ));
+        }
+        let (caller, anonymous) =
+            (self.loader.caller(options.caller).about(name)?, Requester::ANONYMOUS);
+        let mut requester = caller.as_ref().map_or(&anonymous, |caller| &caller.requester);
+        let with_origin;
+        if let Some(host) =
+            self.loader.host().filter(|_| requester.origin().is_empty() && name.contains(&b'$'))
+        {
+            let settings = self.loader.embedder.search_settings();
+            with_origin =
+                Requester::new(&settings, host.program_origin(), None, None, Some(requester))
+                    .about(name)?;
+            requester = &with_origin;
+        }
+        let need = Need { name, requester, dependent: b"", may_load: !options.no_load };
+        match options.bytes {
+            None => self.satisfy(need),
+            Some(_) if options.no_load => Err(Error::new(name, ErrorKind::NotLoaded)),
+            Some(bytes) => {
+                let candidate = Candidate::identify(Source::Bytes(bytes)).about(name)?;
+                self.map_library(ByteString::new(name).about(name)?.as_c_str(), candidate, need)
+                    .about(name)
+            }
+        }
+    }
+
+    /// Protects what was mapped, and shows it to threads, debuggers and the embedder.
+    ///
+    /// # Safety
+    ///
+    /// It is all fully relocated.
+    pub(crate) unsafe fn seal(&self) -> Result<(), Error> {
+        for object in self.mapped.iter().filter(|object| object.stage() < Stage::Committed) {
+            // SAFETY: the caller vouches that relocation is over.
+            unsafe { object.protect_relro() }.map_err(|cause| object.error(cause))?;
+        }
+        if let Some(first) = self.mapped.first() {
+            self.loader.tables().list(&self.mapped).map_err(|cause| first.error(cause))?;
+        }
+        for object in &self.mapped {
+            self.loader.embedder.loaded(object)?;
+            object.links(&self.loader.tables()).announced.set(true);
+        }
+        Ok(())
+    }
+}
+
+/// An open library. Dropping the last one unloads it, unless something else holds it.
+pub struct Handle {
+    pub(crate) object: Shared<Object>,
+}
+
+impl Handle {
+    pub(crate) fn new(object: &Shared<Object>, tables: &Tables) -> Self {
+        tables.collector.count_up(&object.links(tables).opens);
+        Self { object: object.clone() }
+    }
+
+    /// The library itself.
+    pub fn object(&self) -> &Object {
+        &self.object
+    }
+
+    /// The path that it was loaded from.
+    pub fn path(&self) -> &CStr {
+        self.object.path()
+    }
+
+    /// Turns it into the pointer that `dlopen` would return, for `dlclose` to close.
+    pub fn into_raw(self) -> *mut c_void {
+        let handle = ManuallyDrop::new(self);
+        // SAFETY: the field is moved out once, and the handle's own `Drop` never runs. The count
+        // of opens that stays behind keeps the object in the loader's tables.
+        let object = unsafe { core::ptr::read(&raw const handle.object) };
+        core::ptr::with_exposed_provenance_mut(object.address())
+    }
+
+    /// Takes back a pointer from [`into_raw`](Self::into_raw) or from our `dlopen`. `None` if it is
+    /// not an open handle of `loader`.
+    ///
+    /// # Safety
+    ///
+    /// If it is one, the caller owns one of the opens, and gives that up.
+    pub unsafe fn from_raw(loader: &'static Loader, raw: *mut c_void) -> Option<Self> {
+        let tables = loader.tables();
+        let object = tables
+            .object_by_handle(raw.addr())
+            .filter(|object| object.links(&tables).opens.get() != 0)?;
+        Some(Self { object })
+    }
+}
+
+impl Clone for Handle {
+    fn clone(&self) -> Self {
+        Self::new(&self.object, &self.object.loader.tables())
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let _operation = self.object.loader.operation();
+        let tables = self.object.loader.tables();
+        tables.collector.count_down(&self.object.links(&tables).opens, &self.object, &tables);
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Handle({})", *self.object)
+    }
+}

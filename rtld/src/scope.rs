@@ -1,0 +1,124 @@
+//! Scopes: the objects that are searched for a symbol, and their order.
+//!
+//! A library that is opened leads a *group*: itself and its dependencies, breadth first. An object's
+//! scope is the global one, then each group that it is in. `RTLD_DEEPBIND` puts its first group in
+//! front. An isolated namespace puts its own objects in front, but not those that it borrows: the C
+//! library must stay behind the program, which may interpose on `malloc` or hold a copy of `stdout`.
+
+use core::ops::ControlFlow;
+
+use crate::fallible::{OutOfMemory, TryVec, try_with_capacity};
+use crate::loader::Tables;
+use crate::namespace::Space;
+use crate::object::Object;
+use crate::object_set::ObjectSet;
+use crate::shared::Shared;
+
+/// A scope, described. It is walked under the tables lock.
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    pub space: &'a Shared<Space>,
+    /// The leaders of its groups.
+    pub leaders: &'a [Shared<Object>],
+    pub deep_bind: bool,
+    /// What the host has added to its global scope since start-up.
+    pub later_globals: &'a [Shared<Object>],
+}
+
+impl<'a> Scope<'a> {
+    pub fn global(space: &'a Shared<Space>) -> Self {
+        Self { space, leaders: &[], deep_bind: false, later_globals: &[] }
+    }
+
+    /// Visits its objects in order, some perhaps twice.
+    pub fn walk<T>(
+        &self,
+        tables: &Tables,
+        visit: &mut dyn FnMut(&Shared<Object>) -> ControlFlow<T>,
+    ) -> ControlFlow<T> {
+        let groups = |leaders: &[Shared<Object>],
+                      keep: &dyn Fn(&Object) -> bool,
+                      visit: &mut dyn FnMut(&Shared<Object>) -> _| {
+            leaders.iter().try_for_each(|leader| {
+                leader
+                    .links(tables)
+                    .group
+                    .borrow()
+                    .iter()
+                    .filter(|object| keep(object))
+                    .try_for_each(&mut *visit)
+            })
+        };
+        if self.deep_bind {
+            groups(self.leaders.get(..1).unwrap_or_default(), &|_| true, visit)?;
+        }
+        if self.space.is_isolated() {
+            self.space.globals(tables).iter().try_for_each(&mut *visit)?;
+            groups(self.leaders, &|object| object.space == *self.space, visit)?;
+        }
+        tables.foundation.borrow().iter().chain(self.later_globals).try_for_each(&mut *visit)?;
+        if !self.space.is_isolated() {
+            self.space.globals(tables).iter().try_for_each(&mut *visit)?;
+        }
+        groups(self.leaders, &|object| !object.is_foundation(), visit)
+    }
+}
+
+impl Tables {
+    /// Makes the first object of `group` its leader, unless it already is.
+    pub fn form_group(&self, group: &[Shared<Object>]) -> Result<(), OutOfMemory> {
+        let Some(leader) =
+            group.first().filter(|leader| leader.links(self).group.borrow().is_empty())
+        else {
+            return Ok(());
+        };
+        // The scope of the others never changes, so they need not know.
+        let followers =
+            group.iter().filter(|object| !object.is_resident() && !object.is_foundation());
+        let followers = followers.filter(|object| object.space == leader.space);
+        let mut members = try_with_capacity(group.len())?;
+        members.extend_from_slice(group);
+        followers
+            .clone()
+            .try_for_each(|object| object.links(self).leaders.borrow_mut().make_room(1))?;
+        followers.for_each(|object| object.links(self).leaders.borrow_mut().push(leader.clone()));
+        leader.links(self).group.replace(members);
+        Ok(())
+    }
+
+    pub fn dissolve_group(&self, leader: &Shared<Object>) {
+        for member in leader.links(self).group.take() {
+            let mut leaders = member.links(self).leaders.borrow_mut();
+            if let Some(position) = leaders.iter().rposition(|known| known == leader) {
+                leaders.remove(position);
+            }
+        }
+    }
+
+    /// Gives a group of its own to an object that has outlived all those that it was in.
+    pub fn ensure_group(&self, object: &Shared<Object>) -> Result<(), OutOfMemory> {
+        let links = object.links(self);
+        if object.is_foundation() || !links.leaders.borrow().is_empty() {
+            return Ok(());
+        }
+        let (mut group, mut position) = (ObjectSet::default(), 0);
+        group.add(object)?;
+        while position < group.len() {
+            group.add_needed(position, self)?;
+            position += 1;
+        }
+        self.form_group(&group)
+    }
+
+    /// The object at `address`, if it is one of ours or of the foundation.
+    pub fn known_object_at(&self, address: usize) -> Option<Shared<Object>> {
+        let in_foundation = || {
+            self.foundation
+                .borrow()
+                .iter()
+                .find(|object| object.range().contains(&address))
+                .cloned()
+        };
+        self.object_at(address).or_else(in_foundation)
+    }
+}
