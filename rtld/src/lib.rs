@@ -51,6 +51,8 @@ pub mod hosted;
 #[cfg(feature = "std")]
 mod library;
 mod platform;
+#[cfg(feature = "start")]
+pub mod start;
 
 // Small tools.
 mod byte_string;

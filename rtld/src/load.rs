@@ -327,7 +327,8 @@ impl Loader {
         object: &Shared<Object>,
         key: Option<Key<'_>>,
     ) -> Result<(), OutOfMemory> {
-        let names = [Some(object.path()), object.soname()]
+        // The program's path may be only its `argv[0]`, which must not stand in for a library.
+        let names = [Some(object.path()).filter(|_| !object.is_program), object.soname()]
             .into_iter()
             .flatten()
             .filter(|name| !name.is_empty());

@@ -178,6 +178,12 @@ impl MappedProgram {
             self.preload(name)?;
             self.load.dependencies(&mut self.group)?;
         }
+        // The interpreter is listed last, as in glibc. Sanitisers insist on being the first library,
+        // and unwinders take whatever precedes the interpreter to be loaded for good.
+        let mapped = &mut self.load.mapped;
+        if let Some(last_ready) = mapped.iter().rposition(|object| object.stage() == Stage::Ready) {
+            mapped[last_ready..].rotate_left(1);
+        }
         let (tables, blame) = (self.load.loader.tables(), |cause| self.group[0].error(cause));
         tables.lay_foundation(&self.group).map_err(blame)?;
         let dependencies_first = self.group.dependencies_first(&tables).map_err(blame)?;

@@ -1,0 +1,323 @@
+//! Turns a [`Platform`] into a program interpreter: the `ld.so` that a kernel runs to start a
+//! dynamically linked program.
+//!
+//! [`interpreter!`](crate::interpreter) is a whole one. Compile its crate as a static library that
+//! aborts on panic, and link that with `cc -shared -nostdlib -Wl,-e,_start,-Bsymbolic`. It must be
+//! linked at address 0, import nothing, and not pack its relocations as `DT_RELR`.
+//!
+//! | Stage | May rely on |
+//! |---|---|
+//! | `_start` relocates the interpreter | Nothing: it is assembly |
+//! | A provisional thread pointer is set | The interpreter's own data |
+//! | [`Hooks::begin`]; the program and its libraries are mapped | The heap and the loader's locks |
+//! | [`Hooks::mapped`]; static TLS is laid out | Every object's tables |
+//! | [`Hooks::thread_created`]; everything is relocated | The main thread's thread pointer |
+//! | [`Hooks::relocated`]; initialisers run; the program starts | Calls into the libraries |
+
+mod arch;
+mod heap;
+mod hooks;
+mod macros;
+#[doc(hidden)]
+pub mod memory;
+mod stack;
+
+use core::convert::Infallible;
+use core::ffi::CStr;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+use core::{mem, ptr};
+
+use underpin_elf::{Elf, SegmentKind, Segments, Text};
+#[doc(hidden)]
+pub use underpin_tls::Runtime;
+use underpin_tls::StaticArea;
+
+pub use self::heap::Heap;
+pub use self::hooks::{Hooks, Request, ThreadPlan};
+pub use self::stack::{Aux, Stack};
+use crate::byte_string::{ByteString, directory};
+use crate::embedder::{Arguments, Embedder};
+use crate::error::{About, Error, ErrorKind};
+use crate::link_map::DebugInterface;
+use crate::loader::Loader;
+use crate::platform::{Access, Platform};
+use crate::program::{Image, MappedProgram};
+use crate::protect::PageSize;
+
+/// What a C library needs to know about the process that the interpreter has started.
+pub struct Process {
+    loader: &'static Loader,
+    threads: StaticArea,
+    arguments: Arguments,
+    hardware_capabilities: [u64; 2],
+}
+
+// SAFETY: the pointers lead to the initial stack, which is never freed, and are only handed out.
+unsafe impl Sync for Process {}
+// SAFETY: as above.
+unsafe impl Send for Process {}
+
+static PROCESS: spin::Once<Process> = spin::Once::new();
+
+/// The process, from [`Hooks::thread_created`] on.
+pub fn process() -> Option<&'static Process> {
+    PROCESS.get()
+}
+
+impl Process {
+    /// The loader that holds the program.
+    pub fn loader(&self) -> &'static Loader {
+        self.loader
+    }
+
+    /// Its thread-local storage.
+    pub fn tls(&self) -> &'static Runtime {
+        self.loader.embedder.tls()
+    }
+
+    /// The plan from which to make further threads.
+    pub fn threads(&self) -> StaticArea {
+        self.threads
+    }
+
+    /// What `main` receives.
+    pub fn arguments(&self) -> Arguments {
+        self.arguments
+    }
+}
+
+impl core::fmt::Debug for Process {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Process").field("arguments", &self.arguments).finish_non_exhaustive()
+    }
+}
+
+/// Runs the finalisers of the program and of every library. The program receives this function at
+/// its entry point, to call when it exits.
+///
+/// # Safety
+///
+/// The process is exiting.
+pub unsafe extern "C" fn finalise() {
+    if let Some(process) = process() {
+        // SAFETY: by the contract.
+        unsafe { process.loader.finalise_all() };
+    }
+}
+
+/// Gives the calling thread a thread pointer with no variables behind it, which is all that the
+/// locks of a [`Heap`] and a [`Loader`] need.
+///
+/// # Safety
+///
+/// This is the only thread, and it has no thread pointer yet.
+pub unsafe fn set_provisional_thread_pointer(platform: &dyn Platform) {
+    // Large enough for the word that code with a stack protector reads.
+    static BLOCK: [AtomicUsize; 8] = [const { AtomicUsize::new(0) }; 8];
+    BLOCK[0].store(BLOCK.as_ptr().expose_provenance(), Relaxed);
+    // SAFETY: the block is static, and starts with its own address as the x86-64 ABI wants.
+    unsafe { platform.set_thread_pointer(BLOCK.as_ptr().cast_mut().cast()) };
+}
+
+/// Calls `_dl_debug_state`, on which debuggers break: the body of [`Embedder::notify_debugger`].
+pub fn notify_debugger(interface: &DebugInterface) {
+    let breakpoint: *const () = ptr::with_exposed_provenance(interface.breakpoint.load(Relaxed));
+    // SAFETY: the field is 0, or the function that `describe` was given.
+    if let Some(call) = unsafe { mem::transmute::<*const (), Option<extern "C" fn()>>(breakpoint) }
+    {
+        call();
+    }
+}
+
+/// The embedder of [`interpreter!`](crate::interpreter).
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct Plain(pub &'static Runtime);
+
+// SAFETY: the arguments and capabilities are the kernel's.
+unsafe impl Embedder for Plain {
+    fn tls(&self) -> &'static Runtime {
+        self.0
+    }
+
+    fn arguments(&self) -> Arguments {
+        let none = Arguments { count: 0, values: ptr::null(), environment: ptr::null() };
+        process().map_or(none, Process::arguments)
+    }
+
+    fn hardware_capabilities(&self) -> [u64; 2] {
+        process().map_or([0; 2], |process| process.hardware_capabilities)
+    }
+
+    fn notify_debugger(&self, interface: &DebugInterface) {
+        notify_debugger(interface);
+    }
+}
+
+/// What `_start` calls once the interpreter is relocated.
+///
+/// # Safety
+///
+/// `stack` is the process's initial stack and `header` the interpreter's own ELF header. Nothing
+/// else has run. Whoever started the process trusts the program and its libraries.
+#[doc(hidden)]
+#[inline(always)]
+pub unsafe fn run(
+    loader: &'static Loader,
+    hooks: &impl Hooks,
+    (stack, header): (*mut usize, *const u8),
+    breakpoint: extern "C" fn(),
+) -> ! {
+    crate::dl::install(loader);
+    loader.debug_interface().describe(header.expose_provenance(), breakpoint);
+    // SAFETY: by the contract.
+    unsafe {
+        set_provisional_thread_pointer(loader.platform);
+        let mut stack = Stack::new(stack);
+        let request = hooks.begin(&mut stack);
+        let Err(error) = start(loader, hooks, &request, &mut stack, header);
+        let name = Text(program_name(&stack));
+        loader.platform.abort(format_args!("{name}: error while loading shared libraries: {error}"))
+    }
+}
+
+/// # Safety
+///
+/// As for [`run`].
+unsafe fn start(
+    loader: &'static Loader,
+    hooks: &impl Hooks,
+    request: &Request,
+    stack: &mut Stack,
+    header: *const u8,
+) -> Result<Infallible, Error> {
+    // SAFETY: this is the only thread, each step follows those that it needs, and the code that
+    // runs is trusted.
+    unsafe {
+        let mut program = match request.program {
+            Some(path) => map_program(loader, path, request, stack, header)?,
+            None => adopt_program(loader, request, stack)?,
+        };
+        hooks.add_libraries(&mut program, stack);
+        add_interpreter(loader, &mut program, request, header)?;
+        let program = program.load_libraries(&[])?;
+
+        let plan = hooks.mapped(&program, stack);
+        let process = create_main_thread(loader, plan, stack).about(program_name(stack))?;
+        hooks.thread_created(process, stack);
+
+        let program = program.relocate(!request.bind_now)?;
+        hooks.relocated(process);
+        let entry = program.initialise(!hooks.libc_initialises_program())?;
+        arch::jump(entry, stack.as_ptr(), finalise)
+    }
+}
+
+fn program_name(stack: &Stack) -> &'static [u8] {
+    stack.arguments().next().map_or(b"", CStr::to_bytes)
+}
+
+/// Maps a program, and describes it in the auxiliary vector as the kernel would have.
+///
+/// # Safety
+///
+/// As for [`run`].
+unsafe fn map_program(
+    loader: &'static Loader,
+    path: &CStr,
+    request: &Request,
+    stack: &mut Stack,
+    header: *const u8,
+) -> Result<MappedProgram, Error> {
+    // SAFETY: by the contract.
+    let program = unsafe { loader.map_program(path, request.origin)? };
+    let headers = program.object().program_headers();
+    stack.set_auxiliary(Aux::PROGRAM_HEADERS, headers.as_bytes().as_ptr().expose_provenance());
+    stack.set_auxiliary(Aux::PROGRAM_HEADER_COUNT, headers.len());
+    stack.set_auxiliary(Aux::ENTRY, program.entry());
+    stack.set_auxiliary(Aux::INTERPRETER, header.expose_provenance());
+    Ok(program)
+}
+
+/// Takes charge of the program that the auxiliary vector describes.
+///
+/// # Safety
+///
+/// As for [`run`].
+unsafe fn adopt_program(
+    loader: &'static Loader,
+    request: &Request,
+    stack: &Stack,
+) -> Result<MappedProgram, Error> {
+    let path = program_name(stack);
+    let described = [Aux::PROGRAM_HEADERS, Aux::PROGRAM_HEADER_COUNT, Aux::ENTRY];
+    let [Some(table), Some(count), Some(entry)] = described.map(|kind| stack.auxiliary(kind))
+    else {
+        let why = "the kernel gave no AT_PHDR, AT_PHNUM or AT_ENTRY";
+        return Err(Error::new(path, ErrorKind::InvalidArgument(why)));
+    };
+    // SAFETY: the kernel has mapped the program as its headers say.
+    unsafe {
+        let segments = Segments::from_raw(ptr::with_exposed_provenance(table), count);
+        // Only the headers' own entry shows how far a position-independent program has moved.
+        let own = segments.find(SegmentKind::PROGRAM_HEADERS);
+        let bias = own.map_or(0, |own| table.wrapping_sub(own.vaddr.0 as usize));
+        let origin = request.origin.unwrap_or(directory(path));
+        loader.adopt_program(Image { path, bias, segments }, origin, entry)
+    }
+}
+
+/// Lists the interpreter itself, and makes its RELRO read-only.
+///
+/// # Safety
+///
+/// As for [`run`].
+unsafe fn add_interpreter(
+    loader: &Loader,
+    program: &mut MappedProgram,
+    request: &Request,
+    header: *const u8,
+) -> Result<(), Error> {
+    let named = program.object().elf().interpreter().ok().flatten().unwrap_or(c"ld.so");
+    let path = request.interpreter.unwrap_or(named.to_bytes());
+    let owned = ByteString::new(path).about(path)?;
+    let path = owned.as_bytes();
+    // SAFETY: the kernel mapped the interpreter for good, and `_start` has relocated it.
+    unsafe {
+        let segments = Elf::from_mapped_header(header).about(path)?.segments();
+        let bias = header.expose_provenance();
+        if let Some(relro) = segments.find(SegmentKind::RELRO) {
+            let page = PageSize::of(loader.platform);
+            let [start, end] = [relro.vaddr, relro.end()].map(|at| page.down(at.in_memory(bias)));
+            let protected = loader.platform.protect(start, end - start, Access::READ);
+            protected.map_err(ErrorKind::Unmappable).about(path)?;
+        }
+        program.add_ready(Image { path, bias, segments })
+    }
+}
+
+/// Lays out static TLS for the objects that are mapped, and moves this thread into it.
+///
+/// # Safety
+///
+/// This is the only thread, and it holds no lock that goes by its thread pointer.
+unsafe fn create_main_thread(
+    loader: &'static Loader,
+    plan: ThreadPlan,
+    stack: &Stack,
+) -> Result<&'static Process, underpin_tls::Error> {
+    // SAFETY: by the contract; the main thread's storage is never freed.
+    let threads = unsafe {
+        let threads = loader.embedder.tls().own_threads(plan.block, plan.surplus)?;
+        loader.platform.set_thread_pointer(threads.create_thread()?.as_ptr());
+        threads
+    };
+    let capabilities = [Aux::HARDWARE_CAPABILITIES, Aux::HARDWARE_CAPABILITIES_2];
+    Ok(PROCESS.call_once(|| Process {
+        loader,
+        threads,
+        arguments: stack.main_arguments(),
+        hardware_capabilities: capabilities.map(|kind| stack.auxiliary(kind).unwrap_or(0) as u64),
+    }))
+}
