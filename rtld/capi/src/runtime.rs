@@ -60,3 +60,7 @@ extern "C" fn rust_eh_personality() -> ! {
     // SAFETY: it takes no arguments.
     unsafe { libc::abort() }
 }
+
+/// `pthread_atfork` names its caller by this, which the compiler's start files would define.
+#[unsafe(export_name = "__dso_handle")]
+static DSO_HANDLE: usize = 0;

@@ -116,13 +116,13 @@ pub(super) fn remove(object: &Object) {
 
 fn redirect_imports() -> Result<(), ErrorKind> {
     if !REDIRECTED.get(&LOADER.tables()).is_complete.get() {
-        // It is no part of the foundation if it arrived with us, by `dlopen`.
-        let late_libgcc = Residents
-            .find(Sought::Name(b"libgcc_s.so.1"))?
-            .map(|resident| LOADER.adopt(resident))
-            .transpose()?;
+        // These are no part of the foundation if we arrived by `dlopen`. Both must stay from now on,
+        // because one will point into the other.
+        let late = |sought| Residents.find(sought)?.map(|found| LOADER.adopt(found)).transpose();
+        let libgcc = late(Sought::Name(b"libgcc_s.so.1"))?;
+        let ourselves = late(Sought::Address(add as *const () as usize))?;
         let (tables, mut slots) = (LOADER.tables(), Vec::new());
-        for object in tables.foundation.borrow().iter().chain(&late_libgcc) {
+        for object in tables.foundation.borrow().iter().chain(&libgcc).chain(&ourselves) {
             find_slots(object, &mut slots)?;
             object.links(&tables).permanent.set(true);
         }
