@@ -49,6 +49,9 @@ impl Builder {
             // code beside them. There is no `-Bsymbolic`: sanitisers and other unwinders interpose
             // on the few calls that libgcc_s makes to its own exports.
             cc.arg("-Wl,-z,noseparate-code");
+            // The unwinder's weak reference is for static links. Here it could bind to a plugin's
+            // own C++ runtime, which the loader would then never unload.
+            cc.arg("-Wl,--defsym=__gxx_personality_v0=0");
             if exports.machine == Machine::X86_64 {
                 // Rust marks no object for the shadow stack, and one unmarked library turns it off.
                 cc.arg("-Wl,-z,shstk");

@@ -1,7 +1,4 @@
 //! What the FDEs of one CIE have in common (LSB, "The Common Information Entry Format").
-//!
-//! The augmentation is read here, not by `gimli`, which refuses aligned pointers and aarch64's
-//! `B` and `G`, and cannot tell a null pointer from a relative one.
 
 use gimli::constants::{self as dw, DwEhPe};
 
@@ -39,7 +36,7 @@ impl Record {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Cie<'a> {
+pub(super) struct Cie {
     pub(super) address: u64,
     pub(super) code_alignment: u64,
     pub(super) data_alignment: i64,
@@ -49,14 +46,16 @@ pub(super) struct Cie<'a> {
     pub(super) address_encoding: DwEhPe,
     pub(super) lsda_encoding: Option<DwEhPe>,
     pub(super) personality: Option<Pointer>,
+    /// Whether that is relative to the start of each FDE's function.
+    pub(super) personality_is_relative: bool,
     pub(super) signal_frame: bool,
     pub(super) signing_key: SigningKey,
-    pub(super) instructions: &'a [u8],
+    pub(super) instructions: u64,
     pub(super) end: u64,
 }
 
-impl<'a> Cie<'a> {
-    pub(super) fn read(region: &Region<'a>, address: u64, bases: &Bases) -> Result<Self> {
+impl Cie {
+    pub(super) fn read(region: &Region<'_>, address: u64, bases: &Bases) -> Result<Self> {
         let malformed = ErrorKind::BadRecord.at(address);
         let record = Record::read(region, address)?.filter(|record| record.cie.is_none());
         let record = record.ok_or(malformed)?;
@@ -81,9 +80,10 @@ impl<'a> Cie<'a> {
             address_encoding: dw::DW_EH_PE_absptr,
             lsda_encoding: None,
             personality: None,
+            personality_is_relative: false,
             signal_frame: false,
             signing_key: SigningKey::A,
-            instructions: &[],
+            instructions: 0,
             end: record.end,
         };
         // Each letter names a field of the data. `z` comes first and gives the data's length, so
@@ -100,6 +100,8 @@ impl<'a> Cie<'a> {
                 (b'P', true) => {
                     if let Some(encoding) = cursor.encoding()? {
                         cie.personality = cursor.pointer(encoding, bases)?;
+                        cie.personality_is_relative =
+                            encoding.application() == dw::DW_EH_PE_funcrel;
                     }
                 }
                 (b'S', _) => cie.signal_frame = true,
@@ -110,8 +112,7 @@ impl<'a> Cie<'a> {
                 (_, false) => return Err(malformed),
             }
         }
-        let len = record.end.checked_sub(data_end).filter(|_| cursor.address <= data_end);
-        cie.instructions = region.bytes(data_end, len.ok_or(malformed)?)?;
-        Ok(cie)
+        cie.instructions = data_end;
+        (cursor.address..=record.end).contains(&data_end).then_some(cie).ok_or(malformed)
     }
 }

@@ -20,11 +20,12 @@ pub struct EhFrame<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Fde<'a> {
     pub(super) region: Region<'a>,
-    pub(super) cie: Cie<'a>,
+    pub(super) cie: Cie,
     /// `function` is the first address covered.
     pub(crate) bases: Bases,
     code_end: u64,
     address: u64,
+    pub(super) instructions: u64,
     pub(super) end: u64,
     lsda: Option<Pointer>,
 }
@@ -48,7 +49,7 @@ impl<'a> EhFrame<'a> {
 
     /// Every FDE that covers some code, in the section's order. An error is the last item.
     pub fn fdes(&self) -> impl Iterator<Item = Result<Fde<'a>>> + use<'a> {
-        let (section, mut next, mut last_cie) = (*self, Some(self.start), None::<Cie<'a>>);
+        let (section, mut next, mut last_cie) = (*self, Some(self.start), None::<Cie>);
         let mut advance = move || loop {
             let address = next.take().filter(|&address| !section.region.ends_at(address));
             let Some(address) = address else { return Ok(None) };
@@ -86,19 +87,30 @@ impl<'a> EhFrame<'a> {
         self.read_fde(address, &record, Cie::read(&self.region, cie, &self.bases)?)
     }
 
-    fn read_fde(&self, address: u64, record: &Record, cie: Cie<'a>) -> Result<Fde<'a>> {
+    fn read_fde(&self, address: u64, record: &Record, cie: Cie) -> Result<Fde<'a>> {
         let mut cursor = self.region.cursor(record.body);
         let function = cursor.address(cie.address_encoding, &self.bases)?;
         let code_end = function.saturating_add(cursor.value(cie.address_encoding)?);
         let bases = Bases { function, ..self.bases };
+        let data_len = if cie.augmented { cursor.uleb128()? } else { 0 };
+        let instructions = cursor.address.saturating_add(data_len);
         let lsda = match cie.lsda_encoding {
-            Some(encoding) if cursor.uleb128()? != 0 => cursor.pointer(encoding, &bases)?,
+            Some(encoding) if data_len != 0 => cursor.pointer(encoding, &bases)?,
             _ => None,
         };
-        if cursor.address > record.end {
+        if !(cursor.address..=record.end).contains(&instructions) {
             return Err(ErrorKind::BadRecord.at(address));
         }
-        Ok(Fde { region: self.region, cie, bases, code_end, address, end: record.end, lsda })
+        Ok(Fde {
+            region: self.region,
+            cie,
+            bases,
+            code_end,
+            address,
+            instructions,
+            end: record.end,
+            lsda,
+        })
     }
 }
 
@@ -115,7 +127,11 @@ impl<'a> Fde<'a> {
 
     /// The language's routine that decides what an exception does in this frame.
     pub fn personality(&self) -> Option<Pointer> {
-        self.cie.personality
+        let base = if self.cie.personality_is_relative { self.bases.function } else { 0 };
+        Some(match self.cie.personality? {
+            Pointer::Direct(address) => Pointer::Direct(self.region.add(base, address)),
+            Pointer::Indirect(word) => Pointer::Indirect(self.region.add(base, word)),
+        })
     }
 
     /// The table that the personality routine reads: see [`Lsda`](crate::lsda::Lsda).

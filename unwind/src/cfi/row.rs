@@ -6,6 +6,7 @@ use underpin_elf::Machine;
 
 use super::Fde;
 use crate::Region;
+use crate::cursor::Bases;
 
 /// More than any ABI saves. It is fixed so that a row fits on a small stack.
 pub(crate) const MAX_RULES: usize = 48;
@@ -74,8 +75,8 @@ pub(super) enum Packed {
     AtOffset(i32),
     IsOffset(i32),
     InRegister(u16),
-    AtExpression(u16, u32),
-    IsExpression(u16, u32),
+    AtExpression(u16, i32),
+    IsExpression(u16, i32),
 }
 
 /// The rules for a range of addresses. A register with no rule has not changed.
@@ -83,6 +84,7 @@ pub(super) enum Packed {
 pub struct Row<'a> {
     region: Region<'a>,
     cie: u64,
+    pub(crate) bases: Bases,
     pub(super) range: Range<u64>,
     /// Kept while an expression overrides them, since hand-written code goes back to them.
     pub(super) cfa_register: Option<Register>,
@@ -105,6 +107,7 @@ impl<'a> Row<'a> {
         Self {
             region: fde.region,
             cie: fde.cie.address,
+            bases: fde.bases,
             range: fde.range(),
             cfa_register: None,
             cfa_offset: 0,
@@ -161,8 +164,10 @@ impl<'a> Row<'a> {
     }
 
     /// The bytes of an expression that the instructions were seen to contain.
-    pub(super) fn expression(&self, len: u16, offset: u32) -> &'a [u8] {
-        self.region.bytes(self.cie.wrapping_add(offset.into()), len.into()).unwrap_or_default()
+    pub(super) fn expression(&self, len: u16, offset: i32) -> &'a [u8] {
+        self.region
+            .bytes(self.cie.wrapping_add_signed(offset.into()), len.into())
+            .unwrap_or_default()
     }
 
     fn unpack(&self, rule: Packed) -> Rule<'a> {

@@ -4,7 +4,6 @@ use core::ptr;
 
 use super::arch::{ABI, CALLEE_SAVED, EXCEPTION_DATA};
 use super::itanium::Exception;
-use crate::cursor::Bases;
 
 const REGISTERS: usize = ABI.registers as usize + 1;
 pub(super) const STACK_POINTER: usize = ABI.stack_pointer as usize;
@@ -63,7 +62,8 @@ impl Context {
     /// Completes what an entry point has saved.
     #[inline(always)]
     pub(super) fn begin(&mut self) {
-        (self.cfa, self.flags) = (self.registers[STACK_POINTER], EXTENDED);
+        self.arrive(self.ip, self.registers[STACK_POINTER]);
+        self.flags = EXTENDED;
         self.registers[FRAMES_LEFT] = 0;
         (self.version, self.args_size, self.by_value) = (0, 0, [1; REGISTERS]);
     }
@@ -91,7 +91,17 @@ impl Context {
     /// Moves to the frame that continues at `ip`, with `cfa` as its stack pointer.
     #[inline(always)]
     pub(super) fn arrive(&mut self, ip: u64, cfa: u64) {
-        (self.ip, self.cfa, self.registers[STACK_POINTER]) = (ip, cfa, cfa);
+        (self.cfa, self.registers[STACK_POINTER]) = (cfa, cfa);
+        self.set_ip(ip);
+    }
+
+    /// For our own contexts only.
+    #[inline(always)]
+    pub(super) fn set_ip(&mut self, ip: u64) {
+        self.ip = ip;
+        if ABI.call_pushes {
+            self.registers[usize::from(ABI.return_address)] = ip;
+        }
     }
 
     /// For our own contexts only. `selector` says which handler to run, and is zero for a cleanup.
@@ -123,11 +133,6 @@ impl Context {
     #[inline(always)]
     pub(super) fn identity(&self) -> usize {
         self.cfa.wrapping_sub(self.is_interrupted().into()) as usize
-    }
-
-    #[inline(always)]
-    pub(super) fn bases(&self) -> Bases {
-        Bases { text: self.text_base, data: self.data_base, function: self.function }
     }
 
     /// Where a register's value is kept, if anywhere.

@@ -1,12 +1,17 @@
 //! The slow path: from a program counter, through its module and FDE, to a [`Frame`].
 
+use core::sync::atomic::Ordering::Relaxed;
+
+use underpin_elf::FileKind;
+
 use super::arch::ABI;
+use super::throw::is_missing_table;
 use super::frame::{Flags, Frame, Recipe, Step};
 use super::tables::{Found, Stamp, Tables, exports};
 use super::{Unwinder, load, memory, os};
 use crate::Pointer;
 use crate::cfi::{Fde, Row, Rule};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::lsda::Lsda;
 use crate::plan::Verdict;
 
@@ -83,12 +88,38 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// The code at `address` stays loaded.
     unsafe fn is_cxx_personality(&self, address: u64) -> bool {
-        // The reference is null if the C++ runtime was loaded after the unwinder.
-        let linked = weak_address!("__gxx_personality_v0");
+        // The reference is null in a library that must not keep a C++ runtime loaded, and if the
+        // runtime was loaded after the unwinder.
+        let (address, linked) = (address as usize, weak_address!("__gxx_personality_v0"));
+        if address == linked || address == self.cxx_personality.load(Relaxed) {
+            return address != 0;
+        }
         // SAFETY: the caller keeps the code loaded.
-        let image = || unsafe { self.tables.image(address as usize) };
-        let named = |(image, _)| exports(&image, address as usize, c"__gxx_personality_v0");
-        address != 0 && (address as usize == linked || image().is_some_and(named))
+        let Some((image, stamp)) = (unsafe { self.tables.image(address) }) else { return false };
+        let is_cxx = exports(&image, address, c"__gxx_personality_v0");
+        if is_cxx && stamp == Stamp::FOREVER {
+            self.cxx_personality.store(address, Relaxed);
+        }
+        is_cxx
+    }
+
+    /// Whether `error` says only that the program's entry point has no tables. In a static program
+    /// it has none: its FDE comes before the part of `.eh_frame` that is registered.
+    ///
+    /// # Safety
+    ///
+    /// The frame that the error is about is on this thread's stack.
+    #[cold]
+    pub(super) unsafe fn is_end_of_program(&self, error: &Error) -> bool {
+        /// An entry point only sets up the arguments of one call.
+        const ENTRY_SIZE: usize = 64;
+        let pc = error.address() as usize;
+        // SAFETY: the frame keeps its module loaded.
+        let entry = unsafe { self.tables.image(pc) }.and_then(|(image, _)| {
+            let header = image.header().ok().filter(|header| header.kind == FileKind::Executable)?;
+            Some(header.entry.in_memory(image.bias()?))
+        });
+        is_missing_table(error) && entry.is_some_and(|entry| pc.wrapping_sub(entry) < ENTRY_SIZE)
     }
 
     /// Whether what was cached under `stamp` still describes the code at `pc`.

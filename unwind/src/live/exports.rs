@@ -52,15 +52,18 @@ macro_rules! export_unwinder {
                 fn _Unwind_Resume(exception: *mut Exception, _: usize, _: usize; caller) {
                     abi::resume(&$unwinder, exception, caller)
                 }
-                fn _Unwind_Resume_or_Rethrow(exception: *mut Exception, _: usize, _: usize; caller) {
-                    abi::rethrow(&$unwinder, exception, caller, ON_FAILURE)
-                }
                 fn _Unwind_ForcedUnwind(exception: *mut Exception, stop: Stop, with: usize; caller) {
                     abi::force(&$unwinder, exception, (stop, with), caller, ON_FAILURE)
                 }
                 fn _Unwind_Backtrace(trace: Trace, argument: *mut c_void, _: usize; caller) {
                     abi::backtrace(&$unwinder, trace, argument, caller)
                 }
+            }
+
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn _Unwind_Resume_or_Rethrow() {
+                $crate::__rethrow!(_Unwind_RaiseException, _Unwind_Resume)
             }
 
             $crate::__c_functions! {
@@ -76,7 +79,7 @@ macro_rules! export_unwinder {
                     interrupted.write(context.get_interrupted());
                     context.get_ip()
                 }
-                fn _Unwind_SetIP(context: &mut Context, ip: u64) { context.set_ip(ip) }
+                fn _Unwind_SetIP(context: &mut Context, ip: u64) { context.put_ip(ip) }
                 fn _Unwind_GetCFA(context: &Context) -> u64 { context.get_cfa() }
                 fn _Unwind_GetLanguageSpecificData(context: &Context) -> u64 { context.get_lsda() }
                 fn _Unwind_GetRegionStart(context: &Context) -> u64 { context.get_function() }
@@ -95,7 +98,7 @@ macro_rules! export_unwinder {
                     actions: c_int,
                     _class: u64,
                     exception: *mut Exception,
-                    context: &mut Context
+                    context: *mut c_void
                 ) -> Reason {
                     abi::c_personality(version, actions, exception, context)
                 }
@@ -142,9 +145,14 @@ macro_rules! __c_functions {
 }
 
 #[inline(always)]
-fn answer(outcome: Result<(), Failure>, on_failure: fn(&Error)) -> Reason {
+fn answer<T: Tables, const SLOTS: usize>(
+    unwinder: &Unwinder<T, SLOTS>,
+    outcome: Result<(), Failure>,
+    on_failure: fn(&Error),
+) -> Reason {
     let Err(failure) = outcome else { return Reason::INSTALL_CONTEXT };
-    failure.cause.inspect(on_failure);
+    // SAFETY: the frame that the walk failed at is still on the stack.
+    failure.cause.filter(|cause| !unsafe { unwinder.is_end_of_program(cause) }).inspect(on_failure);
     failure.reason
 }
 
@@ -159,7 +167,7 @@ pub unsafe fn raise<T: Tables, const SLOTS: usize>(
     on_failure: fn(&Error),
 ) -> Reason {
     // SAFETY: the caller's promise is the same.
-    answer(unsafe { unwinder.raise(exception, caller) }, on_failure)
+    answer(unwinder, unsafe { unwinder.raise(exception, caller) }, on_failure)
 }
 
 /// # Safety
@@ -197,25 +205,6 @@ fn cannot_resume(cause: Option<Error>) -> ! {
 
 /// # Safety
 ///
-/// As for [`raise`], and the exception has been caught.
-#[inline(always)]
-pub unsafe fn rethrow<T: Tables, const SLOTS: usize>(
-    unwinder: &Unwinder<T, SLOTS>,
-    exception: *mut Exception,
-    caller: &mut Context,
-    on_failure: fn(&Error),
-) -> Reason {
-    // SAFETY: forced unwinding that was caught goes on; anything else starts again.
-    unsafe {
-        match (*exception).stop {
-            None => raise(unwinder, exception, caller, on_failure),
-            Some(_) => resume(unwinder, exception, caller),
-        }
-    }
-}
-
-/// # Safety
-///
 /// As for [`raise`], and the stop function can be called with its argument.
 #[inline(always)]
 pub unsafe fn force<T: Tables, const SLOTS: usize>(
@@ -228,7 +217,7 @@ pub unsafe fn force<T: Tables, const SLOTS: usize>(
     // SAFETY: the caller's promise is the same.
     unsafe {
         ((*exception).stop, (*exception).target) = (Some(stop), argument);
-        answer(unwinder.force(exception, stop, caller), on_failure)
+        answer(unwinder, unwinder.force(exception, stop, caller), on_failure)
     }
 }
 
@@ -322,7 +311,7 @@ impl Context {
     }
 
     #[inline(always)]
-    pub fn set_ip(&mut self, ip: u64) {
+    pub fn put_ip(&mut self, ip: u64) {
         self.ip = ip;
     }
 }

@@ -19,6 +19,7 @@ mod itanium;
 #[cfg_attr(not(all(feature = "linux", target_os = "linux")), path = "os/bare.rs")]
 mod os;
 mod personality;
+mod progress;
 mod quick;
 pub mod tables;
 mod throw;
@@ -26,6 +27,8 @@ mod trace;
 mod walk;
 
 pub use trace::StackFrame;
+
+use core::sync::atomic::AtomicUsize;
 
 use crate::Region;
 use cache::Cache;
@@ -45,6 +48,8 @@ pub const DEFAULT_CACHE_SLOTS: usize = (2 << 20) / cache::SLOT_SIZE;
 pub struct Unwinder<T, const SLOTS: usize = DEFAULT_CACHE_SLOTS> {
     // In this order, a program that throws from few places touches one page.
     tables: T,
+    /// The address of the C++ personality routine, once it is found in a module that stays.
+    cxx_personality: AtomicUsize,
     layouts: cxx::Layouts,
     cache: Cache<SLOTS>,
 }
@@ -52,7 +57,7 @@ pub struct Unwinder<T, const SLOTS: usize = DEFAULT_CACHE_SLOTS> {
 impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// An unwinder with an empty cache.
     pub const fn new(tables: T) -> Self {
-        Self { tables, layouts: cxx::Layouts::new(), cache: Cache::new() }
+        Self { tables, cxx_personality: AtomicUsize::new(0), layouts: cxx::Layouts::new(), cache: Cache::new() }
     }
 
     /// The tables that it was made with.

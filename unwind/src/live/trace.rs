@@ -73,7 +73,10 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             false => visit(&StackFrame(context)),
         };
         // SAFETY: this function's frame outlives the walk.
-        unsafe { self.each_frame(&mut start, &mut visit) }
+        unsafe {
+            let result = self.each_frame(&mut start, &mut visit);
+            result.or_else(|error| if self.is_end_of_program(&error) { Ok(()) } else { Err(error) })
+        }
     }
 
     /// `_Unwind_Backtrace`.

@@ -1,21 +1,19 @@
 //! Moves a context up the stack, one frame at a time.
 
+use core::cell::Cell;
 use core::ops::ControlFlow;
 
 use super::arch::{self, ABI};
 use super::cache::Reading;
 use super::context::{Checkpoint, Context, FRAMES_LEFT, STACK_POINTER};
 use super::frame::{Flags, Frame};
+use super::progress::Progress;
 use super::quick::follow_recipe;
 use super::tables::{Stamp, Tables};
 use super::{Unwinder, memory};
 use crate::cfi::Row;
 use crate::error::{ErrorKind, Result};
 use crate::plan::{Thread, evaluate};
-
-/// How many steps of a walk may fail to move up the stack, or take their return address from no
-/// memory. Each change of stack is one, as is a leaf function that a signal interrupted.
-const MAX_ODD_STEPS: u32 = 1000;
 
 pub(super) struct Walk<'a, T, const SLOTS: usize> {
     pub(super) unwinder: &'a Unwinder<T, SLOTS>,
@@ -24,7 +22,8 @@ pub(super) struct Walk<'a, T, const SLOTS: usize> {
     pub(super) frame: Frame,
     /// The last stamp that was found current. A frame further down, or the exception, keeps it so.
     trusted: Stamp,
-    odd_steps: u32,
+    /// Made by the first step that needs it.
+    progress: Option<Progress>,
 }
 
 impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
@@ -35,7 +34,7 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
     pub(super) unsafe fn new(unwinder: &'a Unwinder<T, SLOTS>, context: &'a mut Context) -> Self {
         let trusted = unwinder.trusted_stamp();
         let frame = Frame::bare(Flags::OUTERMOST);
-        Self { unwinder, context, frame, trusted, odd_steps: 0 }
+        Self { unwinder, context, frame, trusted, progress: None }
     }
 
     /// Turns the context into what the entry point needs to land in this frame.
@@ -149,10 +148,11 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
 
     #[inline(never)]
     fn step_slowly(&mut self, flags: Flags) -> Result<()> {
-        let (pc, ip) = (self.context.pc(), self.context.ip);
-        let stack_pointer = self.context.registers[STACK_POINTER];
-        let loaded = if flags.any(Flags::OUTERMOST) {
-            self.context.ip = 0;
+        let position = |context: &Context| (context.ip, context.registers[STACK_POINTER]);
+        let (pc, from) = (self.context.pc(), position(self.context));
+        let thread = ThisThread { stack_pointer: from.1, read_stack: Cell::new(false) };
+        if flags.any(Flags::OUTERMOST) {
+            self.context.set_ip(0);
             self.context.set_interrupted(false);
             return Ok(());
         } else if flags.any(Flags::TRAMPOLINE) {
@@ -160,22 +160,18 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
             let ip = unsafe { arch::leave_signal_frame(&mut self.context.registers) };
             self.context.arrive(ip, self.context.registers[STACK_POINTER]);
             self.context.set_interrupted(true);
-            true
+            thread.read_stack.set(true);
         } else {
-            self.evaluate_rules(pc).map_err(|kind| kind.at(pc))?
-        };
-
-        let rise = self.context.registers[STACK_POINTER].cmp(&stack_pointer);
-        self.odd_steps += u32::from(!loaded || rise.is_le());
-        let repeats = self.context.ip == ip && (!loaded || rise.is_eq());
-        if repeats || self.odd_steps > MAX_ODD_STEPS {
-            return Err(ErrorKind::NoProgress.at(pc));
+            self.evaluate_rules(pc, &thread).map_err(|kind| kind.at(pc))?;
         }
-        Ok(())
+        let (count, to) = (self.context.registers[FRAMES_LEFT], position(self.context));
+        let progress = self.progress.get_or_insert(Progress::START);
+        let goes_on = progress.allows(count, from, to, thread.read_stack.get());
+        goes_on.then_some(()).ok_or(ErrorKind::NoProgress.at(pc))
     }
 
-    /// Takes the general path, and says whether the return address came from memory.
-    fn evaluate_rules(&mut self, pc: u64) -> Result<bool, ErrorKind> {
+    /// The general path.
+    fn evaluate_rules(&mut self, pc: u64, thread: &ThisThread) -> Result<(), ErrorKind> {
         // SAFETY: the frame is on this thread's stack, which keeps its code loaded.
         let found = unsafe { self.unwinder.tables.find(pc as usize) };
         let fde = &found.as_ref().map_err(|error| error.kind())?.fde;
@@ -183,26 +179,29 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
         row.evaluate(fde, pc).map_err(|error| error.kind())?;
 
         let context = &mut *self.context;
-        if ABI.call_pushes {
-            context.registers[usize::from(ABI.return_address)] = context.ip;
-        }
         let column = fde.return_address_register();
-        let caller = evaluate(&ABI, &row, column, &mut context.registers, &ThisThread)?;
-        (context.ip, context.cfa) = (caller.return_address, caller.cfa);
-        if caller.signed && caller.return_address != 0 {
-            let key = fde.signing_key();
-            context.ip = arch::authenticate(caller.return_address, caller.cfa, key);
-        }
+        let caller = evaluate(&ABI, &row, column, &mut context.registers, thread)?;
+        context.cfa = caller.cfa;
+        context.set_ip(match caller.signed && caller.return_address != 0 {
+            true => arch::authenticate(caller.return_address, caller.cfa, fde.signing_key()),
+            false => caller.return_address,
+        });
         context.set_interrupted(fde.is_signal_frame());
-        Ok(caller.loaded)
+        Ok(())
     }
 }
 
 /// Made only to carry out the rules of a frame that is on this thread's stack.
-struct ThisThread;
+struct ThisThread {
+    stack_pointer: u64,
+    /// Whether a rule has read anything at or above the frame, red zone included.
+    read_stack: Cell<bool>,
+}
 
 impl Thread for ThisThread {
     fn load(&self, address: u64, size: u8) -> Option<u64> {
+        const RED_ZONE: u64 = 128;
+        self.read_stack.update(|read| read || address.saturating_add(RED_ZONE) >= self.stack_pointer);
         // SAFETY: a live frame's rules lead to where it saved something.
         let bytes = unsafe { memory() }.bytes(address, size.into()).ok()?;
         Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))

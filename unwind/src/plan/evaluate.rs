@@ -11,8 +11,6 @@ pub(crate) struct Caller {
     /// Zero if there is no caller.
     pub(crate) return_address: u64,
     pub(crate) signed: bool,
-    /// Whether the return address came from memory. A walk that reads none can go on for ever.
-    pub(crate) loaded: bool,
 }
 
 /// Turns a frame's `registers` into its caller's. `column` is that of the return address.
@@ -28,8 +26,9 @@ pub(crate) fn evaluate(
     let read = |register: Register| {
         registers.get(usize::from(register.0)).copied().ok_or(ErrorKind::BadRule)
     };
-    let run =
-        |bytes, cfa| expression::run(bytes, cfa, registers, thread).ok_or(ErrorKind::BadExpression);
+    let run = |bytes, cfa| {
+        expression::run(bytes, cfa, &row.bases, registers, thread).ok_or(ErrorKind::BadExpression)
+    };
     let load = |address| thread.load(address, 8).ok_or(ErrorKind::BadRule);
     let cfa = match row.cfa() {
         CfaRule::RegisterOffset(register, offset) => read(register)?.wrapping_add_signed(offset),
@@ -38,12 +37,8 @@ pub(crate) fn evaluate(
 
     // Every rule speaks of this frame's registers, so none changes until all are worked out.
     let (mut numbers, mut values, mut len) = ([0; MAX_RULES], [0; MAX_RULES], 0);
-    let mut caller = Caller {
-        cfa,
-        return_address: read(column)?,
-        signed: row.signing_key().is_some(),
-        loaded: false,
-    };
+    let mut caller =
+        Caller { cfa, return_address: read(column)?, signed: row.signing_key().is_some() };
     for (register, rule) in row.rules().filter(|(register, _)| register.0 < abi.registers.into()) {
         let value = match rule {
             Rule::Undefined if register == column => 0,
@@ -56,7 +51,6 @@ pub(crate) fn evaluate(
         };
         if register == column {
             caller.return_address = value;
-            caller.loaded = matches!(rule, Rule::AtOffset(_) | Rule::AtExpression(_));
         } else if abi.sign_state.is_some_and(|state| register.0 == state.into()) {
             caller.signed = value & 1 != 0;
         }

@@ -1,10 +1,16 @@
 //! The stack machine for DWARF expressions in unwind rules (DWARF 5, 2.5 and 6.4.2).
 
 use gimli::{Encoding, EndianSlice, Format, LittleEndian, Operation as Op, UnitOffset};
+use underpin_elf::Machine;
+
+use crate::cursor::Bases;
+use crate::{Pointer, Region};
 
 const STACK_SIZE: usize = 64;
 /// Expressions can branch backwards, so they are given only so long.
 const MAX_STEPS: usize = 100_000;
+/// The one operation that libgcc has and `gimli` does not decode.
+const GNU_ENCODED_ADDR: u8 = 0xf1;
 const ENCODING: Encoding = Encoding { address_size: 8, format: Format::Dwarf32, version: 4 };
 
 /// What rules can read of a thread, besides the registers of the frame at hand.
@@ -50,6 +56,7 @@ impl Stack {
 pub(super) fn run(
     expression: &[u8],
     cfa: Option<u64>,
+    bases: &Bases,
     registers: &[u64],
     thread: &dyn Thread,
 ) -> Option<u64> {
@@ -64,6 +71,12 @@ pub(super) fn run(
     for _ in 0..MAX_STEPS {
         if rest.is_empty() {
             return stack.pop();
+        }
+        if rest.first() == Some(&GNU_ENCODED_ADDR) {
+            let (address, len) = encoded_address(rest.slice(), bases, thread)?;
+            rest = EndianSlice::new(rest.slice().get(len..)?, LittleEndian);
+            stack.push(address)?;
+            continue;
         }
         let value = match Op::parse(&mut rest, ENCODING).ok()? {
             Op::Address { address: value } | Op::UnsignedConstant { value } => value,
@@ -104,6 +117,20 @@ pub(super) fn run(
         stack.push(value)?;
     }
     None
+}
+
+/// The operand of the `DW_OP_GNU_encoded_addr` that `bytes` start with, and the whole's length.
+fn encoded_address(bytes: &[u8], bases: &Bases, thread: &dyn Thread) -> Option<(u64, usize)> {
+    let start = bytes.as_ptr().addr() as u64;
+    let region = Region::new(start, bytes, Machine::NATIVE);
+    let mut cursor = region.cursor(start + 1);
+    let encoding = cursor.encoding().ok()??;
+    let address = match cursor.pointer(encoding, bases).ok()? {
+        None => 0,
+        Some(Pointer::Direct(address)) => address,
+        Some(Pointer::Indirect(word)) => thread.load(word, 8)?,
+    };
+    Some((address, (cursor.address - start) as usize))
 }
 
 fn binary(op: &Op<EndianSlice<'_, LittleEndian>>, left: u64, right: u64) -> Option<u64> {

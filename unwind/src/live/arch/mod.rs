@@ -13,3 +13,11 @@ pub(super) use native::{SIGRETURN, system_call};
 
 pub(super) const CALLEE_SAVED: [u8; ABI.callee_saved.len()] = *ABI.callee_saved.first_chunk().unwrap();
 pub(super) const RECIPE_WORDS: usize = CALLEE_SAVED.len().div_ceil(8);
+
+/// The address of a symbol, or zero if nothing defines it.
+macro_rules! weak_address {
+    ($symbol:literal) => {
+        // SAFETY: this only reads the global offset table.
+        unsafe { got_address!(concat!(".weak ", $symbol), $symbol) }
+    };
+}

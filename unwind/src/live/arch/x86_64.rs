@@ -60,6 +60,26 @@ macro_rules! __entry_point {
     };
 }
 
+/// The whole of `_Unwind_Resume_or_Rethrow`. Forced unwinding that was caught goes on, and anything
+/// else starts again: through the global offset table, since sanitisers interpose on `$raise`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __rethrow {
+    ($raise:path, $resume:path) => {
+        ::core::arch::naked_asm!(
+            ".cfi_startproc",
+            "endbr64",
+            "cmp qword ptr [rdi + 16], 0",
+            "jne 2f",
+            "jmp [rip + {raise}@GOTPCREL]",
+            "2: jmp [rip + {resume}@GOTPCREL]",
+            ".cfi_endproc",
+            raise = sym $raise,
+            resume = sym $resume,
+        )
+    };
+}
+
 /// Saves the caller's registers, as they are at this call.
 #[unsafe(naked)]
 pub(crate) extern "C" fn capture(context: &mut Context) {
@@ -124,19 +144,17 @@ pub unsafe extern "C" fn land() -> ! {
     )
 }
 
-/// The address of a symbol, or zero if nothing defines it.
-macro_rules! weak_address {
-    ($symbol:literal) => {{
+/// A symbol's entry in the global offset table. `$prelude` is assembly to put first.
+macro_rules! got_address {
+    ($prelude:expr, $symbol:literal $(, $($operand:tt)*)?) => {{
         let address: usize;
-        // SAFETY: this only reads the symbol's entry in the global offset table.
-        unsafe {
-            core::arch::asm!(
-                concat!(".weak ", $symbol),
-                concat!("mov {}, [rip + ", $symbol, "@GOTPCREL]"),
-                out(reg) address,
-                options(pure, nomem, nostack, preserves_flags),
-            );
-        }
+        core::arch::asm!(
+            $prelude,
+            concat!("mov {address}, [rip + ", $symbol, "@GOTPCREL]"),
+            address = out(reg) address,
+            $($($operand)*,)?
+            options(pure, nomem, nostack, preserves_flags),
+        );
         address
     }};
 }

@@ -5,7 +5,7 @@ pub(super) fn process_id() -> u32 {
     1
 }
 
-pub(super) fn let_others_run() {
+pub(super) fn let_others_run(_attempts: u32) {
     core::hint::spin_loop();
 }
 

@@ -7,9 +7,12 @@ pub(super) fn process_id() -> u32 {
     unsafe { arch::system_call(libc::SYS_getpid, [0; 4]) as u32 }
 }
 
-pub(super) fn let_others_run() {
-    // SAFETY: the call has no arguments, and affects only scheduling.
-    unsafe { arch::system_call(libc::SYS_sched_yield, [0; 4]) };
+/// Waits a moment for another thread. Yielding alone would never let one of lower priority run.
+pub(super) fn let_others_run(attempts: u32) {
+    let pause: [u64; 2] = [0, 50_000];
+    let call = if attempts < 100 { libc::SYS_sched_yield } else { libc::SYS_nanosleep };
+    // SAFETY: the calls affect only scheduling, and the second only reads its `timespec`.
+    unsafe { arch::system_call(call, [pause.as_ptr().expose_provenance() as u64, 0, 0, 0]) };
 }
 
 /// Whether the code at `address`, which may be wild, calls `rt_sigreturn`. glibc describes its

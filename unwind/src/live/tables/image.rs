@@ -3,7 +3,7 @@
 use core::ffi::CStr;
 use core::{ptr, slice};
 
-use underpin_elf::{Elf, Header, Name, Segment, SegmentKind, Vaddr, Wanted};
+use underpin_elf::{Elf, Header, Name, Query, Segment, SegmentKind, Vaddr, Wanted};
 
 use super::{Found, Stamp, Tables};
 use crate::error::{ErrorKind, Result};
@@ -61,6 +61,13 @@ pub(crate) fn is_read_only(image: &Elf<'_>, address: usize) -> bool {
     image.segments().iter().filter(fixed).any(|part| part.contains(link_time(image, address), 1))
 }
 
+/// How many bytes there are from `address` to the end of its segment, if nobody can write to that.
+pub(super) fn constant_bytes_from(image: &Elf<'_>, address: usize) -> Option<usize> {
+    let address = link_time(image, address);
+    let segment = image.segments().containing(address, 1).filter(|s| !s.permissions.write)?;
+    Some((segment.end().0 - address.0) as usize)
+}
+
 /// # Safety
 ///
 /// The image's tables are well formed, and it outlives the result.
@@ -91,7 +98,10 @@ pub(super) unsafe fn at<'a>(start: usize) -> Option<Elf<'a>> {
 pub(crate) fn exports(image: &Elf<'_>, address: usize, name: &CStr) -> bool {
     let look_up = || {
         let symbols = image.dynamic_in_use().ok()??.symbols().ok()?;
-        let (_, symbol) = symbols.find(&Name::new(name.to_bytes()), Wanted::Default)?;
+        let mut query = Query::new(Name::new(name.to_bytes()), Wanted::Default);
+        // In a program with fixed addresses, the address of an imported function is its PLT entry.
+        query.plt_entries = true;
+        let (_, symbol) = symbols.find_with(&query, |_| None)?;
         Some(symbol.address().in_memory(image.bias()?))
     };
     look_up() == Some(address)

@@ -13,6 +13,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsiz
 
 use underpin_elf::Elf;
 
+use super::own_section::OwnSection;
 use super::skip_list::{Node, SkipList};
 use super::{Found, Stamp, Tables, image};
 use crate::cfi::EhFrame;
@@ -28,6 +29,7 @@ pub struct Registry<A> {
     /// The stamp of all registered code. It changes when any that may be cached is removed.
     epoch: AtomicU64,
     code: SkipList<Code>,
+    own_section: OwnSection,
     /// Registrations, by the address that names them.
     registrations: SkipList<Registration>,
     readers: AtomicUsize,
@@ -73,6 +75,7 @@ impl<A> Registry<A> {
         Self {
             epoch: AtomicU64::new(Stamp::UNKNOWN.0),
             code: SkipList::new(),
+            own_section: OwnSection::new(),
             registrations: SkipList::new(),
             readers: AtomicUsize::new(0),
             writer: AtomicU32::new(0),
@@ -80,6 +83,11 @@ impl<A> Registry<A> {
             retired: AtomicPtr::new(ptr::null_mut()),
             allocator,
         }
+    }
+
+    /// Makes all that is cached about registered code stale.
+    fn renew_epoch(&self) {
+        self.epoch.store(Stamp::unique().0, SeqCst);
     }
 
     /// Where the range that holds `pc` starts, where its table is, and what kind that is.
@@ -159,6 +167,11 @@ impl<A: GlobalAlloc> Registry<A> {
         [text, data]: [u64; 2],
         token: usize,
     ) -> Result<()> {
+        // SAFETY: the caller vouches for the section.
+        if (sections, text, data) == (&[name], 0, 0) && unsafe { self.own_section.adopt(name, token, &self.allocator) }.is_some() {
+            self.renew_epoch();
+            return Ok(());
+        }
         self.add(name, Source::Fdes { text, data, token }, &|each| {
             for &start in sections {
                 // SAFETY: the caller vouches for the section.
@@ -219,7 +232,7 @@ impl<A: GlobalAlloc> Registry<A> {
             }
             // The new tables may hide older ones that the cache has seen.
             if overlaps {
-                self.epoch.store(Stamp::unique().0, SeqCst);
+                self.renew_epoch();
             }
         });
         Ok(())
@@ -228,7 +241,7 @@ impl<A: GlobalAlloc> Registry<A> {
     fn remove(&self, name: usize) -> Option<Source> {
         // SAFETY: this thread is the writer, so no node is freed under it; and a registration's
         // nodes are all in the lists.
-        self.write(|_| unsafe {
+        let indexed = self.write(|_| unsafe {
             let header = self.registrations.at_or_before(name)?;
             let registration = &Some(header.as_ref()).filter(|node| node.key() == name)?.value;
             self.registrations.remove(header.as_ref());
@@ -236,11 +249,16 @@ impl<A: GlobalAlloc> Registry<A> {
                 self.code.remove(range_of(header, index).as_ref());
             }
             if registration.used.load(SeqCst) {
-                self.epoch.store(Stamp::unique().0, SeqCst);
+                self.renew_epoch();
             }
             registration.next_retired.store(self.retired.load(Relaxed), Relaxed);
             self.retired.store(header.as_ptr(), Release);
             Some(registration.source)
+        });
+        indexed.or_else(|| {
+            let token = self.own_section.remove(name)?;
+            self.renew_epoch();
+            Some(Source::Fdes { text: 0, data: 0, token })
         })
     }
 
@@ -249,8 +267,10 @@ impl<A: GlobalAlloc> Registry<A> {
         // A writer in another process is a thread that was lost in a `fork`. The lists are whole
         // wherever it stopped, so the child takes over.
         let process = os::process_id();
+        let mut attempts = 0_u32;
         while self.writer.swap(process, Acquire) == process {
-            os::let_others_run();
+            attempts = attempts.saturating_add(1);
+            os::let_others_run(attempts);
         }
         // SAFETY: only the writer touches the counter.
         let result = change(unsafe { &mut *self.serial.get() });
@@ -296,7 +316,10 @@ unsafe impl<A> Tables for Registry<A> {
     unsafe fn find(&self, pc: usize) -> Result<Found> {
         // Read first, so that a change during the search leaves the result with an old stamp.
         let stamp = Stamp(self.epoch.load(SeqCst));
-        let (_, table, source) = self.look_up(pc).ok_or(ErrorKind::NoModule.at(pc as u64))?;
+        let Some((_, table, source)) = self.look_up(pc) else {
+            let fde = self.own_section.find(pc).ok_or(ErrorKind::NoModule.at(pc as u64))?;
+            return Ok(Found { fde, stamp });
+        };
         // SAFETY: the caller keeps the code at `pc`, and its tables stay as long as it does.
         unsafe {
             let Source::Fdes { text, data, .. } = source else {
