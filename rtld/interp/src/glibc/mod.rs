@@ -1,0 +1,285 @@
+//! Everything that is private to glibc.
+//!
+//! `libc.so.6` shares two structures and a few functions with its loader, `ld-linux`. We map that
+//! as an ordinary library, here called the helper, and never run its entry point. It supplies the
+//! structures with their defaults, the processor's features and the tunables. We fill in what its
+//! start-up code would have, and take the place of whatever loads, binds or manages TLS.
+
+mod dl;
+mod layout;
+mod library;
+mod stacks;
+mod substitutes;
+mod threads;
+mod tunables;
+
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ops::RangeInclusive;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+use core::{fmt, ptr};
+
+use spin::Once;
+use underpin_elf::Text;
+use underpin_rtld::start::{Aux, Process, Stack, ThreadPlan};
+use underpin_rtld::{LoadedProgram, Object};
+use underpin_tls::{Destructor, ThreadBlock, thread_pointer};
+
+use self::layout::{Descriptor, Facts, LINK_MAP_INFO, LINK_MAP_WORDS, State};
+use self::library::{Library, Memory, Mismatch};
+pub use self::stacks::suit_stacks_to;
+pub use self::substitutes::substitute;
+pub use self::threads::error_slot;
+use crate::linux::{self, AT_CLKTCK, AT_MINSIGSTKSZ, AT_RANDOM, Vdso, output};
+
+pub const LIBC: &CStr = c"libc.so.6";
+pub const HELPER: &CStr = c"ld-linux-x86-64.so.2";
+
+/// The releases, as the x of 2.x, whose structures the cross-checks are known to pin down.
+const RELEASES: RangeInclusive<u32> = 36..=41;
+
+static GLIBC: Once<Glibc> = Once::new();
+
+/// The program as libc sees it, through `_rtld_global`. It runs the initialisers from here.
+static PROGRAM: [AtomicUsize; LINK_MAP_WORDS] = [const { AtomicUsize::new(0) }; LINK_MAP_WORDS];
+
+/// The process's glibc, understood.
+struct Glibc {
+    facts: Facts,
+    state: State,
+    descriptor: Descriptor,
+    variables: Variables,
+    /// `__environ`, wherever the program has it.
+    environment: usize,
+    early_init: unsafe extern "C" fn(bool),
+    register_atfork: threads::RegisterAtFork,
+    at_thread_exit: unsafe extern "C" fn(Destructor, *mut c_void, *const c_void) -> c_int,
+    getauxval: extern "C" fn(usize) -> usize,
+    /// Makes a thread's stack executable. From 2.41, glibc does that only at start-up.
+    change_stack: Option<unsafe extern "C" fn(usize) -> c_int>,
+    vdso: Vdso,
+    hwcap2: usize,
+}
+
+/// The helper's exported variables.
+struct Variables {
+    stack_end: Memory,
+    is_secure: Memory,
+    arguments: Memory,
+    rseq_offset: Memory,
+    debug: Memory,
+}
+
+fn glibc() -> &'static Glibc {
+    GLIBC.get().expect("only libc calls this")
+}
+
+/// Whether the program uses glibc.
+pub fn is_present() -> bool {
+    GLIBC.is_completed()
+}
+
+/// Studies the program's glibc, if it uses one, and says what that needs in each thread. If it is
+/// not one that we understand, this ends the process.
+///
+/// # Safety
+///
+/// Nothing is relocated yet, and there is one thread.
+pub unsafe fn examine(program: &LoadedProgram, stack: &Stack, is_secure: bool) -> ThreadPlan {
+    let mut plan = ThreadPlan::new();
+    plan.block = ThreadBlock { size: Descriptor::SPARE.end, align: Descriptor::ALIGN };
+    let executable_stacks = program.objects().any(stacks::wants_executable);
+    let name = Text(stack.arguments().next().map_or(b"", CStr::to_bytes));
+    if executable_stacks && let Err(error) = linux::make_stack_executable(stack.as_ptr().addr()) {
+        output::fail(format_args!("{name}: cannot make the stack executable: {error}"));
+    }
+    let named = |name| program.objects().find(|object| object.soname() == Some(name));
+    let Some(libc) = named(LIBC) else { return plan };
+    // SAFETY: by the contract.
+    let version = unsafe { version_of(libc) };
+    let refuse = |why: fmt::Arguments<'_>| -> ! {
+        let version = Text(version.unwrap_or(b"of an unknown version"));
+        output::fail(format_args!(
+            "{name}: ld-underpin.so cannot use glibc {version} ({libc}): {why}"
+        ))
+    };
+    let Some(release) = version.and_then(release).filter(|it| RELEASES.contains(it)) else {
+        refuse(format_args!("it knows 2.{} to 2.{}", RELEASES.start(), RELEASES.end()))
+    };
+    let understand = || {
+        let helper = named(HELPER).ok_or(Mismatch::Symbol("ld-linux"))?;
+        // SAFETY: by the contract.
+        unsafe {
+            let glibc = Glibc::new(
+                program,
+                stack,
+                [&Library::new(libc)?, &Library::new(helper)?],
+                release,
+            )?;
+            libc.allow_substitutes();
+            helper.allow_substitutes();
+            Ok((glibc, if is_secure { 0 } else { tunables::apply(helper, stack)? }))
+        }
+    };
+    let (glibc, extra_tls) =
+        understand().unwrap_or_else(|why: Mismatch| refuse(format_args!("{why}")));
+    let stack_flags = State::READ_WRITE | if executable_stacks { State::EXECUTABLE } else { 0 };
+    // SAFETY: the cross-checks located the field.
+    unsafe { glibc.state.memory.set(glibc.state.stack_flags, stack_flags) };
+    plan.block.size = GLIBC.call_once(|| glibc).descriptor.size;
+    plan.surplus = plan.surplus.saturating_add(extra_tls);
+    program.objects().take(1).for_each(describe_program);
+    plan
+}
+
+/// # Safety
+///
+/// `libc` is glibc's C library.
+unsafe fn version_of(libc: &Object) -> Option<&'static [u8]> {
+    // SAFETY: the function returns the address of a constant, which needs no relocation.
+    unsafe {
+        let ask: extern "C" fn() -> *const c_char =
+            Library::new(libc).ok()?.function("gnu_get_libc_version").ok()?;
+        Some(CStr::from_ptr(ask()).to_bytes())
+    }
+}
+
+/// The x of "2.x". A snapshot between two releases has a third number, and is neither.
+fn release(version: &[u8]) -> Option<u32> {
+    str::from_utf8(version.strip_prefix(b"2.")?).ok()?.parse().ok()
+}
+
+impl Glibc {
+    /// # Safety
+    ///
+    /// As for [`examine`].
+    unsafe fn new(
+        program: &LoadedProgram,
+        stack: &Stack,
+        [libc, helper]: [&Library<'_>; 2],
+        release: u32,
+    ) -> Result<Self, Mismatch> {
+        let variables = Variables {
+            stack_end: helper.variable("__libc_stack_end", 8)?,
+            is_secure: helper.variable("__libc_enable_secure", 4)?,
+            arguments: helper.variable("_dl_argv", 8)?,
+            rseq_offset: helper.variable("__rseq_offset", 8)?,
+            debug: helper.variable("_r_debug", 40)?,
+        };
+        let environment = program.objects().find_map(|object| object.definition(b"__environ"));
+        layout::confirm_link_map(libc)?;
+        // SAFETY: each function has had its type since it was added.
+        unsafe {
+            Ok(Self {
+                state: State::derive(libc, helper)?,
+                facts: Facts::derive(libc, helper)?,
+                descriptor: Descriptor::derive(libc, release)?,
+                variables,
+                environment: environment.ok_or(Mismatch::Symbol("__environ"))?,
+                early_init: libc.function("__libc_early_init")?,
+                register_atfork: libc.function("__register_atfork")?,
+                at_thread_exit: libc.function("__cxa_thread_atexit_impl")?,
+                getauxval: libc.function("getauxval")?,
+                change_stack: helper.function("__nptl_change_stack_perm").ok(),
+                vdso: Vdso::functions(stack).unwrap_or_default(),
+                hwcap2: stack.auxiliary(Aux::HARDWARE_CAPABILITIES_2).unwrap_or(0),
+            })
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`prepare`].
+    unsafe fn describe_process(&self, process: &Process, stack: &Stack, is_secure: bool) {
+        let (facts, fields, variables) = (self.facts.memory, &self.facts, &self.variables);
+        let auxiliary = |kind| stack.auxiliary(kind).unwrap_or(0);
+        // SAFETY: the cross-checks located each field, and RELRO is still writable.
+        unsafe {
+            facts.set(Facts::AUXILIARY_VECTOR, stack.auxiliary_vector());
+            facts.set(Facts::LEAST_SIGNAL_STACK, auxiliary(AT_MINSIGSTKSZ));
+            facts.set(Facts::CLOCK_TICKS, auxiliary(AT_CLKTCK) as c_int);
+            facts.set(fields.tls_size, [process.threads().size(), process.threads().align()]);
+            facts.set(fields.loader_is_active, PROGRAM.as_ptr());
+            facts.set(fields.clock_gettime, self.vdso.clock_gettime);
+            facts.set(fields.getcpu, self.vdso.getcpu);
+            facts.set(fields.clock_getres, self.vdso.clock_getres);
+            facts.set(fields.dlfcn_hook, &raw const dl::HOOK);
+            self.state.memory.set(State::FIRST_OBJECT, PROGRAM.as_ptr());
+            variables.stack_end.set(0, stack.as_ptr());
+            variables.is_secure.set(0, c_int::from(is_secure));
+            variables.arguments.set(0, process.arguments().values);
+            variables.rseq_offset.set(0, self.descriptor.rseq);
+        }
+    }
+}
+
+/// Fills in as much of the program's `struct link_map` as `__libc_start_main` reads. It also lets a
+/// program that has its own copy of `_r_debug` find the list of objects.
+fn describe_program(program: &Object) {
+    const FIRST_UNREAD_TAG: i64 = 32;
+    const ENTRY_SIZE: usize = 16;
+    let Ok(Some(dynamic)) = program.elf().dynamic() else { return };
+    PROGRAM[0].store(program.bias(), Relaxed);
+    let entries = (dynamic.address().in_memory(program.bias())..).step_by(ENTRY_SIZE);
+    for ((tag, _), entry) in dynamic.entries().zip(entries) {
+        if (0..FIRST_UNREAD_TAG).contains(&tag) {
+            PROGRAM[LINK_MAP_INFO + tag as usize].store(entry, Relaxed);
+        }
+    }
+    let version_and_list = [1, ptr::from_ref(program.link_map()).expose_provenance()];
+    // SAFETY: those are the first two fields of `struct r_debug`, in writable memory.
+    unsafe { glibc().variables.debug.set(0, version_and_list) };
+}
+
+/// Fills in what glibc's IFUNC resolvers, and all its later code, expect of the loader.
+///
+/// # Safety
+///
+/// It follows [`examine`]. The thread's descriptor is zeroed, and nothing is relocated yet.
+pub unsafe fn prepare(process: &Process, stack: &Stack, is_secure: bool) {
+    let thread =
+        Memory { start: thread_pointer().expose_provenance(), size: Descriptor::SPARE.end };
+    // SAFETY: by the contract.
+    unsafe {
+        threads::fill_header(thread, stack.auxiliary(AT_RANDOM));
+        if let Some(glibc) = GLIBC.get() {
+            glibc.describe_process(process, stack, is_secure);
+            glibc.adopt_main_thread();
+        }
+    }
+}
+
+/// Makes libc ready for the first initialiser.
+///
+/// # Safety
+///
+/// It follows [`prepare`] and relocation, and is called once.
+pub unsafe fn start(process: &Process) {
+    let Some(glibc) = GLIBC.get() else { return };
+    // SAFETY: libc is relocated, and these are the first calls that it expects.
+    unsafe {
+        (glibc.early_init)(true);
+        let (parent, child) = (threads::after_fork_in_parent, threads::after_fork_in_child);
+        if (glibc.register_atfork)(threads::before_fork, parent, child, 0) != 0 {
+            output::fail(format_args!("ld-underpin.so: cannot register its handlers for fork"));
+        }
+        process.tls().forward_destructors(threads::forward_destructor);
+    }
+}
+
+/// `environ`, once libc has set it: `setenv` moves it away from the initial stack.
+pub fn environment() -> Option<*const *const c_char> {
+    let variable = ptr::with_exposed_provenance_mut(GLIBC.get()?.environment);
+    // SAFETY: it is an aligned pointer in an object that is never unloaded.
+    let list = unsafe { AtomicUsize::from_ptr(variable) }.load(Relaxed);
+    (list != 0).then(|| ptr::with_exposed_provenance(list))
+}
+
+/// Whether an entry of the environment could make glibc, in this process or a child, act for the
+/// user who set it. libc relies on the loader to remove these from a privileged process.
+pub fn is_dangerous(entry: &[u8]) -> bool {
+    const PREFIXES: &str = "LD_ MALLOC_ UNDERPIN_ GCONV_PATH= GETCONF_DIR= GLIBC_TUNABLES= \
+        HOSTALIASES= LOCALDOMAIN= LOCPATH= NIS_PATH= NLSPATH= RESOLV_HOST_CONF= RES_OPTIONS= \
+        TMPDIR= TZDIR=";
+    PREFIXES.split(' ').any(|prefix| entry.starts_with(prefix.as_bytes()))
+}

@@ -1,0 +1,175 @@
+//! glibc's threads on our TLS: the main thread's descriptor, the three calls by which libc tells its
+//! loader of the others, and `fork`.
+
+use core::ffi::{c_int, c_void};
+use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicUsize;
+
+use underpin_rtld::Platform;
+use underpin_rtld::dl::ErrorSlot;
+use underpin_tls::{StaticArea, thread_pointer};
+
+use super::layout::Descriptor;
+use super::library::Memory;
+use super::{Glibc, glibc};
+use crate::interpreter::{HEAP, LOADER, TLS};
+use crate::linux::Linux;
+use crate::linux::call::{self, call};
+
+const WORD: usize = size_of::<usize>();
+/// Where in a descriptor its thread's `dlerror` state is.
+const ERROR_SLOT: usize = Descriptor::SPARE.start;
+const _: () = assert!(size_of::<ErrorSlot>() <= 128);
+
+/// What every descriptor has for a DTV; ours is elsewhere. When libc reuses a stack it frees as many
+/// blocks as the word before says, which is none, and clears the first entry.
+static NO_DTV: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
+
+fn area() -> StaticArea {
+    underpin_rtld::start::process().expect("threads exist only after start-up").threads()
+}
+
+/// Fills in the fields that compiled code reads, with or without glibc.
+///
+/// # Safety
+///
+/// `thread` is the main thread's zeroed descriptor, and `random` the kernel's 16 random bytes.
+pub unsafe fn fill_header(thread: Memory, random: Option<usize>) {
+    // SAFETY: by the contract.
+    unsafe {
+        let read = |at| ptr::with_exposed_provenance::<[usize; 2]>(at).read_unaligned();
+        let [stack_guard, pointer_guard] = random.map_or([0; 2], read);
+        thread.set(Descriptor::SELF, thread.start);
+        thread.set(ERROR_SLOT, ErrorSlot::new());
+        thread.set(Descriptor::DTV, NO_DTV[2].as_ptr());
+        // The zero byte stops a string function from copying or printing the rest.
+        thread.set(Descriptor::STACK_GUARD, stack_guard & !0xff);
+        thread.set(Descriptor::POINTER_GUARD, pointer_guard);
+    }
+}
+
+impl Glibc {
+    /// Does for the main thread what `pthread_create` does for the others.
+    ///
+    /// # Safety
+    ///
+    /// It is the only thread, its descriptor is zeroed, and no code of libc has run.
+    pub(super) unsafe fn adopt_main_thread(&self) {
+        /// From the links of a robust `pthread_mutex_t` to its lock word.
+        const TO_LOCK_WORD: isize = -32;
+        /// The `cpu_id` that makes libc do without restartable sequences, in every thread.
+        const NO_RSEQ: i32 = -2;
+        let (state, layout) = (&self.state, &self.descriptor);
+        let (lists, thread) = (state.memory, layout.of(thread_pointer().addr()));
+        // SAFETY: the cross-checks located each field, and both system calls are given fields
+        // that outlive the thread.
+        unsafe {
+            for empty in [state.used_stacks, state.cached_stacks] {
+                lists.set(empty, [lists.start + empty; 2]);
+            }
+            lists.set(state.user_stacks, [thread.start + layout.list; 2]);
+            thread.set(layout.list, [lists.start + state.user_stacks; 2]);
+            thread.set(layout.has_user_stack, true);
+            thread.set(layout.key_blocks, thread.start + layout.first_keys);
+            thread.set(layout.rseq + 4, NO_RSEQ);
+
+            let tid = call(call::SET_TID_ADDRESS, [thread.start + layout.tid]);
+            thread.set(layout.tid, tid.unwrap_or(0) as u32);
+            let head = thread.start + layout.robust_list;
+            thread.set(layout.robust_list - WORD, [head, head, TO_LOCK_WORD as usize]);
+            let _ = call(call::SET_ROBUST_LIST, [head, 3 * WORD]);
+        }
+    }
+}
+
+/// The calling thread's `dlerror` state.
+pub fn error_slot<'a>() -> &'a ErrorSlot {
+    // SAFETY: the bytes are ours, are set up with the thread's TLS, and last for the thread.
+    unsafe { &*thread_pointer().add(ERROR_SLOT).cast() }
+}
+
+/// `_dl_allocate_tls`: libc has made room for static TLS below a new, zeroed descriptor.
+pub unsafe extern "C" fn allocate_tls(descriptor: *mut u8) -> *mut u8 {
+    // SAFETY: libc sized that room by what it was told of the area.
+    unsafe {
+        let thread = match NonNull::new(descriptor) {
+            Some(thread) => area().init_thread(thread).map(|()| thread),
+            None => area().create_thread(),
+        };
+        let Ok(thread) = thread else { return ptr::null_mut() };
+        thread.add(Descriptor::DTV).cast().write(NO_DTV[2].as_ptr());
+        thread.add(ERROR_SLOT).cast().write(ErrorSlot::new());
+        thread.as_ptr()
+    }
+}
+
+/// `_dl_allocate_tls_init`: libc is about to reuse a dead thread's stack, and will not notice failure.
+pub unsafe extern "C" fn reuse_tls(thread: NonNull<u8>) -> NonNull<u8> {
+    // SAFETY: the descriptor has been through `allocate_tls`.
+    unsafe {
+        deallocate_tls(thread, false);
+        if allocate_tls(thread.as_ptr()).is_null() {
+            Linux.abort(format_args!("ld-underpin.so: out of memory for a thread's variables"));
+        }
+    }
+    thread
+}
+
+/// `_dl_deallocate_tls`: a thread is dead, and its stack is about to go.
+pub unsafe extern "C" fn deallocate_tls(thread: NonNull<u8>, memory_is_ours: bool) {
+    // SAFETY: the descriptor has been through `allocate_tls`, and its thread has ended.
+    unsafe {
+        drop(thread.add(ERROR_SLOT).cast().replace(ErrorSlot::new()));
+        if memory_is_ours { area().destroy_thread(thread) } else { area().release_thread(thread) }
+    }
+}
+
+/// Has libc run a `thread_local` destructor, at the moment and in the order that it would have.
+pub unsafe fn forward_destructor(
+    destructor: underpin_tls::Destructor,
+    object: *mut c_void,
+) -> bool {
+    // libc takes a null owner for one that it has looked up before.
+    let owner = NO_DTV.as_ptr().cast();
+    // SAFETY: the caller vouches for the destructor.
+    unsafe { (glibc().at_thread_exit)(destructor, object, owner) == 0 }
+}
+
+pub type ForkHandler = unsafe extern "C" fn();
+pub type RegisterAtFork =
+    unsafe extern "C" fn(ForkHandler, ForkHandler, ForkHandler, usize) -> c_int;
+
+// These are registered first, so no other handler runs between the first and the others.
+
+pub unsafe extern "C" fn before_fork() {
+    // SAFETY: libc calls one of the two below next.
+    unsafe {
+        LOADER.before_fork();
+        HEAP.before_fork();
+        TLS.before_fork();
+    }
+}
+
+pub unsafe extern "C" fn after_fork_in_parent() {
+    // SAFETY: libc has just called `before_fork`.
+    unsafe {
+        TLS.after_fork();
+        HEAP.after_fork();
+        LOADER.after_fork_in_parent();
+    }
+}
+
+pub unsafe extern "C" fn after_fork_in_child() {
+    let layout = &glibc().descriptor;
+    // SAFETY: libc has just called `before_fork`, and this is the only thread.
+    unsafe {
+        TLS.after_fork();
+        HEAP.after_fork();
+        LOADER.after_fork_in_child();
+        // libc keeps the other threads' stacks for reuse, but forgets those that are the program's.
+        area().release_threads(|thread| {
+            let descriptor = layout.of(thread.as_ptr().expose_provenance());
+            thread.as_ptr() != thread_pointer() && descriptor.get(layout.has_user_stack)
+        });
+    }
+}

@@ -1,0 +1,257 @@
+//! `ld-underpin.so`: the generic start-up, with Linux as its platform and glibc as its C library.
+
+use alloc::boxed::Box;
+use alloc::ffi::CString;
+use alloc::vec::Vec;
+use core::ffi::CStr;
+use core::ptr;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire};
+
+use spin::Once;
+use underpin_elf::Text;
+use underpin_rtld::dl::ErrorSlot;
+use underpin_rtld::search::Settings;
+use underpin_rtld::start::{self, Heap, Hooks, Process, Request, Stack, ThreadPlan};
+use underpin_rtld::{
+    Arguments, DebugInterface, Embedder, Error, Event, LoadedProgram, Loader, MappedProgram, Object,
+};
+use underpin_tls::Runtime;
+
+use crate::linux::output::{self, Stream};
+use crate::linux::{self, AT_EXECFN, Linux, TLS_SYSTEM, Vdso};
+use crate::options::Options;
+use crate::{glibc, paths};
+
+const UNWINDER: &CStr = c"libgcc_s.so.1";
+
+#[global_allocator]
+pub static HEAP: Heap = Heap::new(&Linux);
+pub static TLS: Runtime = Runtime::new(&TLS_SYSTEM);
+pub static LOADER: Loader = Loader::new(&Linux, &INTERPRETER);
+
+static INTERPRETER: Interpreter = Interpreter {
+    start: Once::new(),
+    named_interpreter: Once::new(),
+    unwinder: AtomicPtr::new(ptr::null_mut()),
+};
+
+underpin_rtld::runtime_support!(Linux, without_unwinder);
+underpin_rtld::interpreter_entry!(LOADER, INTERPRETER);
+
+struct Interpreter {
+    start: Once<Start>,
+    /// The program's `PT_INTERP`, made absolute.
+    named_interpreter: Once<CString>,
+    /// The file that answers to [`UNWINDER`], once that has been asked for. It is not a `Once`,
+    /// because the child of a `fork` could wait for ever for one.
+    unwinder: AtomicPtr<Option<CString>>,
+}
+
+/// What is known before anything is loaded.
+struct Start {
+    options: Options,
+    /// The directory of the program's real file.
+    origin: Vec<u8>,
+    /// Absolute paths: ours, if we were run as a command, and the value of `--unwinder`.
+    own_path: Option<Vec<u8>>,
+    unwinder: Option<CString>,
+}
+
+impl Interpreter {
+    fn start(&self) -> &Start {
+        self.start.get().expect("it is set first")
+    }
+
+    fn options(&self) -> &Options {
+        &self.start().options
+    }
+
+    /// `--unwinder`, or else the file beside this one, if there is one.
+    fn unwinder(&self) -> Option<&CStr> {
+        if let Some(chosen) = &self.start().unwinder {
+            return Some(chosen);
+        }
+        if self.unwinder.load(Acquire).is_null() {
+            let named = self.named_interpreter.get().map(|path| path.to_bytes());
+            let own = self.start().own_path.as_deref().or(named);
+            let found = own.and_then(|own| paths::beside(&paths::real(own), UNWINDER));
+            let found = Box::into_raw(Box::new(found));
+            let _ = self.unwinder.compare_exchange(ptr::null_mut(), found, AcqRel, Acquire);
+        }
+        // SAFETY: it now points to a box that is never freed or changed.
+        unsafe { &*self.unwinder.load(Acquire) }.as_deref()
+    }
+
+    /// The `ld-linux` that the program names, which belongs with its libc, unless the library path
+    /// has another glibc.
+    fn helper(&self) -> Option<&CStr> {
+        let named = self.named_interpreter.get()?;
+        let has_one =
+            |folder: &[u8]| paths::beside(&[folder, b"/"].concat(), glibc::HELPER).is_some();
+        let mut folders = words(self.options().library_path, b":;");
+        let is_helper = paths::file_name(named.to_bytes()) == glibc::HELPER.to_bytes();
+        (is_helper && !folders.any(has_one)).then_some(named)
+    }
+}
+
+/// The parts of `list`, without the empty ones.
+fn words<'a>(list: &'a [u8], separators: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+    list.split(|byte| separators.contains(byte)).filter(|word| !word.is_empty())
+}
+
+// SAFETY: the stack is only edited through its methods, and no hook opens a library.
+unsafe impl Hooks for Interpreter {
+    unsafe fn begin(&self, stack: &mut Stack) -> Request {
+        let options = Options::take_from(stack);
+        if options.is_secure {
+            stack.retain_environment(|entry| !glibc::is_dangerous(entry.to_bytes()));
+            linux::fill_standard_descriptors();
+        }
+        let executed = linux::executed_file(stack).to_bytes();
+        let (real, own_path) = match options.program {
+            Some(program) => {
+                stack.set_auxiliary(AT_EXECFN, program.as_ptr().expose_provenance());
+                (paths::real(program.to_bytes()), Some(paths::absolute(executed)))
+            }
+            // For a script, the file that was executed is not the program.
+            None => {
+                (linux::read_link(c"/proc/self/exe").unwrap_or_else(|| paths::real(executed)), None)
+            }
+        };
+        let unwinder =
+            options.unwinder.and_then(|path| CString::new(paths::absolute(path.to_bytes())).ok());
+        let origin = paths::directory(&real).to_vec();
+        let start = INTERPRETER.start.call_once(|| Start { options, origin, own_path, unwinder });
+
+        let mut request = Request::new();
+        request.program = start.options.program;
+        request.origin = Some(&start.origin);
+        request.interpreter = start.own_path.as_deref();
+        request.bind_now = start.options.bind_now;
+        request
+    }
+
+    unsafe fn add_libraries(&self, program: &mut MappedProgram, stack: &Stack) {
+        let object = program.object();
+        let Ok(Some(named)) = object.elf().interpreter() else {
+            output::fail(format_args!(
+                "ld-underpin.so: {object}: not a dynamically linked program"
+            ));
+        };
+        if paths::file_name(named.to_bytes()).starts_with(b"ld-musl") {
+            output::fail(format_args!("ld-underpin.so: {object}: built for musl, not for glibc"));
+        }
+        self.named_interpreter
+            .call_once(|| CString::new(paths::absolute(named.to_bytes())).unwrap_or_default());
+
+        // SAFETY: the kernel maps the vDSO ready to run, and leaves its dynamic table as linked.
+        if let Some(Err(error)) = Vdso::image(stack).map(|vdso| unsafe { program.add_ready(vdso) })
+        {
+            output::fail(format_args!("ld-underpin.so: {error}"));
+        }
+        let system = linux::read_file(c"/etc/ld.so.preload").unwrap_or_default();
+        let system = system
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| line.split(|&byte| byte == b'#').next());
+        let lists = self.options().preload.iter().copied().chain(system);
+        for name in lists.flat_map(|list| words(list, b" :\t")) {
+            if let Err(error) = program.preload(name) {
+                output::print(
+                    Stream::Error,
+                    format_args!("ld-underpin.so: not preloading {error}"),
+                );
+            }
+        }
+    }
+
+    unsafe fn mapped(&self, program: &LoadedProgram, stack: &Stack) -> ThreadPlan {
+        if self.options().only_list {
+            for library in program.objects().skip(1) {
+                let (name, start) =
+                    (paths::file_name(library.path().to_bytes()), library.range().start);
+                output::print(
+                    Stream::Output,
+                    format_args!("\t{} => {library} ({start:#018x})", Text(name)),
+                );
+            }
+            output::exit(0);
+        }
+        // SAFETY: this is the stage that it asks for.
+        unsafe { glibc::examine(program, stack, self.options().is_secure) }
+    }
+
+    unsafe fn thread_created(&self, process: &'static Process, stack: &Stack) {
+        // SAFETY: this is the stage that it asks for.
+        unsafe { glibc::prepare(process, stack, self.options().is_secure) };
+    }
+
+    unsafe fn relocated(&self, process: &'static Process) {
+        // SAFETY: this is the stage that it asks for.
+        unsafe { glibc::start(process) };
+        TLS_SYSTEM.expect_signals();
+    }
+
+    fn libc_initialises_program(&self) -> bool {
+        glibc::is_present()
+    }
+}
+
+// SAFETY: the substitutes have the types of their namesakes, and the arguments are the program's.
+unsafe impl Embedder for Interpreter {
+    fn tls(&self) -> &'static Runtime {
+        &TLS
+    }
+
+    fn search_settings(&self) -> Settings<'_> {
+        let mut settings = Settings::native_linux();
+        settings.library_path = self.options().library_path;
+        settings.program_origin = &self.start().origin;
+        settings.untrusted = self.options().is_secure;
+        settings
+    }
+
+    fn redirect(&self, name: &[u8]) -> Option<&CStr> {
+        match name {
+            _ if name == UNWINDER.to_bytes() => self.unwinder(),
+            _ if name == glibc::HELPER.to_bytes() => self.helper(),
+            _ => None,
+        }
+    }
+
+    fn substitute(&self, definer: Option<&Object>, name: &[u8]) -> Option<usize> {
+        definer.and_then(|_| glibc::substitute(name))
+    }
+
+    fn arguments(&self) -> Arguments {
+        let arguments = start::process().expect("initialisers run later").arguments();
+        Arguments {
+            environment: glibc::environment().unwrap_or(arguments.environment),
+            ..arguments
+        }
+    }
+
+    fn is_shared(&self, name: &[u8]) -> bool {
+        [glibc::LIBC, glibc::HELPER, UNWINDER].iter().any(|shared| shared.to_bytes() == name)
+    }
+
+    fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
+        action(glibc::error_slot());
+    }
+
+    fn loaded(&self, object: &Object) -> Result<(), Error> {
+        glibc::suit_stacks_to(object)
+    }
+
+    fn notify_debugger(&self, interface: &DebugInterface) {
+        start::notify_debugger(interface);
+    }
+
+    fn is_tracing(&self) -> bool {
+        self.options().trace
+    }
+
+    fn trace(&self, event: &Event<'_>) {
+        output::print(Stream::Error, format_args!("underpin: {event}"));
+    }
+}

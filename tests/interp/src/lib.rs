@@ -1,0 +1,67 @@
+//! What the suites for `ld-underpin.so` share.
+
+pub mod cases;
+pub mod glibc;
+pub mod installed;
+
+use std::path::{Path, PathBuf};
+
+use xtask::{Fixture, Outcome, Run, dist, fixture_path};
+
+pub use self::glibc::Glibc;
+
+/// `ld-underpin.so`, with our `libgcc_s.so.1` beside it.
+pub fn interpreter() -> &'static Path {
+    dist::libgcc_s();
+    dist::interpreter()
+}
+
+/// The interpreter as a command, still without its arguments.
+pub fn directly() -> Run {
+    Run::new(interpreter())
+}
+
+/// A program made from one file of `fixtures/`. It names its loader on its standard error.
+pub fn program(source: &str) -> Fixture {
+    let name = source.split('.').next().expect("a name");
+    let program = Fixture::program(name).flags(["-O1", "-pthread"]).source(fixture_path!(source));
+    program.source(fixture_path!("witness.c"))
+}
+
+/// A library made from one file of `fixtures/`.
+pub fn library(name: &str, source: &str) -> Fixture {
+    Fixture::library(name).flag("-O1").source(fixture_path!(source))
+}
+
+/// `libanswer.so`, whose one function is called `function` and returns `answer`.
+pub fn answer(function: &str, answer: u8) -> Fixture {
+    let flags = [format!("-DANSWER_NAME={function}"), format!("-DANSWER={answer}")];
+    library("libanswer.so", "answer.c").flags(flags)
+}
+
+/// Builds `program` with `interpreter` as its `PT_INTERP`.
+pub fn naming(interpreter: &Path, program: Fixture) -> PathBuf {
+    program.link_args(["-Xlinker", "--dynamic-linker", "-Xlinker"]).link_arg(interpreter).build()
+}
+
+/// The folder that a file is in.
+pub fn folder(file: &Path) -> &Path {
+    file.parent().expect("a file is in a folder")
+}
+
+/// Checks that a [`program`] ran on the loader in the file `loader`, and takes the proof out.
+#[track_caller]
+pub fn witnessed(loader: &str, mut outcome: Outcome) -> Outcome {
+    let proof = format!("loader: {loader}\n");
+    assert!(outcome.stderr.contains(&proof), "{loader} was not in charge: {outcome:?}");
+    outcome.stderr = outcome.stderr.replacen(&proof, "", 1);
+    outcome
+}
+
+/// Checks that the interpreter refused to start a program, with a message that has each of `parts`.
+#[track_caller]
+pub fn assert_refused(run: &Run, parts: &[&str]) {
+    let outcome = run.outcome();
+    assert_eq!((outcome.status.code(), &*outcome.stdout), (Some(127), ""), "{outcome:?}");
+    assert!(parts.iter().all(|part| outcome.stderr.contains(part)), "{parts:?} in {outcome:?}");
+}
