@@ -7,16 +7,21 @@ use core::fmt::{self, Write};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Text<'a>(pub &'a [u8]);
 
+impl Text<'_> {
+    /// Whether a character is printed as it is.
+    pub fn is_plain(c: char) -> bool {
+        !c.is_control() && !matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    }
+}
+
 impl fmt::Display for Text<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for chunk in self.0.utf8_chunks() {
             for c in chunk.valid().chars() {
                 match c {
-                    '\0'..='\x1f' | '\x7f' => write!(f, "\\x{:02x}", c as u32)?,
-                    '\u{80}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                        write!(f, "\\u{{{:x}}}", c as u32)?;
-                    }
-                    _ => f.write_char(c)?,
+                    _ if Self::is_plain(c) => f.write_char(c)?,
+                    '\0'..='\x7f' => write!(f, "\\x{:02x}", c as u32)?,
+                    _ => write!(f, "\\u{{{:x}}}", c as u32)?,
                 }
             }
             for byte in chunk.invalid() {
