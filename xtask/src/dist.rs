@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 
 use underpin_artefacts::{Builder, Error};
 
-use crate::{Target, paths};
+use crate::paths::{self, Scratch};
+use crate::{Run, Target};
 
 /// The root of the tree. A cross-compiled test has a tree of its own.
 pub fn root() -> PathBuf {
@@ -51,15 +52,80 @@ pub fn interpreter() -> &'static Path {
     built(&FILE)
 }
 
-/// `include/`, with `underpin.h` in it.
+/// `include/`, with `underpin.h` and `underpin_unwind.h` in it.
 pub fn include_dir() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        let header = paths::read(paths::root().join("rtld/capi/include/underpin.h"));
-        install("include/underpin.h", &header);
+        for package in ["rtld/capi", "unwind/libgcc"] {
+            let headers = fs::read_dir(paths::root().join(package).join("include"));
+            for header in headers.expect("the package has C headers").flatten() {
+                let name = format!("include/{}", header.file_name().display());
+                install(&name, &paths::read(header.path()));
+            }
+        }
         root().join("include")
     });
     &FOLDER
 }
+
+/// `bin/underpin`, with the run-time files that it needs beside it.
+pub fn cli() -> &'static Path {
+    static FILE: LazyLock<PathBuf> = LazyLock::new(|| {
+        let target_dir = paths::output("artefacts/cli");
+        let cargo = Run::cargo().args(["build", "--quiet", "--release", "--package=underpin"]);
+        let cargo = cargo.arg("--target-dir").arg(&target_dir);
+        cargo.env("UNDERPIN_RUNTIME_DIR", "../lib/underpin").stdout();
+        install("bin/underpin", &paths::read(target_dir.join("release/underpin")))
+    });
+    libgcc_s();
+    interpreter();
+    &FILE
+}
+
+/// The root of the tree, with every file in it.
+pub fn whole() -> PathBuf {
+    cli();
+    capi();
+    static_unwinder();
+    include_dir();
+    for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
+        install(
+            &format!("share/doc/underpin/{licence}"),
+            &paths::read(paths::root().join(licence)),
+        );
+    }
+    install("share/doc/underpin/NOTICE", Builder::GCC_NOTICE.as_bytes());
+    for (name, description, flags) in PKG_CONFIG {
+        let version = env!("CARGO_PKG_VERSION");
+        let text = format!(
+            "prefix=${{pcfiledir}}/../..\nlibdir=${{prefix}}/lib\n\n\
+             Name: {name}\nDescription: {description}\nVersion: {version}\n{flags}\n"
+        );
+        install(&format!("lib/pkgconfig/{name}.pc"), text.as_bytes());
+    }
+    root()
+}
+
+/// Each pkg-config file's name, description and flags. The unwinder is forced into the link,
+/// because a program that throws need not name any of its symbols.
+const PKG_CONFIG: [(&str, &str, &str); 3] = [
+    (
+        "underpin",
+        "The Underpin loader",
+        "Cflags: -I${prefix}/include\nLibs: -L${libdir} -Wl,-rpath,${libdir} -lunderpin",
+    ),
+    (
+        "underpin-unwind",
+        "The Underpin unwinder, as libgcc_s.so.1",
+        "Cflags: -I${prefix}/include\nLibs: -Wl,-rpath,${libdir}/underpin \
+         -Wl,--push-state,--no-as-needed,${libdir}/underpin/libgcc_s.so.1,--pop-state",
+    ),
+    (
+        "underpin-unwind-static",
+        "The Underpin unwinder, as a static library",
+        "Cflags: -I${prefix}/include\n\
+         Libs: -L${libdir} -Wl,-u,_Unwind_RaiseException -lunderpin_unwind",
+    ),
+];
 
 /// A failure is kept, so that every test that needs the file reports its cause.
 type Artefact = LazyLock<Result<PathBuf, Error>>;
@@ -81,10 +147,16 @@ fn link(
 }
 
 /// Puts a file in the tree, unless it is there already: a new date would rebuild fixtures.
-pub fn install(file: &str, contents: &[u8]) {
+fn install(file: &str, contents: &[u8]) -> PathBuf {
     let _lock = paths::lock(&paths::output("artefacts"));
     let path = root().join(file);
     if fs::read(&path).ok().as_deref() != Some(contents) {
-        paths::write(path, contents);
+        let draft = Scratch::new("install");
+        paths::copy(
+            &draft.write("file", contents),
+            &path,
+            if file.starts_with("bin/") { 0o755 } else { 0o644 },
+        );
     }
+    path
 }

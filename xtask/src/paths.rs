@@ -1,6 +1,7 @@
 //! Where things are in the checkout and under `target/`.
 
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::{env, ops, process};
@@ -39,6 +40,13 @@ pub fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
     let folders = path.parent().map_or(Ok(()), fs::create_dir_all);
     let result = folders.and_then(|()| fs::write(path, contents));
     result.unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+}
+
+/// Copies a file, making the folders above it and replacing what was there.
+pub(crate) fn copy(from: &Path, to: &Path, mode: u32) {
+    // A child process writes it: were the file ever open here, a child that another test forks at
+    // that moment would hold it open for writing, and running it would fail with ETXTBSY.
+    crate::Run::host("install").args(["-D", "-m", &format!("{mode:o}")]).args([from, to]).stdout();
 }
 
 /// Keeps other threads and processes out of `folder` until the result is dropped.
@@ -85,16 +93,9 @@ impl Scratch {
     /// Copies a file into the folder, with its permissions, and returns the copy's path.
     pub fn copy(&self, from: impl AsRef<Path>, name: impl AsRef<Path>) -> PathBuf {
         let path = self.join(name);
-        // A child process writes it: were the file ever open here, a child that another test forks
-        // at that moment would hold it open for writing, and running it would fail with ETXTBSY.
-        let mode = fs::metadata(&from).map(|file| std::os::unix::fs::MetadataExt::mode(&file));
-        let mode = mode.unwrap_or_else(|error| panic!("{}: {error}", from.as_ref().display()));
-        let mode = format!("{:o}", mode & 0o777 | 0o200);
-        crate::Run::host("install")
-            .args(["-D", "-m", &mode])
-            .arg(from.as_ref())
-            .arg(&path)
-            .stdout();
+        let from = from.as_ref();
+        let file = from.metadata().unwrap_or_else(|error| panic!("{}: {error}", from.display()));
+        copy(from, &path, file.mode() & 0o777 | 0o200);
         path
     }
 }

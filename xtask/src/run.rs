@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
-use std::{fmt, thread};
+use std::{env, fmt, thread};
 
 use crate::Target;
 
@@ -44,6 +44,12 @@ impl Run {
     pub fn host(program: impl AsRef<OsStr>) -> Self {
         let (words, timeout) = (vec![program.as_ref().into()], Duration::from_secs(180));
         Self { target: None, words, env: Vec::new(), dir: None, stdin: Vec::new(), timeout }
+    }
+
+    /// The Cargo that started us, in the root of the checkout and with time for a cold build.
+    pub fn cargo() -> Self {
+        let cargo = Self::host(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+        cargo.dir(crate::paths::root()).timeout(Duration::from_secs(1200))
     }
 
     /// Adds an argument.

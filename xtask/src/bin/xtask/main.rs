@@ -1,8 +1,9 @@
 //! `cargo xtask`: the project's automation.
 
 mod cargo;
+mod demo;
 mod suites;
-mod tree;
+mod toolchain;
 
 use std::process::ExitCode;
 use std::{env, panic};
@@ -10,8 +11,11 @@ use std::{env, panic};
 const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
-  test [NAME...|--all]   the tests that need only Rust, cc and c++; or further suites
+  demo                   the main job, narrated
+  test                   every test that needs only Rust, cc and c++ with binutils
+  test NAME...           suites that need more; --further runs them all, and --all everything
   bench [NAME [ROW...]]  Underpin beside its peers
+  hobby-os               boot the example kernel in QEMU
   dist                   build the shipped files in target/dist/";
 
 fn main() -> ExitCode {
@@ -19,9 +23,11 @@ fn main() -> ExitCode {
     panic::set_hook(Box::new(|info| eprintln!("error: {}", info.payload_as_str().unwrap_or("?"))));
     let args: Vec<String> = env::args().skip(1).collect();
     match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["demo"] => demo::show(),
         ["test", ref names @ ..] => suites::test(names),
         ["bench", ref words @ ..] => suites::bench(words),
-        ["dist"] => println!("{}", tree::build().display()),
+        ["hobby-os"] => suites::hobby_os(),
+        ["dist"] => println!("{}", xtask::dist::whole().display()),
         ["help" | "--help" | "-h"] => println!("{USAGE}"),
         _ => {
             eprintln!("{USAGE}");

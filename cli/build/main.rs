@@ -1,0 +1,59 @@
+//! Builds the unwinder and the interpreter, for the `underpin` binary to carry inside itself:
+//! `cargo install` installs nothing but binaries.
+//!
+//! The packaging crates are build-dependencies so that Cargo fetches their source, and runs this
+//! script again whenever it changes.
+
+mod packaged;
+
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::{env, fs};
+
+use underpin_artefacts::Builder;
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+type Recipe = fn(&Builder, &Path, &Path) -> std::result::Result<(), underpin_artefacts::Error>;
+
+/// Each file, the source of its packaging crate, and its recipe.
+const FILES: &[(&str, &str, Recipe)] = &[
+    ("libgcc_s.so.1", underpin_libgcc::PACKAGE_DIR, Builder::libgcc_s),
+    #[cfg(target_arch = "x86_64")]
+    ("ld-underpin.so", underpin_interp::PACKAGE_DIR, Builder::interpreter),
+];
+
+fn main() -> ExitCode {
+    embed().map_or_else(
+        |error| {
+            eprintln!("cannot build Underpin's run-time files: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+/// Writes `embedded.rs`: an array of names and contents.
+fn embed() -> Result<()> {
+    println!("cargo::rerun-if-env-changed=UNDERPIN_RUNTIME_DIR");
+    let out_dir = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
+    let cc = env::var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into());
+    let target = env::var("TARGET")?;
+    let builder = Builder::new(out_dir.join("work"), &target, cc);
+
+    // Whoever sets this installs the files there, so there is nothing to carry.
+    let files = if env::var_os("UNDERPIN_RUNTIME_DIR").is_some() { &[] } else { FILES };
+    let mut entries = String::new();
+    for (name, package, recipe) in files {
+        if *name == "ld-underpin.so" && !target.starts_with("x86_64-") {
+            continue;
+        }
+        let package = packaged::buildable(Path::new(package), &out_dir)?;
+        recipe(&builder, &package, &out_dir.join(name))?;
+        entries += &format!("({name:?}, include_bytes!(concat!(env!(\"OUT_DIR\"), \"/{name}\"))),");
+    }
+    if !files.is_empty() {
+        entries += &format!("(\"NOTICE\", {:?}.as_bytes())", Builder::GCC_NOTICE);
+    }
+    Ok(fs::write(out_dir.join("embedded.rs"), format!("&[{entries}]"))?)
+}

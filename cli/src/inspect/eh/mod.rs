@@ -1,0 +1,107 @@
+//! `underpin eh`: exception tables and unwind rules.
+
+mod report;
+mod rules;
+mod select;
+mod tables;
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+
+use underpin_elf::{Elf, Vaddr};
+
+use self::report::{Lookup, Report};
+use self::tables::Tables;
+use super::Cause;
+use super::label::Label;
+use crate::failure::Result;
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    common: super::Options,
+    /// A function's name, mangled or not, or a link-time address in hexadecimal. With neither,
+    /// every function that has an exception table is listed
+    #[arg(value_name = "FUNCTION|ADDRESS")]
+    place: Option<OsString>,
+    /// List every function, with its unwind rules too
+    #[arg(long, conflicts_with = "place")]
+    all: bool,
+}
+
+pub fn show(options: &Options) -> Result<()> {
+    options.common.show(|elf| {
+        let tables = Tables::new(elf)?;
+        let Some(place) = options.place.as_deref().map(OsStrExt::as_bytes) else {
+            return list(&tables, options.all);
+        };
+        let address = |digits| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
+        if let Some(address) = place.strip_prefix(b"0x").and_then(address) {
+            return follow(elf, &tables, address);
+        }
+        // `add` and `face` are names before they are numbers.
+        let functions = select::functions(&tables.names, place);
+        match address(place).filter(|_| place.iter().any(u8::is_ascii_digit)) {
+            Some(address) if functions.is_empty() => follow(elf, &tables, address),
+            _ if functions.is_empty() => Err(select::no_match(&tables.names, place).into()),
+            _ => named(&tables, &functions),
+        }
+    })
+}
+
+fn list(tables: &Tables<'_>, all: bool) -> std::result::Result<Report, Cause> {
+    let mut fdes = tables.fdes()?;
+    let fde_count = Some(fdes.len());
+    fdes.retain(|fde| all || fde.lsda().is_some());
+    fdes.sort_by_key(|fde| fde.range().start);
+    let functions = fdes.iter().map(|fde| tables.function(fde, all));
+    let functions = functions.collect::<std::result::Result<_, _>>()?;
+    Ok(Report { functions, fde_count, ..Report::new(tables.machine()) })
+}
+
+fn named(
+    tables: &Tables<'_>,
+    functions: &[super::names::Named<'_>],
+) -> std::result::Result<Report, Cause> {
+    let mut report = Report::new(tables.machine());
+    for named in functions {
+        let name = Label::symbol(named.name);
+        match tables.find(named.symbol.value())? {
+            Some(fde) => {
+                let mut function = tables.function(&fde, true)?;
+                // Of several names for one address, show the one that was asked for.
+                if function.start == named.symbol.value() {
+                    (function.name, function.symbol) = (Some(name), Some(named.name.into()));
+                }
+                report.functions.push(function);
+            }
+            None => report.without_fde.push(name),
+        }
+    }
+    Ok(report)
+}
+
+/// Takes the unwinder's own steps, from a program counter to its handler.
+fn follow(elf: &Elf<'_>, tables: &Tables<'_>, address: u64) -> std::result::Result<Report, Cause> {
+    if !elf.segments().containing(Vaddr(address), 1).is_some_and(|s| s.permissions.execute) {
+        let advice = "from a running program's address, subtract where the file was loaded";
+        return Err(format!("{address:#x} is not in this file's code; {advice}").into());
+    }
+    let function = tables.find(address)?.map(|fde| tables.function(&fde, true)).transpose()?;
+    let symbol = tables.names.around(address);
+    let covers = |from, to| (from..to).contains(&address);
+    let lookup = Lookup {
+        address,
+        symbol: symbol.map(|named| Label::symbol(named.name)),
+        offset: symbol.map(|named| address - named.symbol.value()),
+        eh_frame_hdr: tables.index_address(),
+        rules: function.iter().flat_map(|f| &f.rules).find(|r| covers(r.from, r.to)).cloned(),
+        call_site: function
+            .iter()
+            .flat_map(|f| &f.call_sites)
+            .find(|s| covers(s.from, s.to))
+            .cloned(),
+    };
+    let functions = function.into_iter().collect();
+    Ok(Report { functions, lookup: Some(lookup), ..Report::new(tables.machine()) })
+}

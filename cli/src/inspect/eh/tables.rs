@@ -1,0 +1,151 @@
+//! From a file's unwind tables to the report's view of a function.
+
+use underpin_elf::{Elf, Machine, Vaddr};
+use underpin_unwind::cfi::{EhFrame, EhFrameHdr, Fde};
+use underpin_unwind::lsda::{self, Lsda};
+use underpin_unwind::{ErrorKind, Pointer, Region};
+
+use super::report::{Action, CallSite, Function};
+use super::rules::Rules;
+use crate::inspect::Cause;
+use crate::inspect::label::Label;
+use crate::inspect::names::{Names, Pointee};
+
+type Result<T> = std::result::Result<T, Cause>;
+
+pub struct Tables<'a> {
+    pub names: Names<'a>,
+    elf: Elf<'a>,
+    index: Option<(u64, EhFrameHdr<'a>)>,
+    eh_frame: EhFrame<'a>,
+}
+
+impl<'a> Tables<'a> {
+    pub fn new(elf: &Elf<'a>) -> Result<Self> {
+        let region = |address: Vaddr, bytes| Region::new(address.0, bytes, elf.machine());
+        let index = match elf.eh_frame_hdr()? {
+            Some((address, bytes)) => Some((address.0, EhFrameHdr::parse(region(address, bytes))?)),
+            None => None,
+        };
+        // A static program has no index. The section, where there is one, also gives the end.
+        let section =
+            elf.sections().and_then(|sections| sections.find(".eh_frame")).unwrap_or(None);
+        let eh_frame = match (section, &index) {
+            (Some(section), _) => region(section.address, section.bytes),
+            (None, Some((_, index))) => {
+                region(Vaddr(index.eh_frame()), elf.bytes_from(Vaddr(index.eh_frame()))?)
+            }
+            (None, None) => return Err("it has no unwind tables (.eh_frame)".into()),
+        };
+        Ok(Self { names: Names::new(elf)?, elf: *elf, index, eh_frame: EhFrame::new(eh_frame) })
+    }
+
+    pub fn machine(&self) -> Machine {
+        self.elf.machine()
+    }
+
+    pub fn index_address(&self) -> Option<u64> {
+        self.index.map(|(address, _)| address)
+    }
+
+    pub fn fdes(&self) -> Result<Vec<Fde<'a>>> {
+        // With no section headers, only the index says where a section with no terminator ends.
+        let listed = self.index.and_then(|(_, index)| index.fde_count()).unwrap_or(u64::MAX);
+        let fdes = self.eh_frame.fdes().take(usize::try_from(listed).unwrap_or(usize::MAX));
+        Ok(fdes.collect::<std::result::Result<_, _>>()?)
+    }
+
+    /// The FDE that covers `pc`, if one does.
+    pub fn find(&self, pc: u64) -> Result<Option<Fde<'a>>> {
+        let found = match &self.index {
+            Some((_, index)) => index.find(&self.eh_frame, pc),
+            None => self.eh_frame.find(pc),
+        };
+        match found {
+            Err(error) if error.kind() == ErrorKind::NoFde => Ok(None),
+            found => Ok(Some(found?)),
+        }
+    }
+
+    pub fn function(&self, fde: &Fde<'a>, with_rules: bool) -> Result<Function> {
+        let range = fde.range();
+        let symbol = self.names.at(range.start).map(|named| named.name);
+        let personality = fde.personality().map(|pointer| self.follow(pointer)).transpose()?;
+        let lsda =
+            fde.lsda().map(|pointer| self.follow(pointer)).transpose()?.map(Pointee::address);
+        let rows = fde.rows().take(if with_rules { usize::MAX } else { 0 });
+        let rules = rows.map(|row| Ok(Rules::new(&row?, fde, self.machine())));
+        Ok(Function {
+            name: symbol.map(Label::symbol),
+            symbol: symbol.map(Label::from),
+            start: range.start,
+            end: range.end,
+            fde: fde.address(),
+            signal_frame: fde.is_signal_frame(),
+            personality: personality.map(|routine| match self.names.name_of(routine) {
+                Some(name) => Label::symbol(name),
+                None => format!("{:#x}", routine.address()).into(),
+            }),
+            lsda,
+            call_sites: lsda.map_or(Ok(Vec::new()), |lsda| self.call_sites(lsda, range.start))?,
+            rules: rules.collect::<Result<_>>()?,
+        })
+    }
+
+    fn call_sites(&self, address: u64, function: u64) -> Result<Vec<CallSite>> {
+        let region = Region::new(address, self.elf.bytes_from(Vaddr(address))?, self.machine());
+        let lsda = Lsda::parse(region, function)?;
+        let describe = |site: lsda::CallSite| {
+            let actions = lsda.actions(&site).map(|action| self.action(&lsda, action?));
+            let (range, target) = (site.range(), site.landing_pad());
+            let actions = actions.collect::<Result<_>>()?;
+            Ok(CallSite { from: range.start, to: range.end, target, actions })
+        };
+        lsda.call_sites().map(|site| describe(site?)).collect()
+    }
+
+    fn action(&self, lsda: &Lsda<'a>, action: lsda::Action) -> Result<Action> {
+        Ok(match action {
+            lsda::Action::Cleanup => Action::Cleanup,
+            lsda::Action::Catch(number) => match self.type_name(lsda, number)? {
+                Some(r#type) => Action::Catch { r#type },
+                None => Action::CatchAll,
+            },
+            lsda::Action::Specification(number) => {
+                let types = lsda.specification(number).map(|entry| self.type_name(lsda, entry?));
+                Action::Specification {
+                    allows: types.filter_map(Result::transpose).collect::<Result<_>>()?,
+                }
+            }
+        })
+    }
+
+    /// `None` for `catch (...)`.
+    fn type_name(&self, lsda: &Lsda<'a>, number: u64) -> Result<Option<Label>> {
+        let info = match lsda.type_entry(number)? {
+            Some(pointer) => Some(self.follow(pointer)?),
+            None => self.names.relocated(lsda.type_entry_address(number)?)?,
+        };
+        let Some(info) = info else { return Ok(None) };
+        if let Some(mangled) = self.names.name_of(info).and_then(|name| name.strip_prefix(b"_ZTI"))
+        {
+            return Ok(Some(Label::cxx_type(mangled)));
+        }
+        // With no symbol, ask the `type_info` itself: its second word points to the mangled name.
+        let word = self.elf.class().word_size() as u64;
+        let name = self.names.pointee(info.address().wrapping_add(word));
+        let name = name.and_then(|name| self.elf.string(Vaddr(name.address())));
+        Ok(Some(match (name, self.names.name_of(info)) {
+            (Ok(name), _) if info.address() != 0 => Label::cxx_type(name.to_bytes()),
+            (_, Some(symbol)) => Label::symbol(symbol),
+            _ => format!("the type at {:#x}", info.address()).into(),
+        }))
+    }
+
+    fn follow(&self, pointer: Pointer) -> Result<Pointee<'a>> {
+        Ok(match pointer {
+            Pointer::Direct(address) => Pointee::Address(address),
+            Pointer::Indirect(slot) => self.names.pointee(slot)?,
+        })
+    }
+}

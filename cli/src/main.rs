@@ -1,0 +1,96 @@
+//! The `underpin` command.
+
+// Rust's usual start-up ignores SIGPIPE and opens closed standard descriptors. `run` must hand
+// both on as it found them, and the inspectors want a closed pipe to end them quietly.
+#![cfg_attr(not(test), no_main)]
+
+mod failure;
+mod input;
+mod inspect;
+mod run;
+mod runtime;
+
+use std::ffi::c_int;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+use crate::failure::{Failure, Result};
+use crate::runtime::Runtime;
+
+/// Runs programs on Underpin's loader, TLS and unwinder, and explains their ELF tables.
+#[derive(Parser)]
+#[command(name = "underpin", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a program on Underpin's loader, TLS and unwinder
+    Run(run::Options),
+    /// Print where the unwinder or the interpreter is, for use in link flags
+    Path {
+        #[arg(value_enum, default_value = "dir")]
+        of: Location,
+    },
+    /// Show exception tables and unwind rules
+    Eh(inspect::eh::Options),
+    /// Show each module's thread-local storage, and the layout around the thread pointer
+    Tls(inspect::Options),
+    /// Show C++ classes: their bases, offsets and virtual functions
+    Vtables(inspect::vtables::Options),
+    /// Show the dependency tree, and any missing libraries, symbols and versions
+    Deps(inspect::Options),
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Location {
+    /// The folder that holds both, for an rpath or LD_LIBRARY_PATH
+    Dir,
+    /// libgcc_s.so.1
+    Unwinder,
+    /// ld-underpin.so, for --dynamic-linker
+    Interpreter,
+}
+
+#[cfg_attr(not(test), unsafe(no_mangle))]
+#[cfg_attr(test, allow(dead_code))]
+extern "C" fn main() -> c_int {
+    let result = match Arguments::parse().command {
+        Command::Run(options) => run::run(options).map(|never| match never {}),
+        Command::Path { of } => print_path(of),
+        Command::Eh(options) => inspect::eh::show(&options),
+        Command::Tls(options) => inspect::tls::show(&options),
+        Command::Vtables(options) => inspect::vtables::show(&options),
+        Command::Deps(options) => inspect::deps::show(&options),
+    };
+    result.err().map_or(0, |failure| {
+        // If standard error is closed too, the status is all that can be said.
+        let _ = writeln!(io::stderr(), "underpin: {}", failure.message);
+        failure.status
+    })
+}
+
+fn print_path(location: Location) -> Result<()> {
+    let runtime = Runtime::locate()?;
+    let path = match location {
+        Location::Dir => runtime.folder,
+        Location::Unwinder => runtime.file(runtime::UNWINDER)?,
+        Location::Interpreter => runtime.file(runtime::INTERPRETER)?,
+    };
+    print(|out| out.write_all(&[path.as_os_str().as_bytes(), b"\n"].concat()))
+}
+
+/// Writes to standard output. A reader that has gone away is no failure.
+fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::io("standard output", &error))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,80 @@
+//! What the tests of the `underpin` command share.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use xtask::{Fixture, Run, Target, dist, fixture_path};
+
+/// The command from the dist tree, with its first arguments.
+pub fn underpin(args: &[&str]) -> Run {
+    Run::host(dist::cli()).args(args)
+}
+
+/// What an inspector prints with `--json`, whatever its exit status.
+#[track_caller]
+pub fn json(inspector: &str, file: &Path, rest: &[&str]) -> Value {
+    let outcome = underpin(&[inspector, "--json"]).arg(file).args(rest).outcome();
+    serde_json::from_str(&outcome.stdout).unwrap_or_else(|error| panic!("{error}: {outcome:?}"))
+}
+
+/// The elements of a JSON array.
+#[track_caller]
+pub fn items(array: &Value) -> &[Value] {
+    array.as_array().unwrap_or_else(|| panic!("not an array: {array}"))
+}
+
+/// A C++ or C fixture as a library that needs no other, so that it links for any architecture.
+pub fn bare_library(source: &str, flags: &[&str]) -> Fixture {
+    let library = Fixture::library("libfixture.so").source(fixture_path!(source));
+    library.flags(["-O1", "-nostdlib", "-Wl,--eh-frame-hdr"]).flags(flags)
+}
+
+/// Runs one of binutils on a file.
+pub fn binutils(tool: &str, args: &[&str], file: impl AsRef<OsStr>) -> String {
+    Run::host(Target::CURRENT.gnu_tool(tool)).env("LC_ALL", "C").args(args).arg(file).stdout()
+}
+
+/// A program that throws, catches, and prints which file supplied its unwinder.
+pub fn whose_runtime() -> PathBuf {
+    Fixture::program("whose").source(fixture_path!("whose_runtime.cc")).build()
+}
+
+/// Each row of a function's exception table that has a landing pad, as its `type` column.
+pub fn handlers(file: &Path, function: &str) -> Vec<String> {
+    let text = underpin(&["eh"]).arg(file).arg(function).stdout();
+    let rows = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let rows = rows.filter(|row| row.len() > 3 && row[..3].iter().all(|w| w.starts_with("0x")));
+    rows.map(|row| row[3..].join(" ")).collect()
+}
+
+/// Requires the handlers that `handlers.cc` spells out.
+#[track_caller]
+pub fn assert_handlers_of_fixture(file: &Path) {
+    assert_eq!(handlers(file, "foo").first().map(String::as_str), Some("catch char const*"));
+    let several = handlers(file, "several");
+    let caught: Vec<_> = several.iter().filter(|row| row.starts_with("catch")).take(4).collect();
+    let expected =
+        ["catch Exported", "catch (anonymous namespace)::Local", "catch int", "catch ..."];
+    assert_eq!(caught, expected, "{file:?}");
+    assert_eq!(handlers(file, "guarded")[0], "cleanup");
+    let specified = handlers(file, "specified");
+    let orders = ["specification throw(int, Exported)", "specification throw(Exported, int)"];
+    assert!(specified.iter().any(|row| orders.contains(&row.as_str())), "{specified:?}");
+}
+
+/// Requires the bases and virtual functions that `classes.cc` spells out.
+#[track_caller]
+pub fn assert_classes_of_fixture(file: &Path) {
+    let square = &json("vtables", file, &["Square"])["classes"][0];
+    let bases = items(&square["bases"]).iter().map(|b| (b["name"].as_str(), b["virtual"] == true));
+    let expected = [(Some("Shape"), false), (Some("Named"), false), (Some("Counted"), true)];
+    assert_eq!(bases.collect::<Vec<_>>(), expected, "{file:?}");
+    let slot = |table: usize, slot: usize| square["tables"][table]["slots"][slot]["name"].as_str();
+    assert_eq!(slot(0, 2), Some("Square::area() const"));
+    assert_eq!(slot(0, 3), Some("Square::name() const"));
+    assert_eq!(slot(1, 0), Some("non-virtual thunk to Square::name() const"));
+    assert_eq!(slot(2, 0), Some("Counted::retain()"));
+    let shape = &json("vtables", file, &["_ZTV5Shape"])["classes"][0];
+    assert_eq!(shape["tables"][0]["slots"][2]["pure"], true);
+}

@@ -1,0 +1,9 @@
+//! The `underpin` command of the dist tree.
+
+mod bad_input;
+mod deps;
+mod eh;
+mod run;
+mod tls;
+mod tree;
+mod vtables;

@@ -1,0 +1,32 @@
+//! The dist tree, away from where it was built.
+
+use tests_cli::whose_runtime;
+use xtask::paths::Scratch;
+use xtask::{Run, dist};
+
+#[test]
+fn works_wherever_it_is_copied() {
+    let scratch = Scratch::new("moved");
+    let tree = scratch.canonicalize().unwrap().join("a copy");
+    Run::host("cp").arg("-r").arg(dist::whole()).arg(&tree).stdout();
+    let link = scratch.join("link");
+    std::os::unix::fs::symlink(tree.join("bin/underpin"), &link).unwrap();
+
+    let runtime = tree.join("lib/underpin").display().to_string();
+    let path = |of| Run::host(&link).args(["path", of]).stdout();
+    assert_eq!(path("dir"), format!("{runtime}\n"));
+    assert_eq!(path("interpreter"), format!("{runtime}/ld-underpin.so\n"));
+    for mode in [&["run"][..], &["run", "--system-loader"]] {
+        let output = Run::host(&link).args(mode).arg(whose_runtime()).stdout();
+        assert!(output.starts_with(&format!("caught\n{}", path("unwinder"))), "{output}");
+    }
+}
+
+#[test]
+fn binary_taken_out_of_its_tree_says_so() {
+    let scratch = Scratch::new("alone");
+    let outcome =
+        Run::host(scratch.copy(dist::cli(), "bin/underpin")).args(["run", "true"]).outcome();
+    assert_eq!(outcome.status.code(), Some(125));
+    assert!(outcome.stderr.contains("must stay in the tree it came with"), "{outcome:?}");
+}

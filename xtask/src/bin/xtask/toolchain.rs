@@ -1,0 +1,59 @@
+//! The suites that need a second Rust toolchain: the minimum version, with `rust-src` and the
+//! standard library for aarch64. `UNDERPIN_MSRV_TOOLCHAIN` names the folder it is installed in.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::path::PathBuf;
+
+use xtask::{Run, Target, paths};
+
+use crate::cargo::{self, show};
+
+const MINIMUM: &str = env!("CARGO_PKG_RUST_VERSION");
+const LIBRARIES: [&str; 5] =
+    ["underpin-elf", "underpin-objforge", "underpin-rtld", "underpin-tls", "underpin-unwind"];
+
+/// That toolchain's Cargo, with a subcommand.
+fn cargo(subcommand: &str) -> Run {
+    let advice = format!(
+        "set UNDERPIN_MSRV_TOOLCHAIN to a Rust {MINIMUM} with rust-src and the aarch64 target: \
+         conda-forge's rust, rust-src and rust-std-aarch64-unknown-linux-gnu, or rustup's"
+    );
+    let bin = PathBuf::from(env::var_os("UNDERPIN_MSRV_TOOLCHAIN").expect(&advice)).join("bin");
+    let version = Run::host(bin.join("rustc")).arg("--version").stdout();
+    assert!(version.starts_with(&format!("rustc {MINIMUM}.")), "found {version}{advice}");
+
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths([bin.clone()].into_iter().chain(env::split_paths(&inherited)));
+    let cargo = Run::host(bin.join("cargo")).dir(paths::root()).env("CARGO", bin.join("cargo"));
+    let cargo = cargo.env("PATH", path.expect("PATH can name the toolchain"));
+    cargo.arg(subcommand).arg("--target-dir").arg(paths::output("cross"))
+}
+
+/// Every published crate compiles with the minimum version.
+pub fn msrv() {
+    let published = LIBRARIES.into_iter().chain(["underpin", "underpin-capi"]);
+    show(&cargo("check").args(published.map(|name| format!("--package={name}"))));
+}
+
+/// Each library builds alone for a target with no operating system.
+pub fn bare() {
+    for library in LIBRARIES {
+        // Only building `core` from source needs the unstable flag; the library uses no feature.
+        let build = cargo("build").env("RUSTC_BOOTSTRAP", "1").arg("-Zbuild-std=core,alloc");
+        show(&build.args(["--target=x86_64-unknown-none", "--no-default-features", "-p", library]));
+    }
+}
+
+/// The ordinary tests and their fixtures, cross-compiled and run under qemu-user.
+pub fn aarch64() {
+    let target = Target::Aarch64;
+    let emulator = target.emulator().expect("aarch64 is emulated").map(PathBuf::into_os_string);
+    let libraries = cargo::targets("lib").into_iter().chain(cargo::targets("test"));
+    let packages: BTreeSet<_> = libraries.filter(|t| t.on_aarch64).map(|t| t.package).collect();
+    let test = cargo("test")
+        .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", target.gnu_tool("gcc"))
+        .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", emulator.join(" ".as_ref()))
+        .args(["--tests", "--no-fail-fast", "--target", &target.triple()]);
+    show(&test.args(packages.iter().map(|name| format!("--package={name}"))));
+}
