@@ -44,12 +44,16 @@ mod object_set;
 
 // What surrounds the loader.
 mod arch;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod embedder;
 mod host;
 #[cfg(feature = "hosted")]
 pub mod hosted;
 #[cfg(feature = "std")]
 mod library;
+#[cfg(feature = "libc-support")]
+pub mod libc_support;
 mod platform;
 #[cfg(feature = "start")]
 pub mod start;

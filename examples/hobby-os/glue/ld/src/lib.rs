@@ -1,0 +1,5 @@
+//! `ld.so`: it starts programs, and exports the functions of `underpin_libc.h`.
+
+#![no_std]
+
+underpin_rtld::interpreter_for_libc!(platform::OS, thread_block = platform::THREAD_BLOCK);

@@ -1,0 +1,15 @@
+//! What a static program links in place of `ld.so` and `libunwind.so`.
+
+#![no_std]
+
+use underpin_unwind::{Unwinder, export_unwinder, tables::StaticImage};
+
+underpin_rtld::static_runtime_for_libc!(platform::OS, thread_block = platform::THREAD_BLOCK);
+
+/// The smallest unwinder: one that remembers nothing.
+static UNWINDER: Unwinder<StaticImage, 0> = Unwinder::new(StaticImage);
+
+export_unwinder!(
+    UNWINDER,
+    on_failure = |error| ::abi::print_line(format_args!("cannot unwind: {error}"))
+);

@@ -1,0 +1,25 @@
+//! `libunwind.so`: it exports the `_Unwind_*` functions on which C++ exceptions are built.
+
+#![no_std]
+
+mod tables;
+
+use underpin_unwind::{Unwinder, export_unwinder};
+
+/// It remembers how to unwind from 256 places, in 16 KiB.
+static UNWINDER: Unwinder<tables::Loaded, 256> = Unwinder::new(tables::Loaded);
+
+export_unwinder!(
+    UNWINDER,
+    on_failure = |error| ::abi::print_line(format_args!("cannot unwind: {error}"))
+);
+
+#[panic_handler]
+fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
+    abi::print_line(format_args!("{}", info.message()));
+    abi::exit(134)
+}
+
+/// The precompiled `core` names this, but a panic here never unwinds.
+#[unsafe(no_mangle)]
+extern "C" fn rust_eh_personality() {}

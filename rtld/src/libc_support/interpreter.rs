@@ -1,0 +1,105 @@
+//! What [`interpreter_for_libc!`](crate::interpreter_for_libc) expands to. Not for direct use.
+
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
+
+use underpin_tls::Runtime;
+
+use super::threads::{error_slot, with_own_part};
+use super::{CLocation, PROCESS, Process};
+use crate::dl::ErrorSlot;
+use crate::embedder::{Arguments, Embedder};
+use crate::link_map::DebugInterface;
+use crate::program::{LoadedProgram, MappedProgram};
+use crate::start::{self, Hooks, Plain, Request, Stack, ThreadPlan};
+
+/// The plain interpreter's embedder, but with a `dlerror` state for each thread.
+#[derive(Debug)]
+pub struct LibcEmbedder(pub Plain);
+
+// SAFETY: `Plain` gives every answer that is an address.
+unsafe impl Embedder for LibcEmbedder {
+    fn tls(&self) -> &'static Runtime {
+        self.0.tls()
+    }
+
+    fn arguments(&self) -> Arguments {
+        self.0.arguments()
+    }
+
+    fn hardware_capabilities(&self) -> [u64; 2] {
+        self.0.hardware_capabilities()
+    }
+
+    fn notify_debugger(&self, interface: &DebugInterface) {
+        self.0.notify_debugger(interface);
+    }
+
+    fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
+        match error_slot() {
+            Some(slot) => action(slot),
+            None => self.0.with_error_slot(action),
+        }
+    }
+}
+
+/// A porter's hooks, with ours around them.
+#[derive(Debug)]
+pub struct LibcHooks<H> {
+    hooks: H,
+    thread_block: usize,
+    own_part_at: AtomicUsize,
+}
+
+impl<H> LibcHooks<H> {
+    pub const fn new(hooks: H, thread_block: usize) -> Self {
+        Self { hooks, thread_block, own_part_at: AtomicUsize::new(0) }
+    }
+}
+
+// SAFETY: `H` upholds the contract, and what is added here leaves the stack alone.
+#[allow(unsafe_op_in_unsafe_fn, reason = "each hook passes its caller's promise straight on")]
+#[deny(clippy::missing_trait_methods, reason = "a default would hide the porter's hook")]
+unsafe impl<H: Hooks> Hooks for LibcHooks<H> {
+    unsafe fn begin(&self, stack: &mut Stack) -> Request {
+        self.hooks.begin(stack)
+    }
+
+    unsafe fn add_libraries(&self, program: &mut MappedProgram, stack: &Stack) {
+        self.hooks.add_libraries(program, stack);
+    }
+
+    unsafe fn mapped(&self, program: &LoadedProgram, stack: &Stack) -> ThreadPlan {
+        let mut plan = self.hooks.mapped(program, stack);
+        plan.block.size = plan.block.size.max(self.thread_block);
+        let (block, own_part_at) = with_own_part(plan.block);
+        self.own_part_at.store(own_part_at, Relaxed);
+        plan.block = block;
+        plan
+    }
+
+    unsafe fn thread_created(&self, process: &'static start::Process, stack: &Stack) {
+        PROCESS.call_once(|| Process {
+            platform: process.loader().platform,
+            tls: process.tls(),
+            threads: process.threads(),
+            own_part_at: self.own_part_at.load(Relaxed),
+            finalise: start::finalise,
+        });
+        self.hooks.thread_created(process, stack);
+    }
+
+    unsafe fn relocated(&self, process: &'static start::Process) {
+        self.hooks.relocated(process);
+    }
+
+    fn libc_initialises_program(&self) -> bool {
+        self.hooks.libc_initialises_program()
+    }
+}
+
+pub fn locate(address: usize) -> Option<CLocation> {
+    let crate::Location { start, end, eh_frame_hdr, serial, .. } =
+        start::process()?.loader().locate(address)?;
+    Some(CLocation { start, end, eh_frame_hdr, serial })
+}

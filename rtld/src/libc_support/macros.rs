@@ -1,0 +1,208 @@
+//! The C symbols. They are macros so that they exist only in the crate that asks.
+
+/// Defines an `ld.so` that also has the C functions of [`HEADER`](crate::libc_support::HEADER).
+///
+/// It is [`interpreter!`](crate::interpreter) with more: `thread_block` is how many bytes the C
+/// library wants beside each thread pointer, and `hooks = ...` may follow it. Export
+/// `underpin_*; dl*; __cxa_*; __tls_get_addr; _dl_debug_state;` and link the libc against the result.
+#[macro_export]
+macro_rules! interpreter_for_libc {
+    ($platform:path, thread_block = $size:expr $(,)?) => {
+        $crate::interpreter_for_libc!($platform, thread_block = $size, hooks = ());
+    };
+    ($platform:path, thread_block = $size:expr, hooks = $hooks:expr $(,)?) => {
+        const _: () = {
+            $crate::__heaps_and_tls!($platform);
+            static UNDERPIN_LOADER: $crate::Loader = $crate::Loader::new(
+                &$platform,
+                &$crate::libc_support::interpreter::LibcEmbedder($crate::start::Plain(
+                    &UNDERPIN_TLS,
+                )),
+            );
+            $crate::runtime_support!($platform, without_unwinder);
+            $crate::interpreter_entry!(
+                UNDERPIN_LOADER,
+                $crate::libc_support::interpreter::LibcHooks::new($hooks, $size)
+            );
+        };
+
+        // Apart, so that these imports do not hide the caller's names.
+        const _: () = {
+            use ::core::ffi::{c_char, c_int, c_long, c_void};
+            use $crate::dl;
+
+            $crate::__libc_functions!($crate::libc_support::interpreter::locate);
+
+            $crate::__c_symbols! {
+                // The interpreter has done both by the time that the program starts.
+                fn underpin_set_up(_stack: *mut usize) {}
+                fn underpin_run_constructors(_stack: *mut usize) {}
+
+                fn __cxa_thread_atexit_impl(
+                    destructor: $crate::libc_support::Destructor,
+                    object: *mut c_void,
+                    library: *const c_void
+                ) -> c_int {
+                    dl::cxa_thread_atexit(destructor, object, library)
+                }
+                fn dl_iterate_phdr(
+                    visit: unsafe extern "C" fn(*mut dl::PhdrInfo, usize, *mut c_void) -> c_int,
+                    data: *mut c_void
+                ) -> c_int {
+                    dl::dl_iterate_phdr(visit, data)
+                }
+                fn dladdr(address: *const c_void, info: *mut dl::AddressInfo) -> c_int {
+                    dl::dladdr(address, info)
+                }
+                fn dlclose(handle: *mut c_void) -> c_int { dl::dlclose(handle) }
+                fn dlerror() -> *mut c_char { dl::dlerror() }
+                fn dlinfo(handle: *mut c_void, request: c_int, answer: *mut c_void) -> c_int {
+                    dl::dlinfo(handle, request, answer)
+                }
+            }
+
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void {
+                $crate::pass_caller!(2, dl::dlopen_from)
+            }
+
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn dlmopen(_: c_long, _: *const c_char, _: c_int) -> *mut c_void {
+                $crate::pass_caller!(3, dl::dlmopen_from)
+            }
+
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
+                $crate::pass_caller!(2, dl::dlsym_from)
+            }
+
+            #[unsafe(naked)]
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn dlvsym(
+                _: *mut c_void,
+                _: *const c_char,
+                _: *const c_char,
+            ) -> *mut c_void {
+                $crate::pass_caller!(3, dl::dlvsym_from)
+            }
+        };
+    };
+}
+
+/// Defines the C functions of [`HEADER`](crate::libc_support::HEADER) for a static program, with a
+/// global allocator and a panic handler. `thread_block` is how many bytes the C library wants beside
+/// each thread pointer. `memcpy` and its kin are left to that library.
+///
+/// There is no loader, so `dlopen` and `dlsym` fail and `dlerror` says why.
+#[macro_export]
+macro_rules! static_runtime_for_libc {
+    ($platform:path, thread_block = $size:expr $(,)?) => {
+        const _: () = {
+            $crate::__heaps_and_tls!($platform);
+            $crate::runtime_support!($platform, beside_libc);
+            $crate::__c_symbols! {
+                fn underpin_set_up(_stack: *mut usize) {
+                    $crate::libc_support::static_program::set_up(&$platform, &UNDERPIN_TLS, $size)
+                }
+            }
+        };
+
+        // Apart, so that these imports do not hide the caller's names.
+        const _: () = {
+            use ::core::ffi::{c_char, c_int, c_void};
+            use ::core::ptr::null_mut;
+            use $crate::dl::PhdrInfo;
+            use $crate::libc_support::static_program::{self as program, refuse};
+            use $crate::start::Stack;
+
+            $crate::__libc_functions!(program::locate);
+
+            $crate::__c_symbols! {
+                fn underpin_run_constructors(stack: *mut usize) {
+                    program::run_constructors(&Stack::new(stack))
+                }
+                fn __cxa_thread_atexit_impl(
+                    destructor: $crate::libc_support::Destructor,
+                    object: *mut c_void,
+                    _library: *const c_void
+                ) -> c_int {
+                    program::at_thread_exit(destructor, object).map_or(-1, |()| 0)
+                }
+                fn dl_iterate_phdr(
+                    visit: unsafe extern "C" fn(*mut PhdrInfo, usize, *mut c_void) -> c_int,
+                    data: *mut c_void
+                ) -> c_int {
+                    visit(&mut program::describe(), size_of::<PhdrInfo>(), data)
+                }
+                // These read none of their arguments.
+                fn dlopen() -> *mut c_void { refuse(null_mut()) }
+                fn dlmopen() -> *mut c_void { refuse(null_mut()) }
+                fn dlsym() -> *mut c_void { refuse(null_mut()) }
+                fn dlvsym() -> *mut c_void { refuse(null_mut()) }
+                fn dlclose() -> c_int { refuse(-1) }
+                fn dlinfo() -> c_int { refuse(-1) }
+                fn dladdr() -> c_int { 0 }
+                fn dlerror() -> *const c_char { program::refusal() }
+            }
+        };
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __heaps_and_tls {
+    ($platform:path) => {
+        #[global_allocator]
+        static UNDERPIN_HEAP: $crate::start::Heap = $crate::start::Heap::new(&$platform);
+        static UNDERPIN_TLS_HEAP: $crate::start::Heap = $crate::start::Heap::new(&$platform);
+        static UNDERPIN_TLS: $crate::start::Runtime =
+            $crate::start::Runtime::new(&UNDERPIN_TLS_HEAP);
+    };
+}
+
+/// The functions that are the same with and without an interpreter.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __libc_functions {
+    ($locate:path) => {
+        const _: () = {
+            use ::core::ffi::{c_int, c_void};
+            use ::core::ptr::NonNull;
+            use $crate::libc_support::{self as support, CLocation, Destructor, TlsIndex};
+
+            $crate::__c_symbols! {
+                fn underpin_thread_create() -> Option<NonNull<u8>> { support::create_thread().ok() }
+                fn underpin_thread_block(pointer: *mut u8) -> *mut u8 { support::thread_block(pointer) }
+                fn underpin_thread_destroy(pointer: Option<NonNull<u8>>) {
+                    pointer.map_or((), |pointer| support::destroy_thread(pointer))
+                }
+                fn underpin_run_thread_destructors() { support::run_thread_destructors() }
+                fn underpin_run_exit_destructors() { support::run_exit_destructors() }
+                fn underpin_locate(address: usize, location: *mut CLocation) -> bool {
+                    $locate(address).map(|found| location.write(found)).is_some()
+                }
+                fn __cxa_atexit(run: Destructor, object: *mut c_void, library: *const c_void) -> c_int {
+                    support::at_exit(run, object, library).map_or(-1, |()| 0)
+                }
+                fn __cxa_finalize(library: *const c_void) { support::finalise_library(library) }
+                fn __tls_get_addr(index: &TlsIndex) -> *mut u8 { support::tls_get_addr(index) }
+            }
+        };
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __c_symbols {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? { $($body:tt)* })*) => {$(
+        #[unsafe(no_mangle)]
+        #[allow(unused_unsafe)]
+        unsafe extern "C" fn $name($($argument: $type),*) $(-> $result)? {
+            // SAFETY: the C caller upholds the contract that `underpin_libc.h` gives this function.
+            unsafe { $($body)* }
+        }
+    )*};
+}

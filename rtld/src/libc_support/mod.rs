@@ -1,0 +1,58 @@
+//! What a C library needs from the layer beneath it: storage for its threads, destructors at the end
+//! of a thread and of the process, and the [`dl`](crate::dl) functions.
+//!
+//! | For | Invoke | and link the crate into |
+//! |---|---|---|
+//! | Dynamically linked programs | [`interpreter_for_libc!`](crate::interpreter_for_libc) | `ld.so` |
+//! | Static programs | [`static_runtime_for_libc!`](crate::static_runtime_for_libc) | each program |
+//!
+//! Both define every C function of [`HEADER`], so one build of a libc serves both kinds of program.
+//! A libc that is written in Rust, and is in the same crate as the macro, can call the functions of
+//! this module instead. They panic if they are called before the process is set up.
+
+mod exit;
+#[doc(hidden)]
+pub mod interpreter;
+mod macros;
+pub mod static_program;
+mod threads;
+
+use underpin_tls::{Runtime, StaticArea};
+
+pub use self::exit::{at_exit, finalise_library, run_exit_destructors};
+pub use self::threads::{create_thread, destroy_thread, run_thread_destructors, thread_block};
+use crate::platform::Platform;
+
+/// The text of `underpin_libc.h`, for a build script to install.
+pub const HEADER: &str = include_str!("underpin_libc.h");
+
+/// What differs between a process that has an interpreter and one that does not.
+struct Process {
+    platform: &'static dyn Platform,
+    tls: &'static Runtime,
+    threads: StaticArea,
+    /// Where our part of a thread block starts, after the C library's.
+    own_part_at: usize,
+    /// Runs `.fini_array`, of every object that there is.
+    finalise: unsafe extern "C" fn(),
+}
+
+static PROCESS: spin::Once<Process> = spin::Once::new();
+
+fn process() -> &'static Process {
+    PROCESS.get().expect("a static program must call underpin_set_up first")
+}
+
+/// `struct underpin_location`.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct CLocation {
+    start: usize,
+    end: usize,
+    eh_frame_hdr: usize,
+    serial: usize,
+}
+
+#[doc(hidden)]
+pub use underpin_tls::{Destructor, TlsIndex, tls_get_addr};

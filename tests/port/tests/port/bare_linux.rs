@@ -1,0 +1,92 @@
+//! `ld.so` and static programs with no libc but the example's, with every page size.
+
+use tests_port::Linking::Dynamic;
+use tests_port::cases::{demo_files, demo_output};
+use tests_port::linux::Linux;
+use tests_port::{Ended, System, example};
+use xtask::{Fixture, Run, fixture_path};
+
+tests_port::test_every_case!(Linux::all());
+
+fn demo_succeeded() -> Ended {
+    Ended { output: demo_output(), status: 0 }
+}
+
+#[test]
+fn demo_runs_with_each_page_size() {
+    let (demo, libraries) = demo_files(&Linux::PLAIN);
+    let probe = Linux::PLAIN.userland().program("probe", Dynamic);
+    let probe = probe.source(fixture_path!("page_size.c")).build();
+    for linux in Linux::all() {
+        assert_eq!(linux.run(&probe, &[], &[]).output, format!("{}\n", linux.page_size));
+        assert_eq!(linux.run(&demo, &[], &libraries), demo_succeeded(), "{linux:?}");
+    }
+}
+
+#[test]
+fn library_linked_for_other_pages_is_loaded() {
+    let (demo, [_, forged]) = demo_files(&Linux::PLAIN);
+    for size in [4 << 10, 64 << 10] {
+        let plugin = Linux::PLAIN.userland().library("plugin.so");
+        let plugin = plugin.link_arg(format!("-Wl,-z,max-page-size={size}"));
+        let libraries = [plugin.source(example("programs/plugin.cpp")).build(), forged.clone()];
+        for linux in Linux::all() {
+            assert_eq!(linux.run(&demo, &[], &libraries), demo_succeeded(), "{size}, {linux:?}");
+        }
+    }
+}
+
+#[test]
+fn order_of_destructors_is_that_of_glibc() {
+    let includes = [example("libc/include"), xtask::paths::root().join("rtld/src/libc_support")];
+    let hosted = Fixture::program("program").source(fixture_path!("exit_order.cpp"));
+    let hosted = hosted.flags(includes.map(|folder| format!("-I{}", folder.display())));
+    let expected = Run::new(hosted.build()).arg("word").outcome().stdout;
+    let ours = Linux::PLAIN.userland().program("program", Dynamic);
+    let ours = ours.source(fixture_path!("exit_order.cpp")).build();
+    assert_eq!(Linux::PLAIN.run(&ours, &["word"], &[]).output, expected);
+}
+
+#[test]
+fn static_program_holds_no_loader() {
+    let hello = Linux::PLAIN.userland().program("hello", tests_port::Linking::Static);
+    let bytes = xtask::paths::read(hello.source(example("programs/hello.cpp")).build());
+    let says = |bytes: &[u8], text: &str| bytes.windows(text.len()).any(|at| at == text.as_bytes());
+    assert!(says(&xtask::paths::read(&Linux::PLAIN.userland().ld), "undefined symbol"));
+    assert!(!says(&bytes, "undefined symbol"));
+}
+
+#[test]
+fn kit_passes_with_no_libc() {
+    let checks = Linux::checks();
+    for linux in Linux::all() {
+        let Ended { output, status } = linux.run(&checks, &["ld.so", "libc.so"], &[]);
+        let summary = if linux.maps { "17 passed, 0 failed, 1" } else { "14 passed, 0 failed, 4" };
+        assert!(status == 0 && output.contains(summary), "{linux:?}:\n{output}");
+    }
+}
+
+#[test]
+fn start_up_survives_or_reports_the_failure_of_any_call() {
+    let hello = Linux::PLAIN.userland().program("hello", Dynamic);
+    let hello = hello.source(example("programs/hello.cpp")).build();
+    for maps in [false, true] {
+        let runs = (1..).map(|n| Linux { maps, failing_call: Some(n), ..Linux::PLAIN });
+        let runs = runs.map(|linux| linux.run(&hello, &[], &[]));
+        let mut refusals = 0;
+        for Ended { output, status } in runs.take_while(|run| run.output.contains("a call fails")) {
+            let output = output.replace("a call fails\n", "");
+            if status == 0 {
+                assert_eq!(output, "unwinding\ncaught 42\n");
+                continue;
+            }
+            let (_, cause) = output.split_once(": error while loading shared libraries: ").unzip();
+            assert!(
+                status == 127 && cause.is_some_and(|cause| cause.contains("memory")),
+                "{output}"
+            );
+            refusals += 1;
+        }
+        assert!(refusals >= 15, "only {refusals} failures were injected");
+    }
+}
