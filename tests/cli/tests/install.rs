@@ -1,11 +1,13 @@
 //! Installing the command and depending on the crates, as a user outside the workspace does: from
 //! a git URL, and from the packaged crates.
 
+mod support;
+
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use tests_cli::whose_runtime;
+use crate::support::whose_runtime;
 use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Run, fixture_path, tool};
 

@@ -1,9 +1,11 @@
 //! The command and the dist tree, with tools beyond the system's compiler.
 
-use serde_json::json;
-use tests_cli::{
+mod support;
+
+use crate::support::{
     assert_classes_of_fixture, assert_handlers_of_fixture, bare_library, items, json, underpin,
 };
+use serde_json::json;
 use xtask::paths::Scratch;
 use xtask::{Compiler, Fixture, Run, Target, dist, fixture_path, tool};
 

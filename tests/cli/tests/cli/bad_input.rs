@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::ptr;
 
-use tests_cli::{bare_library, items, json, underpin};
+use crate::support::{bare_library, items, json, underpin};
 use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Run, Target, fixture_path};
 

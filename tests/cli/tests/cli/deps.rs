@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::support::{items, json, underpin, whose_runtime};
 use serde_json::{Value, json};
-use tests_cli::{items, json, underpin, whose_runtime};
 use xtask::paths::Scratch;
 use xtask::{Fixture, Run};
 

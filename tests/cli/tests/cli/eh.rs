@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
-use tests_cli::{
+use crate::support::{
     assert_handlers_of_fixture, bare_library, binutils, handlers, items, json, underpin,
 };
+use serde_json::{Value, json};
 use xtask::paths::Scratch;
 use xtask::{Fixture, Run, Target, fixture_path};
 

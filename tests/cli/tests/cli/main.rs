@@ -4,6 +4,8 @@ mod bad_input;
 mod deps;
 mod eh;
 mod run;
+#[path = "../support/mod.rs"]
+mod support;
 mod tls;
 mod tree;
 mod vtables;

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
-use tests_cli::{bare_library, underpin, whose_runtime};
+use crate::support::{bare_library, underpin, whose_runtime};
 use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Run, dist, fixture_path};
 

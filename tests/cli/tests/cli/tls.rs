@@ -1,7 +1,7 @@
 //! `underpin tls`, against the compiler's flags and the addresses that a program really gets.
 
+use crate::support::{bare_library, items, json, underpin};
 use serde_json::{Value, json};
-use tests_cli::{bare_library, items, json, underpin};
 use xtask::{Fixture, Run, fixture_path};
 
 #[test]

@@ -1,6 +1,6 @@
 //! The dist tree, away from where it was built.
 
-use tests_cli::whose_runtime;
+use crate::support::whose_runtime;
 use xtask::paths::Scratch;
 use xtask::{Run, dist};
 

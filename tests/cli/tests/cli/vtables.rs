@@ -1,7 +1,7 @@
 //! `underpin vtables`, against the offsets that compiled code really uses.
 
+use crate::support::{assert_classes_of_fixture, bare_library, binutils, items, json, underpin};
 use serde_json::Value;
-use tests_cli::{assert_classes_of_fixture, bare_library, binutils, items, json, underpin};
 use xtask::{Fixture, Run, Target, fixture_path};
 
 #[test]

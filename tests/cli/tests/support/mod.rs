@@ -1,5 +1,7 @@
 //! What the tests of the `underpin` command share.
 
+#![allow(dead_code, reason = "each test binary uses a part")]
+
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
