@@ -61,26 +61,26 @@ impl ObjectSet {
     /// The objects of a group with dependencies before their dependents, and the leader last.
     ///
     /// Where that leaves a choice, or a cycle forces one, it is glibc's: walk depth first from each
-    /// object, starting with the last.
+    /// object, starting with the last, and never through the leader.
     pub fn dependencies_first(&self, tables: &Tables) -> Result<Vec<Shared<Object>>, OutOfMemory> {
         let mut order = try_with_capacity(self.len())?;
         let mut visited = try_filled(false, self.len())?;
         // Each entry is a position, and how many of that object's dependencies have been seen.
         let mut path: Vec<(usize, usize)> = try_with_capacity(self.len())?;
-        for start in (0..self.len()).rev() {
+        for start in (1..self.len()).rev() {
             if !core::mem::replace(&mut visited[start], true) {
                 path.push((start, 0));
             }
             while let Some((position, seen)) = path.pop() {
                 let needed = self[position].links(tables).needed.borrow();
                 let Some(dependency) = needed.get(seen) else {
-                    order.extend((position != 0).then(|| self[position].clone()));
+                    order.push(self[position].clone());
                     continue;
                 };
                 path.push((position, seen + 1));
                 if let Some(next) = self
                     .position(dependency)
-                    .filter(|&next| !visited[next] && !dependency.is_program)
+                    .filter(|&next| next != 0 && !visited[next] && !dependency.is_program)
                 {
                     visited[next] = true;
                     path.push((next, 0));
