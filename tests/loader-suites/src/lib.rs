@@ -16,11 +16,13 @@ pub enum Runtime {
     OurLoader,
     /// Our loader and our unwinder.
     OurLoaderAndUnwinder,
+    /// The same, with our loader as the program's interpreter, behind the plain `dlopen`.
+    OurInterpreter,
 }
 
 impl Runtime {
     /// Those with our loader.
-    pub const OURS: [Self; 2] = [Self::OurLoader, Self::OurLoaderAndUnwinder];
+    pub const OURS: [Self; 3] = [Self::OurLoader, Self::OurLoaderAndUnwinder, Self::OurInterpreter];
 
     /// Runs one of the commands in `fixtures/host/host.h`.
     pub fn host(self, command: &str, arguments: &[impl AsRef<OsStr>]) -> Run {
@@ -30,12 +32,15 @@ impl Runtime {
             let sources = ["main.c", "real.c", "bindings.c", "script.c"];
             sources.iter().fold(host, |h, file| h.source(fixture_path!("host").join(file))).build()
         });
-        let run = Run::new(&*HOST).arg(command).args(arguments);
-        match self {
-            Self::System => run.env("SYSTEM_LOADER", "1"),
-            Self::OurLoader => run,
-            Self::OurLoaderAndUnwinder => run.env("LD_LIBRARY_PATH", dist::libgcc_dir()),
-        }
+        let with_our_unwinder = |run: Run| run.env("LD_LIBRARY_PATH", dist::libgcc_dir());
+        let run = match self {
+            Self::System => Run::new(&*HOST).env("PLAIN_DLOPEN", "1"),
+            Self::OurLoader => Run::new(&*HOST),
+            Self::OurLoaderAndUnwinder => with_our_unwinder(Run::new(&*HOST)),
+            Self::OurInterpreter => with_our_unwinder(Run::new(dist::interpreter()).arg(&*HOST))
+                .env("PLAIN_DLOPEN", "1"),
+        };
+        run.arg(command).args(arguments)
     }
 
     /// Checks that a run succeeded, that glibc loaded only what is its to load, and that the
@@ -45,13 +50,13 @@ impl Runtime {
     /// Says which of those is not so.
     pub fn confirm(self, outcome: &Outcome) -> Result<(), String> {
         let lines = outcome.stderr.lines();
-        let loaded: Vec<_> = lines.filter_map(|line| line.strip_prefix("glibc loaded ")).collect();
+        let loaded: Vec<_> = lines.filter_map(|line| line.strip_prefix("dlopen knows ")).collect();
         let has_our_unwinder = loaded.iter().any(|path| path.ends_with("underpin/libgcc_s.so.1"));
         if !outcome.status.success() {
             Err(format!("{self:?} failed with {}:\n{}", outcome.status, outcome.stderr))
-        } else if has_our_unwinder != (self == Self::OurLoaderAndUnwinder) {
+        } else if has_our_unwinder == matches!(self, Self::System | Self::OurLoader) {
             Err(format!("{self:?} had the wrong unwinder: {loaded:?}"))
-        } else if self != Self::System
+        } else if matches!(self, Self::OurLoader | Self::OurLoaderAndUnwinder)
             && let Some(path) = loaded.iter().find(|path| !is_the_hosts(path.as_ref()))
         {
             Err(format!("{self:?} left {path} to glibc"))
@@ -62,7 +67,7 @@ impl Runtime {
 }
 
 /// Whether a library is part of glibc, or is one that the host is linked with.
-fn is_the_hosts(path: &Path) -> bool {
+pub fn is_the_hosts(path: &Path) -> bool {
     const STEMS: &str = "ld-linux-x86-64 libBrokenLocale libanl libc libc_malloc_debug libdl libm \
                          libmvec libnsl libnss_compat libnss_dns libnss_files libnss_hesiod \
                          libpthread libresolv librt libthread_db libutil libgcc_s libunderpin";

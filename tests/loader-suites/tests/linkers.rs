@@ -16,7 +16,8 @@ const COMMON: &[&str] = &[
     "-Wl,--hash-style=both,-Bsymbolic",
     "-Wl,-z,max-page-size=0x200000",
     "-Wl,--gc-sections,--strip-all,--build-id=none",
-    "-mtls-dialect=gnu2",
+    // gold misplaces the descriptors of a library that also has an IRELATIVE in its PLT.
+    "-mtls-dialect=gnu2 -DNO_LOCAL_IFUNC",
     "-fno-plt",
 ];
 
@@ -28,7 +29,11 @@ fn check(choice: &[String], own_flags: &[&str]) {
             let library = Fixture::library(name).source(fixture_path!("plugins").join(source));
             let library =
                 library.compiler(compiler).flags(["-O2", "-fexceptions"]).link_args(choice);
-            if flag.starts_with("-Wl") { library.link_arg(flag) } else { library.flag(flag) }
+            if flag.starts_with("-Wl") {
+                library.link_arg(flag)
+            } else {
+                library.flags(flag.split(' '))
+            }
         };
         let script = fixture_path!("plugins/linked_base.map");
         let base = library("libbase.so", "linked_base.c")

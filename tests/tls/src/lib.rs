@@ -76,6 +76,9 @@ pub enum Loader {
     Opened,
     /// The same, after other libraries have taken all of glibc's static TLS.
     Starved,
+    /// Ours, as the program's interpreter, where it owns the thread pointer.
+    #[cfg(target_arch = "x86_64")]
+    Interpreter,
 }
 
 impl Loader {
@@ -90,9 +93,11 @@ impl Loader {
     pub fn case_of(self, host: &Path, name: &str, libraries: &[impl AsRef<OsStr>]) -> Run {
         let run = Run::new(host).arg(name).args(libraries);
         match self {
-            Self::System => run,
+            Self::System => run.env("UNDER_GLIBC", "1"),
             Self::Linked | Self::Opened => run.env("LOADER", dist::capi()),
             Self::Starved => run.env("LOADER", dist::capi()).env("BALLAST", ballast()),
+            #[cfg(target_arch = "x86_64")]
+            Self::Interpreter => Run::new(dist::interpreter()).arg(host).arg(name).args(libraries),
         }
     }
 }

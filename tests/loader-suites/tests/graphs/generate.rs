@@ -87,7 +87,8 @@ fn library(random: &mut Random, number: usize, count: usize, cyclic: bool) -> Li
         let call = format!("dlvsym(RTLD_DEFAULT, \"s{symbol}\", \"V{version}\")");
         writeln!(report, "show(\"s{symbol}@V{version}\", {call});").unwrap();
     }
-    if random.percent(12) {
+    let has_unique = random.percent(12);
+    if has_unique {
         // What g++ emits for a static variable of an inline function.
         source +=
             &format!("int unique = {number}; __asm__(\".type unique, @gnu_unique_object\");\n");
@@ -104,7 +105,8 @@ fn library(random: &mut Random, number: usize, count: usize, cyclic: bool) -> Li
         format!("V1 {{ global: {first}spare1; }};\nV2 {{ global: {second}spare2; }} V1;\n");
     let options = [(10, "-Wl,-Bsymbolic"), (20, "-Wl,--hash-style=sysv"), (5, "-Wl,-z,nodelete")];
     let link_flags = options.iter().filter(|(chance, _)| random.percent(*chance)).map(|o| o.1);
-    let link_flags = link_flags.collect();
+    // glibc never unloads a library once its unique symbol is used, and we do. So neither may.
+    let link_flags = link_flags.chain(has_unique.then_some("-Wl,-z,nodelete")).collect();
     Library { needs, source, version_script: versioned.then_some(script), link_flags }
 }
 

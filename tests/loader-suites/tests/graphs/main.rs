@@ -79,7 +79,8 @@ fn generated_graphs_bind_and_initialise_as_under_glibc() {
         for round in 0..SCRIPTS_FOR_EACH_GRAPH {
             let script = generate::script(&mut random, graph.len());
             let run = |runtime: Runtime| runtime.host("follow_script", &script).dir(&folder);
-            let (glibc, runtime) = (run(Runtime::System).stdout(), Runtime::OURS[round % 2]);
+            let (glibc, runtime) =
+                (run(Runtime::System).stdout(), Runtime::OURS[round % Runtime::OURS.len()]);
             starts.fetch_add(glibc.matches("\nstart ").count(), Ordering::Relaxed);
             let ours = run(runtime).outcome();
             let verdict = (runtime.confirm(&ours))

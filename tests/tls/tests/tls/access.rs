@@ -1,6 +1,6 @@
 //! Reaching variables, in every model.
 
-use crate::{OURS, USUAL, agreed};
+use crate::{OURS, RESERVED, USUAL, agreed};
 use tests_tls::Model::{Descriptor, GeneralDynamic, InitialExec, LargeDescriptor};
 use tests_tls::{Loader, Model, copies};
 use xtask::paths::Scratch;
@@ -13,7 +13,7 @@ fn first_write_after_dlopen_is_kept() {
     for model in [GeneralDynamic, Descriptor] {
         let folder = Scratch::new("first-write");
         let libraries = copies(&model.variables(&[]), 200, &folder);
-        for loader in [Loader::System, Loader::Linked] {
+        for loader in [Loader::System].iter().chain(RESERVED) {
             let run = loader.case("first_write_is_kept", &libraries);
             let poison = "glibc.malloc.perturb=165:glibc.malloc.tcache_count=0";
             assert_eq!(run.env("GLIBC_TUNABLES", poison).stdout(), "200\n");
@@ -38,7 +38,7 @@ fn over_aligned_data_is_aligned() {
     ] {
         agreed(USUAL, "old_and_new_threads", &[library]);
     }
-    agreed(&[Loader::Linked], "old_and_new_threads", &[InitialExec.variables(&["ALIGN=64"])]);
+    agreed(RESERVED, "old_and_new_threads", &[InitialExec.variables(&["ALIGN=64"])]);
 }
 
 #[test]
@@ -103,7 +103,7 @@ fn an_undefined_weak_variable_has_a_null_address() {
 #[test]
 fn a_descriptor_preserves_every_register() {
     let library = Descriptor.library("registers.c").build();
-    agreed(&[Loader::Linked, Loader::Opened, Loader::Starved], "registers", &[library]);
+    agreed(&[OURS, &[Loader::Starved]].concat(), "registers", &[library]);
 }
 
 #[test]

@@ -63,8 +63,10 @@ fn blocks_are_released_when_their_thread_or_their_library_goes() {
 #[cfg(target_arch = "x86_64")] // As above.
 fn ten_thousand_cycles_of_open_use_and_close_do_not_grow_memory() {
     let libraries = Model::ALL.map(|model| model.variables(&[]));
-    let growth = growth_kib(Loader::Linked.case("memory_after_cycles", &libraries));
-    assert!(growth <= 16, "{growth} KiB");
+    for loader in crate::RESERVED {
+        let growth = growth_kib(loader.case("memory_after_cycles", &libraries));
+        assert!(growth <= 16, "{loader:?}: {growth} KiB");
+    }
 }
 
 #[test]

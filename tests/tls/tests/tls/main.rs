@@ -21,6 +21,14 @@ fn agreed(loaders: &[Loader], case: &str, libraries: &[impl AsRef<OsStr>]) -> St
 }
 
 /// glibc, and ours wherever it has some static TLS.
-const USUAL: &[Loader] = &[Loader::System, Loader::Linked, Loader::Opened];
-/// Ours, likewise.
-const OURS: &[Loader] = &[Loader::Linked, Loader::Opened];
+const USUAL: &[Loader] = &[
+    Loader::System,
+    Loader::Opened,
+    Loader::Linked,
+    #[cfg(target_arch = "x86_64")]
+    Loader::Interpreter,
+];
+/// Only ours.
+const OURS: &[Loader] = USUAL.split_at(1).1;
+/// Ours, where it has a reserve of its own.
+const RESERVED: &[Loader] = USUAL.split_at(2).1;

@@ -1,6 +1,6 @@
 //! The reserve for initial-exec libraries.
 
-use crate::{OURS, USUAL, agreed};
+use crate::{OURS, RESERVED, USUAL, agreed};
 use tests_tls::Model::{GeneralDynamic, InitialExec};
 use tests_tls::{Loader, Model, host, static_tls};
 use xtask::{dist, fixture_path};
@@ -13,7 +13,7 @@ fn initial_exec(size: usize) -> std::path::PathBuf {
 #[test]
 fn four_kib_fit_by_default_which_is_more_than_glibc_has() {
     let library = [initial_exec(4096)];
-    agreed(&[Loader::Linked], "old_and_new_threads", &library);
+    agreed(RESERVED, "old_and_new_threads", &library);
     let glibc = Loader::System.case("old_and_new_threads", &library).outcome();
     assert!(glibc.stderr.contains("static TLS"), "{glibc:?}");
 }

@@ -13,7 +13,7 @@ fn guarded_host(loader: Loader) -> PathBuf {
 
 #[test]
 fn a_first_access_from_a_handler_never_calls_malloc() {
-    for loader in [Loader::Linked, Loader::Opened] {
+    for &loader in crate::OURS {
         let host = guarded_host(loader);
         for model in Model::ALL {
             let run = loader.case_of(&host, "first_access_in_a_handler", &[model.variables(&[])]);
