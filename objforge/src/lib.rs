@@ -13,6 +13,8 @@ extern crate std;
     not(any(windows, target_vendor = "apple")),
 ))]
 pub mod cxx;
+#[cfg(target_pointer_width = "64")]
+pub mod dotnet;
 // Segments are little-endian, and are read in place.
 #[cfg(target_endian = "little")]
 pub mod frozen;

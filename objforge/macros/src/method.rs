@@ -104,7 +104,11 @@ impl Method {
         let mut make_static = MakeStatic { declared, elided_too: false };
         let (mut out, mut arguments, mut types) = (None, Vec::new(), Vec::new());
         for (position, input) in signature.inputs.iter_mut().enumerate() {
-            let FnArg::Typed(input) = input else { continue };
+            let FnArg::Typed(input) = input else {
+                // The user's own `self` is out of our reach if a `macro_rules!` passed it in.
+                *input = parse_quote!(&self);
+                continue;
+            };
             let mut ty = Type::clone(&input.ty);
             make_static.visit_type_mut(&mut ty);
             if let (1, Some(returned)) = (position, out_type(&ty)) {

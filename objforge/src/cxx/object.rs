@@ -42,6 +42,9 @@ pub struct Object<T: Class> {
 }
 
 impl<T: Class> Object<T> {
+    /// How far into the object its value is.
+    pub(super) const VALUE: usize = mem::offset_of!(Self, value);
+
     /// Makes an object of `value`. The data members of its bases are zero.
     #[inline]
     pub fn new(value: T) -> Self {

@@ -2,11 +2,11 @@
 
 use super::declaration::{Declaration, Entry};
 use super::vtable::{Top, Word};
-use super::{Class, Interface, Member, object, type_info};
+use super::{Class, Interface, Member, Object, object, type_info};
 use core::cell::Cell;
 use core::ffi::{CStr, c_void};
 use core::marker::PhantomData;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 use core::{fmt, mem};
 
 /// A C++ `I &`, on which the methods of `I`'s trait make virtual calls.
@@ -48,12 +48,19 @@ impl<'a, I: Interface + ?Sized> Ref<'a, I> {
         unsafe { Ref::from_raw(self.base.byte_add(offset).cast()) }
     }
 
-    /// The Rust value, if the object is an [`Object<T>`](super::Object).
+    /// The Rust value, if the object is an [`Object<T>`].
     pub fn downcast_ref<T: Class + 'static>(self) -> Option<&'a T> {
         const { assert!(!T::BORROWS, "a downcast cannot recover a class's lifetimes") };
         // SAFETY: only `T`'s vtables have its `type_info`.
         (self.vtable(-1).0 == T::TYPE_INFO.0)
             .then(|| unsafe { object::value::<T, Top>(self.whole().cast()) })
+    }
+
+    /// Whether this is the very object that holds `value`.
+    pub fn is<T: Class>(self, value: &T) -> bool {
+        let object = self.whole().addr();
+        self.vtable(-1).0 == T::TYPE_INFO.0
+            && object + Object::<T>::VALUE == ptr::from_ref(value).addr()
     }
 
     /// Whether the object's class was defined in Rust.

@@ -1,0 +1,45 @@
+//! Objects that Rust lays out, on a real .NET runtime.
+
+use std::io::Write;
+use std::sync::LazyLock;
+
+use xtask::Run;
+
+/// Runs the fixture under both collectors, and shows what it printed.
+fn expect(scenario: &str, expected: &str) {
+    static PROGRAM: LazyLock<Run> = LazyLock::new(tests_objforge::dotnet::program);
+    for (collector, server) in [("workstation", "0"), ("server", "1")] {
+        let printed = PROGRAM.clone().arg(scenario).env("DOTNET_gcServer", server).stdout();
+        // Unlike `println!`, this is not captured.
+        write!(std::io::stdout(), "\n.NET, {collector} collector:\n{printed}").unwrap();
+        assert_eq!(printed, expected);
+    }
+}
+
+#[test]
+fn object_forged_on_the_stack_answers_virtual_calls_and_allocates_nothing() {
+    expect(
+        "stack",
+        "(8, 16) is a Point, in no generation, on the stack: True
+(8, 512) is a Point, in no generation, on the stack: True
+Rust reads back X = 64
+a new Point is in a generation
+1000 forged points sum to 515500 and allocate 0 bytes
+1000 new points sum to 515500 and allocate 24000 bytes
+",
+    );
+}
+
+#[test]
+fn registered_frozen_segment_survives_a_compacting_collection() {
+    expect(
+        "segment",
+        "registered: True
+before: [(1, 2), Zoë 🦦 #9, [3, 5, 7], [], '', 'ab', null]
+compacted: True, heap object moved: True
+after: [(1, 2), Zoë 🦦 #9, [3, 5, 7], [], '', 'ab', null]
+root moved: False, in no generation
+fields reordered: True
+",
+    );
+}

@@ -1,0 +1,253 @@
+//! Frozen segments: writing, opening, and every way in which the bytes can be wrong.
+
+use std::hint::black_box;
+use std::panic::catch_unwind;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use tests_objforge::allocations;
+use tests_objforge::zoo::{self, Animal, Ghost, Herd, Keeper, Otter, Zoo};
+use underpin_objforge::frozen::{self, Bytes, Error, Freeze, Link, Schema, Writer};
+use xtask::fixture_path;
+
+const TOUR: [&str; 4] = [
+    r#"herd ["river", ""] [Meal(1, Fish, [6, 12, 18]), Meal(2, Grass, [])]"#,
+    "otter é 7.5 true, kept by Zoë 1267650600228229401496703205376",
+    "ghost",
+    "otter b 7.5 true, kept by Zoë 1267650600228229401496703205376",
+];
+
+/// Offsets in the sample, as its annotated bytes give them.
+const KEEPER: usize = 0x40;
+const OTTER: usize = 0x68;
+const GHOST: usize = 0xb0;
+const HERD: usize = 0xb8;
+const MEALS: usize = 0xd8;
+const MEMBERS: usize = 0xf8;
+const TEXT: usize = 0x108;
+const MAP: usize = 0x111;
+
+fn version_1() -> Bytes {
+    let text = std::fs::read_to_string(fixture_path!("version1.hex")).unwrap();
+    let words = text.lines().flat_map(|line| line.split('#').next().unwrap().split_whitespace());
+    Bytes::from(&*words.map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect::<Vec<_>>())
+}
+
+fn patched(at: usize, bytes: &[u8]) -> Error {
+    let mut segment = zoo::sample();
+    segment[at..at + bytes.len()].copy_from_slice(bytes);
+    zoo::tour(&segment).unwrap_err()
+}
+
+fn relinked(at: usize, target: usize) -> Error {
+    patched(at, &(target.wrapping_sub(at) as i32).to_le_bytes())
+}
+
+#[test]
+fn version_1_opens_for_ever() {
+    assert_eq!(zoo::tour(&version_1()).unwrap(), TOUR);
+}
+
+#[test]
+fn output_is_the_same_bytes_every_time() {
+    assert_eq!(*zoo::sample(), *version_1());
+}
+
+#[test]
+fn fingerprint_is_the_one_that_the_format_describes() {
+    #[derive(Freeze)]
+    #[repr(C)]
+    struct Node {
+        next: Option<Link<Node>>,
+    }
+    frozen::schema!(Chain { Node });
+    let hash = |parts: &[&[u8]]| {
+        let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        parts.concat().iter().fold(0xcbf2_9ce4_8422_2325, step).to_le_bytes()
+    };
+    let [zero, one, four] = [0, 1, 4].map(u64::to_le_bytes);
+    let link = hash(&[b"optional link\0Node\0"]);
+    let node = hash(&[b"struct\0Node\0", &four, &four, b"next\0", &zero, &link]);
+    assert_eq!(Chain::FINGERPRINT.to_le_bytes(), hash(&[b"schema\0", &one, &node]));
+}
+
+#[test]
+fn padding_of_the_source_value_is_not_written() {
+    #[derive(Freeze)]
+    #[repr(C)]
+    struct Gappy(u8, u64);
+    frozen::schema!(Gaps { Gappy });
+    // SAFETY: any bytes are a `Gappy`.
+    let dirty = black_box(unsafe { std::mem::transmute::<[u8; 16], Gappy>([0xaa; 16]) });
+    let mut writer = Writer::new();
+    let root = writer.add(dirty);
+    assert_eq!(writer.finish(root).unwrap()[56..65], [0xaa, 0, 0, 0, 0, 0, 0, 0, 0xaa]);
+}
+
+#[test]
+fn objects_are_shared_and_used_in_place_with_no_allocation() {
+    let bytes = zoo::sample();
+    let count = allocations::during(|| {
+        let root = frozen::open::<Herd>(&bytes).unwrap();
+        let [second, herd, ghost, first] = &*root.members else { panic!() };
+        let keeper = |otter: &Link<dyn Animal>| {
+            Link::address(&otter.downcast_ref::<Otter>().unwrap().keeper)
+        };
+        assert_eq!([keeper(first), keeper(second)], [bytes.as_ptr().addr() + KEEPER; 2]);
+        assert_eq!(Link::address(herd), Link::address(root));
+        assert!(ghost.downcast_ref::<Otter>().is_none());
+    });
+    assert_eq!(count, 0);
+}
+
+#[test]
+fn long_chain_validates_on_a_small_stack() {
+    let mut writer = Writer::<Zoo>::new();
+    let name = writer.str("");
+    let keeper = writer.add(Keeper { name, badge: 0 });
+    let otter =
+        |mate| Otter { awake: false, weight: 0.0, initial: 'a', keeper: keeper.link(), mate };
+    let mut last = writer.add(otter(None));
+    for _ in 0..100_000 {
+        last = writer.add(otter(Some(last.link())));
+    }
+    let bytes = writer.finish(last).unwrap();
+    let small = std::thread::Builder::new().stack_size(128 << 10);
+    let tour = small.spawn(move || zoo::tour(&bytes).unwrap().len());
+    assert_eq!(tour.unwrap().join().unwrap(), 100_001);
+}
+
+#[test]
+fn every_truncation_is_reported_by_both_opens() {
+    let bytes = zoo::sample();
+    for length in 0..bytes.len() {
+        let needed = if length < 48 { 48 } else { bytes.len() };
+        assert_eq!(zoo::tour(&bytes[..length]), Err(Error::Truncated { length, needed }));
+        // SAFETY: the header is not right.
+        let unchecked = unsafe { frozen::open_unchecked::<Herd>(&bytes[..length]) };
+        assert_eq!(unchecked.unwrap_err(), Error::Truncated { length, needed });
+    }
+}
+
+#[test]
+fn bad_headers_are_named() {
+    assert_eq!(patched(0, b"\x7fELF"), Error::NotASegment);
+    assert_eq!(patched(8, &[2]), Error::Version { found: 2 });
+    assert_eq!(patched(24, &[0xff; 8]), Error::Header);
+    assert_eq!(patched(24, &[9]), Error::Header);
+    let shifted = Bytes::from(&*[&[0; 4], &*zoo::sample()].concat());
+    assert_eq!(zoo::tour(&shifted[4..]), Err(Error::Unaligned));
+}
+
+#[test]
+fn bad_links_are_named() {
+    let at = OTTER + 20;
+    assert_eq!(relinked(at, 1 << 20), Error::WildLink { at });
+    assert_eq!(relinked(at, usize::MAX - 3), Error::WildLink { at });
+    assert_eq!(relinked(at, at), Error::WildLink { at });
+    assert_eq!(relinked(at, KEEPER - 2), Error::MisalignedLink { at });
+    assert_eq!(relinked(at, KEEPER + 4), Error::InteriorLink { at });
+    assert_eq!(
+        relinked(at, GHOST).to_string(),
+        "the link at 0x7c leads to class Ghost, not to Keeper"
+    );
+    let wrong = Error::WrongClass { at: MEMBERS, found: "Keeper", expected: "Animal" };
+    assert_eq!(relinked(MEMBERS, KEEPER - 4), wrong);
+    let wrong = Error::WrongClass { at: 12, found: "Herd", expected: "Ghost" };
+    assert_eq!(frozen::open::<Ghost>(&zoo::sample()).unwrap_err(), wrong);
+}
+
+#[test]
+fn map_cannot_vouch_for_the_middle_of_an_object() {
+    let mut bytes = zoo::sample();
+    // The keeper's name has length 4, which is also the number of its class.
+    let inside = KEEPER + 4;
+    bytes[MAP + inside / 32] |= 1 << (inside / 4 % 8);
+    bytes[OTTER + 20..][..4].copy_from_slice(&(inside as i32 - OTTER as i32 - 20).to_le_bytes());
+    assert_eq!(zoo::tour(&bytes), Err(Error::BadMap));
+}
+
+#[test]
+fn bad_objects_lists_strings_and_values_are_named() {
+    assert_eq!(patched(GHOST, &[9]), Error::UnknownClass { at: GHOST, class: 9 });
+    assert_eq!(patched(GHOST, &[1]), Error::BadObject { at: GHOST });
+    assert_eq!(relinked(HERD + 24, MEALS), Error::BadList { at: HERD + 24 });
+    assert_eq!(patched(HERD + 28, &[0xff, 0xff, 0xff, 0x7f]), Error::BadList { at: HERD + 24 });
+    assert_eq!(patched(TEXT + 3, &[0xff]), Error::BadUtf8 { at: TEXT + 2 });
+    assert_eq!(patched(KEEPER + 4, &[3]), Error::BadString { at: KEEPER });
+    assert_eq!(relinked(KEEPER, KEEPER), Error::BadString { at: KEEPER });
+    assert_eq!(patched(OTTER, &[2]), Error::BadValue { at: OTTER, expected: "bool" });
+    let expected = "char";
+    assert_eq!(patched(OTTER + 16, &[0, 0xd8]), Error::BadValue { at: OTTER + 16, expected });
+    assert_eq!(patched(MEALS + 2, &[8]), Error::BadValue { at: MEALS + 2, expected: "Diet" });
+}
+
+#[test]
+fn any_change_to_the_classes_changes_the_fingerprint() {
+    macro_rules! fingerprint {
+        ($class:ident $fields:tt) => {{
+            #[derive(Freeze)]
+            #[repr(C)]
+            struct $class $fields
+            frozen::schema!(Only { $class });
+            let error = frozen::open::<$class>(&zoo::sample()).unwrap_err();
+            assert_eq!(error, Error::Schema { found: Zoo::FINGERPRINT, expected: Only::FINGERPRINT });
+            Only::FINGERPRINT
+        }};
+    }
+    let all = std::collections::HashSet::from([
+        fingerprint!(A { x: u32, y: u32 }),
+        fingerprint!(B { x: u32, y: u32 }),
+        fingerprint!(A { y: u32, x: u32 }),
+        fingerprint!(A { x: u32, y: i32 }),
+        fingerprint!(A { x: u32, y: [u32; 1] }),
+        fingerprint!(A { x: u32, y: u32, z: u8 }),
+    ]);
+    assert_eq!(all.len(), 6);
+}
+
+#[test]
+fn writer_reports_its_misuse() {
+    let mut writer = Writer::<Zoo>::new();
+    let root = writer.reserve::<Ghost>();
+    assert_eq!(writer.finish(root).unwrap_err(), Error::Reservation);
+
+    let mut writer = Writer::<Zoo>::new();
+    let root = writer.add(Ghost);
+    writer.fill(root, Ghost);
+    assert_eq!(writer.finish(root).unwrap_err(), Error::Reservation);
+    assert_eq!(Writer::new().finish(root).unwrap_err(), Error::ForeignDraft);
+
+    let mut writer = Writer::new();
+    let root = writer.add(Keeper { name: Writer::<Zoo>::new().str("elsewhere"), badge: 0 });
+    assert_eq!(writer.finish(root).unwrap_err(), Error::ForeignDraft);
+}
+
+#[test]
+fn following_a_draft_panics() {
+    let writer = Writer::<Zoo>::new;
+    assert!(catch_unwind(|| writer().add(Ghost).link::<dyn Animal>().describe()).is_err());
+    assert!(catch_unwind(|| writer().str("").len()).is_err());
+    assert!(catch_unwind(|| writer().list([1_u8]).len()).is_err());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 10_000,
+        rng_seed: RngSeed::Fixed(6),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn damaged_segment_is_refused_or_can_be_walked(
+        damage in prop::collection::vec((0_usize..MAP + 9, any::<u8>()), 1..4),
+    ) {
+        let mut bytes = zoo::sample();
+        damage.iter().for_each(|&(at, byte)| bytes[at] = byte);
+        match zoo::tour(&bytes) {
+            Ok(lines) => prop_assert!((1..=5).contains(&lines.len())),
+            Err(_) => prop_assert_ne!(&*bytes, &*zoo::sample()),
+        }
+    }
+}
