@@ -10,6 +10,7 @@ use super::{CLocation, PROCESS, Process};
 use crate::dl::ErrorSlot;
 use crate::embedder::{Arguments, Embedder};
 use crate::link_map::DebugInterface;
+use crate::object::Object;
 use crate::program::{LoadedProgram, MappedProgram};
 use crate::start::{self, Hooks, Plain, Request, Stack, ThreadPlan};
 
@@ -21,6 +22,11 @@ pub struct LibcEmbedder(pub Plain);
 unsafe impl Embedder for LibcEmbedder {
     fn tls(&self) -> &'static Runtime {
         self.0.tls()
+    }
+
+    /// This interpreter exports the `dl` functions, so they are found as any symbol is.
+    fn substitute(&self, _definer: Option<&Object>, _name: &[u8]) -> Option<usize> {
+        None
     }
 
     fn arguments(&self) -> Arguments {

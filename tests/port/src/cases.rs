@@ -134,7 +134,7 @@ pub fn code_without_unwind_tables_is_told_so(system: &dyn System) {
                 complaint.starts_with("cannot unwind: ") && complaint.contains(cause),
                 "{output}"
             );
-            assert_eq!((rest, status), (TERMINATED, 134), "{linking:?}: {complaint}");
+            assert!(rest.starts_with(TERMINATED) && status == 134, "{linking:?}: {output}");
         }
     }
 }

@@ -101,7 +101,7 @@ unsafe impl Platform for Mistaken {
                 // SAFETY: there is a page to spare.
                 Ok(unsafe { start.add(16) })
             }
-            Mistake::OverlappingPages if size == 4096 => {
+            Mistake::OverlappingPages if size == 2 * 4096 => {
                 if self.note.load(Relaxed) == 0 {
                     self.note.store(self.sound.allocate_pages(size)?.as_ptr() as usize, Relaxed);
                 }

@@ -80,6 +80,16 @@ impl Awkward {
         // SAFETY: the pages are fresh, or the caller gives them up.
         let mapped = unsafe { libc::mmap(start as _, request.size, access, flags, file, offset) };
         assert_eq!(mapped as usize, start);
+        // The rest of the file's last page reads as zeros, but the system's pages may be smaller.
+        if let Some((file, offset)) = request.file {
+            let end = self.status(file).unwrap().size.saturating_sub(offset) as usize;
+            let [from, to] = [4096, self.page_size].map(|page| end.next_multiple_of(page));
+            if from < to && to <= request.size {
+                let flags = flags | libc::MAP_ANONYMOUS;
+                // SAFETY: these are among the pages that were just mapped.
+                unsafe { libc::mmap(mapped.add(from), to - from, access, flags, -1, 0) };
+            }
+        }
         Ok(NonNull::new(mapped.cast()).unwrap())
     }
 }
