@@ -85,10 +85,12 @@ impl Cursor<'_, '_> {
         }
     }
 
+    #[inline(never)]
     pub(crate) fn uleb128(&mut self) -> Result<u64> {
         Ok(self.leb128()?.0)
     }
 
+    #[inline(never)]
     pub(crate) fn sleb128(&mut self) -> Result<i64> {
         let (value, bits) = self.leb128()?;
         let unused = u64::BITS.saturating_sub(bits);
@@ -113,6 +115,7 @@ impl Cursor<'_, '_> {
     }
 
     /// An encoded pointer. A stored zero is a null pointer, whatever it is relative to.
+    #[inline(never)]
     pub(crate) fn pointer(&mut self, encoding: DwEhPe, bases: &Bases) -> Result<Option<Pointer>> {
         let base = match encoding.application() {
             dw::DW_EH_PE_absptr => 0,
@@ -134,6 +137,7 @@ impl Cursor<'_, '_> {
 
     /// An encoded pointer whose value is needed now, with zero for null. An indirect one is
     /// followed if it leads into the region.
+    #[inline(never)]
     pub(crate) fn address(&mut self, encoding: DwEhPe, bases: &Bases) -> Result<u64> {
         match self.pointer(encoding, bases)? {
             None => Ok(0),

@@ -81,13 +81,15 @@ impl fmt::Display for Error {
             ErrorKind::Personality => "the personality routine failed for the frame",
             ErrorKind::OutOfMemory => "no memory to register the unwind table",
         };
-        let advice = match self.kind {
-            ErrorKind::NoTables => {
-                "; compile with -fasynchronous-unwind-tables and link with --eh-frame-hdr"
-            }
-            _ => "",
-        };
-        write!(f, "{cause} at {:#x}{advice}", self.address)
+        // Formatting a `str` would link in the code that pads one, which is large.
+        f.write_str(cause)?;
+        write!(f, " at {:#x}", self.address)?;
+        if self.kind == ErrorKind::NoTables {
+            f.write_str(
+                "; compile with -fasynchronous-unwind-tables and link with --eh-frame-hdr",
+            )?;
+        }
+        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![no_std]
 #![deny(unsafe_code)]
+#![allow(unexpected_cfgs, reason = "`cargo fuzz` sets `fuzzing`")]
 
 #[cfg(test)]
 extern crate std;
@@ -16,6 +17,8 @@ mod region;
 
 pub use cursor::Pointer;
 pub use error::{Error, ErrorKind};
+#[cfg(fuzzing)]
+pub use plan::check::check_recipe;
 pub use region::Region;
 
 /// Everything that touches the running process needs ELF and an architecture module.

@@ -18,6 +18,7 @@ pub(super) struct Record {
 
 impl Record {
     /// `None` for the zero length that ends a section.
+    #[inline(never)]
     pub(super) fn read(region: &Region<'_>, address: u64) -> Result<Option<Self>> {
         let mut cursor = region.cursor(address);
         let len = match cursor.u32()? {

@@ -157,3 +157,68 @@ impl Reading<'_> {
         self.slot.version.load(Relaxed) == self.version & !1
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    fn store<const SLOTS: usize>(cache: &Cache<SLOTS>, key: u64, value: u64) {
+        cache.write(key, value as u32, &[value; WORDS]);
+    }
+
+    /// The value under `key`, whose copies must all be the same.
+    fn fetch<const SLOTS: usize>(cache: &Cache<SLOTS>, key: u64) -> Option<u64> {
+        let reading = cache.find(key, cache.mask())?;
+        let (half, words) = (reading.half(), core::array::from_fn(|index| reading.word(index)));
+        reading.is_intact().then(|| {
+            assert_eq!((half, words), (words[0] as u32, [words[0]; WORDS]));
+            words[0]
+        })
+    }
+
+    #[test]
+    fn cache_with_no_slots_keeps_nothing() {
+        let cache = Cache::<0>::new();
+        store(&cache, 1, 1);
+        assert_eq!(fetch(&cache, 1), None);
+    }
+
+    #[test]
+    fn table_grows_with_use_and_then_evicts() {
+        let cache = Cache::<1024>::new();
+        let in_use = || cache.mask().0 / SLOT_SIZE + 1;
+        let visit = |count: u64| {
+            let missed = (1..=count).filter(|&key| fetch(&cache, key * 16) != Some(key));
+            missed.inspect(|&key| store(&cache, key * 16, key)).count()
+        };
+        assert_eq!((visit(4), visit(4), in_use()), (4, 0, FIRST_SLOTS));
+        assert!((0..10).any(|_| visit(200) == 0));
+        visit(10_000);
+        assert_eq!((in_use(), fetch(&cache, 160_000)), (1024, Some(10_000)));
+    }
+
+    #[test]
+    fn write_that_never_ends_costs_only_its_slot() {
+        let cache = Cache::<32>::new();
+        store(&cache, 1, 1);
+        cache.find(1, cache.mask()).unwrap().slot.version.fetch_add(1, Relaxed);
+        store(&cache, 1, 2);
+        store(&cache, 2, 2);
+        assert_eq!((fetch(&cache, 1), fetch(&cache, 2)), (None, Some(2)));
+    }
+
+    #[test]
+    fn readers_never_accept_a_torn_record_or_that_of_another_key() {
+        let cache = Cache::<32>::new();
+        let hammer = |thread: u64| {
+            for round in 0..100_000 {
+                let key = 1 + round % 40;
+                store(&cache, key, (round * 4 + thread) << 8 | key);
+                assert!(fetch(&cache, key).is_none_or(|value| value & 0xff == key));
+            }
+        };
+        thread::scope(|scope| (0..3).for_each(|thread| _ = scope.spawn(move || hammer(thread))));
+    }
+}

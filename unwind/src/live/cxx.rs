@@ -223,11 +223,15 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         let (type_info, known) = unsafe {
             let type_info = thrown.type_info();
             let known = || {
-                (is_object_type(type_info) && has_ordinary_handlers(pc, frame)?).then_some(())?;
+                let answer = if caught { Answer::Catch(thrown.handler(frame)?) } else { Answer::Pass };
+                // For `catch (...)` the routine never looks at the type, which may then be no type.
+                if !compares_types(pc, frame)? {
+                    return Some((Stamp::FOREVER, answer));
+                }
                 let (image, stamp) = self.tables.image(type_info as usize)?;
                 let fixed = stamp != Stamp::UNKNOWN && !stamp.ignores_relocations();
-                (fixed && is_read_only(&image, type_info as usize)).then_some(())?;
-                Some((stamp, if caught { Answer::Catch(thrown.handler(frame)?) } else { Answer::Pass }))
+                (fixed && is_read_only(&image, type_info as usize) && is_object_type(type_info))
+                    .then_some((stamp, answer))
             };
             (type_info, known())
         };
@@ -237,27 +241,29 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     }
 }
 
-/// Whether the call site has no specification, and catches only types of the ABI's own kinds.
+/// Whether the call site tries any type before a `catch (...)`. `None` if it tries a specification,
+/// or a type that is not of the ABI's own kinds.
 ///
 /// # Safety
 ///
 /// `frame` is on this thread's stack at `pc`.
-unsafe fn has_ordinary_handlers(pc: u64, frame: &Frame) -> Option<bool> {
+unsafe fn compares_types(pc: u64, frame: &Frame) -> Option<bool> {
+    let mut compares = false;
     // SAFETY: the frame keeps its tables loaded, and the types that they name.
     unsafe {
         let lsda = Lsda::parse_at(memory(), frame.lsda, frame.bases).ok()?;
         for action in lsda.actions(&lsda.call_site_at(pc).ok()??) {
             match action.ok()? {
                 Action::Cleanup => {}
-                Action::Specification(_) => return Some(false),
+                Action::Specification(_) => return None,
                 Action::Catch(number) => match follow(lsda.type_entry(number).ok()?) {
-                    0 => {}
-                    type_info => _ = abi_kind(type_info)?,
+                    0 => break,
+                    type_info => compares = abi_kind(type_info).map(|_| true)?,
                 },
             }
         }
     }
-    Some(true)
+    Some(compares)
 }
 
 /// Whether a handler gets a pointer into the thrown object: not so for pointers and `nullptr`.

@@ -62,7 +62,7 @@ macro_rules! export_unwinder {
 
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
-            unsafe extern "C" fn _Unwind_Resume_or_Rethrow() {
+            unsafe extern "C-unwind" fn _Unwind_Resume_or_Rethrow() {
                 $crate::__rethrow!(_Unwind_RaiseException, _Unwind_Resume)
             }
 
@@ -113,9 +113,11 @@ macro_rules! export_unwinder {
 #[macro_export]
 macro_rules! __entry_points {
     ($(fn $name:ident($($argument:tt: $type:ty),*; $caller:ident) { $($body:tt)* })*) => {$(
+        // Were it declared not to unwind, the compiler would leave the invoking crate's own calls to
+        // it out of their exception tables.
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name() {
+        unsafe extern "C-unwind" fn $name() {
             $crate::__entry_point!($name::body)
         }
 

@@ -2,9 +2,13 @@
 //! [`Abi`] and memory is a [`Thread`], so any architecture is tested on any host.
 
 pub(crate) mod abi;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod check;
 mod evaluate;
 mod expression;
 mod recipe;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 pub(crate) use abi::Abi;

@@ -196,6 +196,7 @@ impl<A: GlobalAlloc> Registry<A> {
     }
 
     /// `ranges` lists each range of code and its table, and gives the same list twice.
+    #[inline(never)]
     fn add(&self, name: usize, source: Source, ranges: &Ranges<'_>) -> Result<()> {
         let mut count = 0;
         ranges(&mut |_, _| count += 1)?;
@@ -238,6 +239,7 @@ impl<A: GlobalAlloc> Registry<A> {
         Ok(())
     }
 
+    #[inline(never)]
     fn remove(&self, name: usize) -> Option<Source> {
         // SAFETY: this thread is the writer, so no node is freed under it; and a registration's
         // nodes are all in the lists.

@@ -13,6 +13,7 @@ use super::stamp::mix;
 const LEVELS: usize = 7;
 
 type Links<V> = [AtomicPtr<Node<V>>; LEVELS];
+type MaybeNode<V> = Option<NonNull<Node<V>>>;
 
 pub(super) struct SkipList<V> {
     first: Links<V>,
@@ -57,7 +58,7 @@ impl<V> SkipList<V> {
     unsafe fn search(
         &self,
         order: (usize, u64),
-    ) -> (Option<NonNull<Node<V>>>, [&AtomicPtr<Node<V>>; LEVELS]) {
+    ) -> (MaybeNode<V>, [&AtomicPtr<Node<V>>; LEVELS]) {
         let (mut last, mut links, mut path) = (None, &self.first, self.first.each_ref());
         for level in (0..LEVELS).rev() {
             while let Some(pointer) = NonNull::new(links[level].load(Acquire))
@@ -77,7 +78,7 @@ impl<V> SkipList<V> {
     /// # Safety
     ///
     /// No node that is in the list during the call is freed while the result is used.
-    pub(super) unsafe fn at_or_before(&self, key: usize) -> Option<NonNull<Node<V>>> {
+    pub(super) unsafe fn at_or_before(&self, key: usize) -> MaybeNode<V> {
         // SAFETY: the caller's promise is the same.
         unsafe { self.search((key, u64::MAX)).0 }
     }
@@ -88,7 +89,7 @@ impl<V> SkipList<V> {
     ///
     /// The caller is the only writer. The node is in no list, its serial number is unique, and it
     /// stays valid until it has been removed and no reader can still see it.
-    pub(super) unsafe fn insert(&self, pointer: NonNull<Node<V>>) -> [Option<NonNull<Node<V>>>; 2] {
+    pub(super) unsafe fn insert(&self, pointer: NonNull<Node<V>>) -> [MaybeNode<V>; 2] {
         // SAFETY: the node is valid, and nothing else is freed while the caller is the writer.
         let (node, (before, path)) = unsafe { (pointer.as_ref(), self.search(pointer.as_ref().order)) };
         for (link, next) in path.iter().zip(&node.next).take(node.height()) {

@@ -53,6 +53,7 @@ impl Stamp {
         (self.0 % (1 << KIND_BITS) == kind as u64).then_some(self.0 >> KIND_BITS)
     }
 
+    #[inline(never)]
     pub(crate) fn fingerprint(numbers: &[u64], parts: &[&[u8]]) -> Self {
         let seed = numbers.iter().fold(0, |state, &number| mix(state, number));
         Self::new(Kind::Fingerprint, parts.iter().fold(seed, |state, part| digest(state, part)))
@@ -70,7 +71,7 @@ impl Stamp {
 }
 
 /// A 64-bit hash. It guards against accidents, not attacks: loaded code is trusted anyway.
-#[inline]
+#[inline(never)]
 pub(super) fn digest(seed: u64, bytes: &[u8]) -> u64 {
     let (words, rest) = bytes.as_chunks();
     let last = match bytes.last_chunk() {

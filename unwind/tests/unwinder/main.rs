@@ -1,0 +1,5 @@
+//! The crate's public interface. This program's own panics go through the exported unwinder.
+
+mod lsda;
+mod registry;
+mod walks;
