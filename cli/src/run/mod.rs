@@ -38,7 +38,8 @@ pub fn run(options: Options) -> Result<Infallible> {
     words.push("--argv0".into());
     words.extend(arguments.next());
     // A loader would search for a bare name among libraries, and take a leading dash for an option.
-    words.push(Path::new(".").join(program.path).into());
+    let is_plain = program.path.is_absolute() || program.path.starts_with(".");
+    words.push(if is_plain { program.path } else { Path::new(".").join(program.path) }.into());
     words.extend(arguments);
     let error = execute(&words);
     Err(Failure::io(&words[0], &error).with_status(OWN_FAILURE))
@@ -55,20 +56,20 @@ fn loader(options: &Options, program: &Program) -> Result<Vec<OsString>> {
     }
     let mut words = vec![program.system_loader()?.into()];
     let has_any = |bytes: &[u8]| unwinder.as_bytes().iter().any(|byte| bytes.contains(byte));
-    if has_any(b":$") || has_any(b" ") && has_any(b";") {
-        return Err(Failure::new(
-            unwinder,
-            "glibc's loader cannot take a path with : ; or $ in it",
-        ));
+    let preload = if has_any(b":$") || has_any(b" ") && has_any(b";") {
+        let cause = "glibc's loader cannot take a path with : ; or $ in it";
+        return Err(Failure::new(unwinder, cause));
     } else if has_any(b" ") {
         // glibc splits a preload list at spaces, but not a search path.
         let inherited = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
         let path: Vec<_> = [runtime.folder.into()].into_iter().chain(inherited).collect();
         words.extend(["--library-path".into(), path.join(":".as_ref())]);
-        words.extend(["--preload".into(), UNWINDER.into()]);
+        UNWINDER.into()
     } else {
-        words.extend(["--preload".into(), unwinder]);
-    }
+        unwinder
+    };
+    let preloads: Vec<_> = program.sanitiser.iter().cloned().chain([preload]).collect();
+    words.extend(["--preload".into(), preloads.join(":".as_ref())]);
     Ok(words)
 }
 

@@ -1,10 +1,11 @@
 //! From a command to the ELF program that runs it: what the kernel's `execve` would do, since a
 //! loader that is started directly takes only ELF files.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::ptr;
 
 use underpin_elf::{Class, Elf, Error, FileKind, Machine};
 
@@ -21,6 +22,8 @@ pub struct Program {
     pub path: PathBuf,
     /// Starts with `argv[0]`.
     pub arguments: Vec<OsString>,
+    /// AddressSanitizer's library, if it needs that: it refuses to run unless it is loaded first.
+    pub sanitiser: Option<OsString>,
     interpreter: PathBuf,
 }
 
@@ -32,7 +35,12 @@ impl Program {
             let runner = match Elf::parse(file.bytes()) {
                 Ok(elf) => {
                     let interpreter = interpreter_of(&path, &elf)?;
-                    return Ok(Self { path, arguments, interpreter });
+                    return Ok(Self {
+                        path,
+                        arguments,
+                        sanitiser: sanitiser_of(&elf),
+                        interpreter,
+                    });
                 }
                 Err(Error::NotElf(_)) => runner_of(&path, file.bytes())?,
                 Err(error) => return Err(refuse(&path, error)),
@@ -86,21 +94,34 @@ fn interpreter_of(path: &Path, elf: &Elf<'_>) -> Result<PathBuf> {
         let cause = format!("not a glibc program: its interpreter is {}", text(&interpreter));
         return Err(refuse(path, cause));
     }
-    if changes_identity(path) {
-        let cause = "set-user-ID or set-group-ID, which works only when the kernel starts it; \
+    if gains_privilege(path) {
+        let cause = "it is set-ID or has capabilities, which work only when the kernel starts it; \
                      name ld-underpin.so as its interpreter instead";
         return Err(refuse(path, cause));
     }
     Ok(interpreter)
 }
 
-fn changes_identity(path: &Path) -> bool {
+fn gains_privilege(path: &Path) -> bool {
     // SAFETY: neither call has a precondition.
     let (user, group) = unsafe { (libc::geteuid(), libc::getegid()) };
-    path.metadata().is_ok_and(|file| {
+    let set_id = path.metadata().is_ok_and(|file| {
         file.mode() & libc::S_ISUID != 0 && file.uid() != user
             || file.mode() & libc::S_ISGID != 0 && file.gid() != group
-    })
+    });
+    let has_capabilities = |path: CString| {
+        // SAFETY: both strings are terminated, and with a size of zero nothing is written.
+        unsafe {
+            libc::getxattr(path.as_ptr(), c"security.capability".as_ptr(), ptr::null_mut(), 0) > 0
+        }
+    };
+    set_id || user != 0 && CString::new(path.as_os_str().as_bytes()).is_ok_and(has_capabilities)
+}
+
+fn sanitiser_of(elf: &Elf<'_>) -> Option<OsString> {
+    let first = elf.dynamic().ok()??.needed().next()?.ok()?.to_bytes();
+    let is_asan = first.starts_with(b"libasan.") || first.starts_with(b"libclang_rt.asan");
+    is_asan.then(|| OsStr::from_bytes(first).into())
 }
 
 /// What runs a script, and the arguments that come before the script's path.

@@ -79,6 +79,16 @@ fn arguments_environment_descriptors_and_signals_are_as_under_env() {
 }
 
 #[test]
+fn sanitised_program_runs() {
+    let program = Fixture::program("asan").source(fixture_path!("whose_runtime.cc"));
+    let program = program.flag("-fsanitize=address").build();
+    for mode in MODES {
+        let output = underpin(mode).arg(&program).env("ASAN_OPTIONS", "detect_leaks=0").stdout();
+        assert!(output.starts_with("caught\n"), "{output}");
+    }
+}
+
+#[test]
 fn death_by_signal_is_passed_on() {
     for mode in MODES {
         let outcome = underpin(mode).args(["sh", "-c", "kill -TERM $$"]).outcome();
