@@ -58,6 +58,11 @@ pub(crate) unsafe trait Host: Sync {
     /// Lays the foundation from what the host started with, unless that is done.
     fn meet(&self) -> Result<(), ErrorKind>;
 
+    /// Called while another thread holds the operation lock. If this thread holds the host's lock,
+    /// it waits until `try_again` succeeds or the other thread turns out to be waiting for that, and
+    /// says whether it is.
+    fn is_deadlocked(&self, try_again: &mut dyn FnMut() -> bool) -> bool;
+
     /// Finds a resident. It loads nothing.
     fn find(&self, sought: Sought<'_>) -> Result<Option<Resident>, ErrorKind>;
 

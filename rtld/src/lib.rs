@@ -50,10 +50,10 @@ mod embedder;
 mod host;
 #[cfg(feature = "hosted")]
 pub mod hosted;
-#[cfg(feature = "std")]
-mod library;
 #[cfg(feature = "libc-support")]
 pub mod libc_support;
+#[cfg(feature = "std")]
+mod library;
 mod platform;
 #[cfg(feature = "start")]
 pub mod start;

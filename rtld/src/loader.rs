@@ -94,6 +94,7 @@ pub(crate) struct Operation {
 impl Drop for Operation {
     fn drop(&mut self) {
         let loader = self.loader;
+        self.held = self.held.take().or_else(|| loader.operation_lock.try_take(loader.platform));
         while let Some(held) = self.held.take() {
             loader.collect();
             let outermost = held.is_outermost();
@@ -197,12 +198,22 @@ impl Loader {
     }
 
     pub(crate) fn operation(&'static self) -> Operation {
-        Operation { loader: self, held: Some(self.operation_lock.take(self.platform)) }
+        let mut held = None;
+        let mut try_again = || {
+            held = self.operation_lock.try_take(self.platform);
+            held.is_some()
+        };
+        // If the holder is itself waiting for this thread, it stands still until we are done, just
+        // as if it had called us. So we go ahead without the lock, as a nested call does.
+        if !try_again() && !self.host().is_some_and(|host| host.is_deadlocked(&mut try_again)) {
+            held = held.or_else(|| Some(self.operation_lock.take(self.platform)));
+        }
+        Operation { loader: self, held }
     }
 
     /// Unloads what can go, unless another thread is opening or closing: then that thread will.
     pub(crate) fn collect_without_waiting(&'static self) {
-        drop(Operation { loader: self, held: self.operation_lock.try_take(self.platform) });
+        drop(Operation { loader: self, held: None });
     }
 
     /// The other loader. Builds that cannot have one lose the code that deals with it.

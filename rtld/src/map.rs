@@ -86,7 +86,9 @@ impl Mapping {
         };
         let table = candidate.header.program_headers()?;
         let holds_table = |segment: &Segment| {
-            segment.offset <= table.start && table.end - segment.offset <= segment.file_size
+            !segment.permissions.write
+                && segment.offset <= table.start
+                && table.end - segment.offset <= segment.file_size
         };
         let headers_at = plan
             .loads()

@@ -9,8 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicU8};
 use core::{fmt, ptr};
 
 use underpin_elf::{
-    Dynamic, DynamicFlags, DynamicSymbols, Elf, Name, Part, Query, SegmentKind, Segments, Symbol,
-    Vaddr, Wanted,
+    Dynamic, DynamicFlags, DynamicSymbols, Elf, Name, Part, Query, Segments, Symbol, Vaddr, Wanted,
 };
 use underpin_tls::Module;
 
@@ -226,7 +225,16 @@ impl Object {
     }
 
     /// Its tables, in memory.
-    pub fn elf(&self) -> &Elf<'_> {
+    ///
+    /// # Safety
+    ///
+    /// The result can also read the object's variables. Nothing may write a byte while the result is
+    /// reading it, or while a slice or string that it returned covers it.
+    pub unsafe fn image(&self) -> &Elf<'_> {
+        self.elf()
+    }
+
+    pub(crate) fn elf(&self) -> &Elf<'_> {
         self.dynamic.elf()
     }
 
@@ -345,14 +353,6 @@ impl Object {
             let _ = self.tls.try_call_once(|| module.take().ok_or(()));
         }
         Ok(self.tls.get())
-    }
-
-    /// Whether it asks for executable stacks, which this loader leaves to the embedder.
-    pub fn wants_executable_stack(&self) -> bool {
-        self.elf()
-            .segments()
-            .find(SegmentKind::STACK)
-            .is_some_and(|stack| stack.permissions.execute)
     }
 
     /// An error for which this object is to blame.

@@ -171,19 +171,9 @@ impl MappedProgram {
         Ok(&self.group[self.group.position(&library).unwrap_or_default()])
     }
 
-    /// Maps all the dependencies, then each of `last` that is not among them.
-    pub fn load_libraries(mut self, last: &[&[u8]]) -> Result<LoadedProgram, Error> {
+    /// Maps all the dependencies.
+    pub fn load_libraries(mut self) -> Result<LoadedProgram, Error> {
         self.load.dependencies(&mut self.group)?;
-        for name in last {
-            self.preload(name)?;
-            self.load.dependencies(&mut self.group)?;
-        }
-        // The interpreter is listed last, as in glibc. Sanitisers insist on being the first library,
-        // and unwinders take whatever precedes the interpreter to be loaded for good.
-        let mapped = &mut self.load.mapped;
-        if let Some(last_ready) = mapped.iter().rposition(|object| object.stage() == Stage::Ready) {
-            mapped[last_ready..].rotate_left(1);
-        }
         let (tables, blame) = (self.load.loader.tables(), |cause| self.group[0].error(cause));
         tables.lay_foundation(&self.group).map_err(blame)?;
         let dependencies_first = self.group.dependencies_first(&tables).map_err(blame)?;
@@ -200,22 +190,6 @@ impl LoadedProgram {
     /// The address of the program's entry point.
     pub fn entry(&self) -> usize {
         self.program.entry
-    }
-
-    /// Relocates the objects that `pick` chooses ahead of the others, and runs their IFUNC resolvers.
-    ///
-    /// # Safety
-    ///
-    /// As for [`relocate`](Self::relocate). They use no indirect function of the others.
-    pub unsafe fn relocate_early(&self, pick: impl Fn(&Object) -> bool) -> Result<(), Error> {
-        for object in self.dependencies_first.iter().filter(|object| pick(object)) {
-            // SAFETY: the caller trusts the resolvers.
-            unsafe {
-                relocate(&self.program.group[0], core::slice::from_ref(object), Binding::default())?
-                    .finish()?
-            };
-        }
-        Ok(())
     }
 
     /// Relocates everything, gives thread-local variables their initial values, and fills in the

@@ -134,7 +134,8 @@ unsafe impl Hooks for Interpreter {
 
     unsafe fn add_libraries(&self, program: &mut MappedProgram, stack: &Stack) {
         let object = program.object();
-        let Ok(Some(named)) = object.elf().interpreter() else {
+        // SAFETY: nothing writes the name of an interpreter.
+        let Ok(Some(named)) = unsafe { object.image() }.interpreter() else {
             output::fail(format_args!(
                 "ld-underpin.so: {object}: not a dynamically linked program"
             ));

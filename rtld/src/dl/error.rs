@@ -33,7 +33,7 @@ impl ErrorSlot {
         Self(SpinMutex::new(Contents { unread: None, shown: Vec::new() }))
     }
 
-    fn replace(&self, error: Option<Error>) -> Option<Error> {
+    pub(crate) fn replace(&self, error: Option<Error>) -> Option<Error> {
         let is_new = error.is_some();
         let old = core::mem::replace(&mut self.0.lock().unread, error);
         match (old.is_some(), is_new) {

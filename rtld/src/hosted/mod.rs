@@ -3,6 +3,7 @@
 //! It loads libraries itself and binds them to those that the host already has. Only glibc's own
 //! libraries, which share private state with its loader, are left to the system's `dlopen`.
 
+mod deadlock;
 mod debugger;
 mod glibc;
 mod platform;

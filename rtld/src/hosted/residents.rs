@@ -12,7 +12,7 @@ use underpin_elf::{Binding, Dynamic, Elf, SymbolKind};
 use underpin_tls::Module;
 
 use super::glibc::{self, Listed};
-use super::{Environment, LOADER, debugger, tls, unwinder, watch_forks};
+use super::{Environment, LOADER, deadlock, debugger, tls, unwinder, watch_forks};
 use crate::byte_string::{ByteString, directory, file_name};
 use crate::dl::{AddressInfo, FoundObject, PhdrInfo};
 use crate::error::ErrorKind;
@@ -36,6 +36,10 @@ pub(super) struct Residents;
 unsafe impl Host for Residents {
     fn meet(&self) -> Result<(), ErrorKind> {
         if STARTUP_COUNT.load(Acquire) == 0 { lay_foundation() } else { Ok(()) }
+    }
+
+    fn is_deadlocked(&self, try_again: &mut dyn FnMut() -> bool) -> bool {
+        deadlock::is_deadlocked(try_again)
     }
 
     fn find(&self, sought: Sought<'_>) -> Result<Option<Resident>, ErrorKind> {

@@ -5,6 +5,8 @@ use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::ffi::c_void;
 use core::mem;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::LOADER;
 use crate::dl::ErrorSlot;
@@ -59,8 +61,21 @@ unsafe extern "C" fn at_exit(value: *mut c_void) {
 }
 
 pub(super) fn with_error_slot(action: &mut dyn FnMut(&ErrorSlot)) {
-    static WITHOUT_MEMORY: ErrorSlot = ErrorSlot::new();
-    with_thread(|thread| action(&thread.error)).unwrap_or_else(|| action(&WITHOUT_MEMORY));
+    // For the last thread that had no memory for a slot of its own, until it has.
+    static SPARE: ErrorSlot = ErrorSlot::new();
+    static SPARE_USER: AtomicUsize = AtomicUsize::new(0);
+    let me = LOADER.platform.thread_id();
+    let with_own = with_thread(|thread| {
+        if SPARE_USER.load(Relaxed) == me {
+            SPARE_USER.store(0, Relaxed);
+            thread.error.replace(SPARE.replace(None));
+        }
+        action(&thread.error);
+    });
+    if with_own.is_none() {
+        SPARE_USER.store(me, Relaxed);
+        action(&SPARE);
+    }
 }
 
 /// Drops `pin` once this exiting thread has run its key destructors.

@@ -201,7 +201,7 @@ unsafe fn start(
         };
         hooks.add_libraries(&mut program, stack);
         add_interpreter(loader, &mut program, request, header)?;
-        let program = program.load_libraries(&[])?;
+        let program = program.load_libraries()?;
 
         let plan = hooks.mapped(&program, stack);
         let process = create_main_thread(loader, plan, stack).about(program_name(stack))?;

@@ -36,7 +36,12 @@ pub struct Library<'a> {
 
 impl<'a> Library<'a> {
     pub fn new(object: &'a Object) -> Result<Self, Mismatch> {
-        let symbols = object.elf().dynamic().ok().flatten().and_then(|table| table.symbols().ok());
+        // SAFETY: nothing writes the symbol tables.
+        let symbols = unsafe { object.image() }
+            .dynamic()
+            .ok()
+            .flatten()
+            .and_then(|table| table.symbols().ok());
         Ok(Self { object, symbols: symbols.ok_or(Mismatch::Symbol("symbol table"))? })
     }
 
@@ -49,7 +54,10 @@ impl<'a> Library<'a> {
     /// The bytes of a function or a constant.
     pub fn bytes(&self, name: &'static str) -> Result<&'a [u8], Mismatch> {
         let symbol = self.symbol(name)?;
-        self.object.elf().bytes(symbol.address(), symbol.size()).or(Err(Mismatch::Symbol(name)))
+        // SAFETY: nothing writes a function or a constant.
+        unsafe { self.object.image() }
+            .bytes(symbol.address(), symbol.size())
+            .or(Err(Mismatch::Symbol(name)))
     }
 
     /// # Safety
@@ -58,7 +66,7 @@ impl<'a> Library<'a> {
     pub unsafe fn function<F: Copy>(&self, name: &'static str) -> Result<F, Mismatch> {
         const { assert!(size_of::<F>() == size_of::<usize>()) };
         let address = self.symbol(name)?.address();
-        let segment = self.object.elf().segments().containing(address, 1);
+        let segment = self.object.program_headers().containing(address, 1);
         segment.filter(|segment| segment.permissions.execute).ok_or(Mismatch::Symbol(name))?;
         // SAFETY: the address is code, and the caller vouches for its type.
         Ok(unsafe { core::mem::transmute_copy(&address.in_memory(self.object.bias())) })
@@ -68,7 +76,7 @@ impl<'a> Library<'a> {
     pub fn variable(&self, name: &'static str, least: usize) -> Result<Memory, Mismatch> {
         let symbol = self.symbol(name)?;
         let (address, size) = (symbol.address(), symbol.size());
-        let segment = self.object.elf().segments().containing(address, size);
+        let segment = self.object.program_headers().containing(address, size);
         let is_usable = segment.is_some_and(|it| it.permissions.write) && size >= least as u64;
         let memory = Memory { start: address.in_memory(self.object.bias()), size: size as usize };
         is_usable.then_some(memory).ok_or(Mismatch::Symbol(name))

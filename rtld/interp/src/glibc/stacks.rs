@@ -13,7 +13,7 @@ use crate::linux::{self, Linux, Vdso};
 
 /// On x86-64, an object that does not say is taken to need it.
 pub fn wants_executable(object: &Object) -> bool {
-    let stack = object.elf().segments().find(SegmentKind::STACK);
+    let stack = object.program_headers().find(SegmentKind::STACK);
     stack.map_or(object.path().to_bytes() != Vdso::NAME, |stack| stack.permissions.execute)
 }
 

@@ -62,8 +62,9 @@ pub unsafe fn apply(helper: &Object, stack: &Stack) -> Result<usize, Mismatch> {
 
 impl Table {
     fn find(helper: &Object) -> Option<Self> {
-        let relro = helper.elf().segments().find(SegmentKind::RELRO)?;
-        let bytes = helper.elf().bytes(relro.vaddr, relro.mem_size).ok()?;
+        let relro = helper.program_headers().find(SegmentKind::RELRO)?;
+        // SAFETY: there is one thread, and it writes nothing until the bytes have been searched.
+        let bytes = unsafe { helper.image() }.bytes(relro.vaddr, relro.mem_size).ok()?;
         let has =
             |at: usize, text: &[u8]| bytes.get(at..).is_some_and(|rest| rest.starts_with(text));
         let known = (0..bytes.len()).step_by(8).find(|&at| has(at, KNOWN.0))?;

@@ -1,0 +1,127 @@
+//! Whole programs around the loader: C and C++ ones, with threads, `fork` and too little memory.
+
+use std::path::{Path, PathBuf};
+
+use crate::support::{Script, Whose, host, library, node};
+use xtask::{Run, dist};
+
+fn thrower() -> PathBuf {
+    library("thrower", "thrower.cpp").build()
+}
+
+fn with_static_runtime() -> PathBuf {
+    library("standalone", "thrower.cpp")
+        .link_args(["-static-libgcc", "-static-libstdc++", "-Wl,--exclude-libs,ALL"])
+        .build()
+}
+
+fn passes_under_both_unwinders(program: &Path, plugins: &[PathBuf]) {
+    let run = Run::new(program).args(plugins);
+    assert_eq!(run.stdout(), "libgcc_s is the system's\n");
+    assert_eq!(run.env("LD_LIBRARY_PATH", dist::libgcc_dir()).stdout(), "libgcc_s is ours\n");
+}
+
+#[test]
+fn c_host_loads_and_unloads_libstdcxx_with_its_plugin() {
+    passes_under_both_unwinders(&host("c_host.c", Whose::Underpin).build(), &[thrower()]);
+}
+
+#[test]
+fn threads_open_throw_and_close_at_once() {
+    let plugins = [thrower(), library("second", "thrower.cpp").build()];
+    passes_under_both_unwinders(&host("cxx_host.cpp", Whose::Underpin).build(), &plugins);
+}
+
+#[test]
+fn host_with_a_static_libgcc_unwinds_through_plugins() {
+    let program = host("cxx_host.cpp", Whose::Underpin)
+        .link_args(["-static-libgcc", "-static-libstdc++", "-rdynamic"])
+        .build();
+    assert_eq!(Run::new(program).arg(thrower()).stdout(), "libgcc_s is the system's\n");
+}
+
+#[test]
+fn plugin_with_a_static_libgcc_finds_its_own_frames() {
+    // SAFETY: the fixture is sound, and the type is its function's.
+    unsafe {
+        let plugin = underpin_rtld::Library::new(with_static_runtime()).unwrap();
+        assert_eq!(plugin.get::<extern "C" fn() -> i32>("catch_inside").unwrap()(), 1);
+    }
+}
+
+#[test]
+fn rust_panic_passes_through_a_plugin_and_runs_its_destructors() {
+    extern "C-unwind" fn fail() {
+        std::panic::resume_unwind(Box::new(7));
+    }
+    type CallThrough = unsafe extern "C-unwind" fn(*mut i32, extern "C-unwind" fn());
+    let mut destroyed = 0;
+    // SAFETY: the fixture is sound, and the type is its function's.
+    let payload = unsafe {
+        let plugin = underpin_rtld::Library::new(thrower()).unwrap();
+        let (call_through, count) =
+            (*plugin.get::<CallThrough>("call_through").unwrap(), &raw mut destroyed);
+        std::panic::catch_unwind(|| call_through(count, fail)).unwrap_err()
+    };
+    assert_eq!((payload.downcast_ref(), destroyed), (Some(&7), 1));
+}
+
+#[test]
+fn loaded_code_asks_us_about_itself() {
+    let plugin = library("introspect", "introspect.c")
+        .link_arg("-Wl,--disable-new-dtags,-rpath,/somewhere")
+        .build();
+    let script = Script::new(&[&plugin], "open i @introspect; call i at_start; call i now");
+    script.both_print("ok, ok");
+}
+
+#[test]
+fn plugins_see_a_fixed_programs_copies_and_function_addresses() {
+    let plugin = library("interposed", "interposed.c").build();
+    for whose in [Whose::Glibc, Whose::Underpin] {
+        let program = host("fixed_host.c", whose).flags(["-fno-pie", "-no-pie"]).build();
+        assert_eq!(Run::new(program).arg(&plugin).stdout(), "done\n");
+    }
+}
+
+#[test]
+fn the_loader_works_when_it_is_itself_opened_by_dlopen() {
+    let run = Run::new(host("late_host.c", Whose::Glibc).build()).arg(dist::capi()).arg(thrower());
+    assert_eq!(run.stdout(), "done\n");
+}
+
+#[test]
+fn stalled_open_stops_neither_look_ups_nor_a_forked_child_and_waiters_sleep() {
+    let program = host("stalled_open.c", Whose::Underpin).link_arg("-rdynamic").build();
+    let (hooked, other) =
+        (library("hooked", "hooked.c").build(), node("a").flag("-DQUIET").build());
+    for stage in ["resolve", "start", "end"] {
+        assert_eq!(Run::new(&program).arg(stage).args([&hooked, &other]).stdout(), "done\n");
+    }
+}
+
+#[test]
+fn constructor_run_by_glibc_may_call_us_while_another_thread_waits_for_glibc() {
+    let program = host("crossed_locks.c", Whose::Underpin).link_arg("-rdynamic").build();
+    let libraries =
+        [library("hooked", "hooked.c"), library("counter", "counter.c"), node("a").flag("-DQUIET")];
+    assert_eq!(Run::new(program).args(libraries.map(|library| library.build())).stdout(), "done\n");
+}
+
+#[test]
+fn running_out_of_memory_at_any_point_rolls_back() {
+    let (counter, unique) = (
+        library("counter", "counter.c").build(),
+        library("a", "unique.cpp").link_arg("-Wl,--as-needed").build(),
+    );
+    let top = library("top", "indirect.c").needs(&counter).needs(&unique).build();
+    let run = Run::new(host("no_memory.c", Whose::Underpin).build()).args([top, counter, unique]);
+    assert_eq!(run.stdout(), "done\n");
+}
+
+#[test]
+fn the_extras_work_from_c() {
+    let run = Run::new(host("extras.c", Whose::Underpin).build())
+        .arg(library("counter", "counter.c").build());
+    assert_eq!(run.stdout(), "done\n");
+}

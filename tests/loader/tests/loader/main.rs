@@ -1,0 +1,10 @@
+//! The hosted loader, through its C interface beside glibc's, and through its Rust interface.
+
+mod bad_input;
+mod binding;
+mod extras;
+mod hosts;
+mod lifetime;
+mod search;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,0 +1,59 @@
+//! The loader under a debugger and a memory checker.
+
+mod support;
+
+use crate::support::{Script, Whose, host, library, node};
+use xtask::paths::Scratch;
+use xtask::{Run, tool};
+
+#[test]
+fn gdb_stops_at_a_breakpoint_in_loaded_code_and_follows_an_unload() {
+    let plugin = node("a").flag("-g").build();
+    let folder = Scratch::new("gdb");
+    let input = folder.write(
+        "input",
+        format!("open\ta\t{}\ncall\ta\tonly_a\nclose\ta\ncd\t/\n", plugin.display()),
+    );
+    let program = Script::new(&[], "").run(Whose::Underpin).command().get_program().to_owned();
+    let run = format!("run < {}", input.display());
+    let commands = [
+        "set breakpoint pending on",
+        "break start",
+        "break only_a",
+        "break chdir",
+        &run,
+        "continue",
+        "backtrace",
+        "info sharedlibrary",
+        "continue",
+        "echo closed\\n",
+        "info sharedlibrary",
+    ];
+    let gdb = Run::host(tool::require("gdb", "gdb")).args(["-nx", "-batch"]);
+    let output =
+        gdb.args(commands.iter().flat_map(|command| ["-ex", command])).arg(program).stdout();
+    let (open, closed) = output.split_once("closed\n").unwrap_or_else(|| panic!("{output}"));
+    for expected in [", start () at ", ", only_a () at ", "node.c:", " in main ()", "liba.so"] {
+        assert!(open.contains(expected), "{expected}\n{output}");
+    }
+    assert!(closed.contains("libc.so.6") && !closed.contains("liba.so"), "{output}");
+}
+
+#[test]
+fn valgrind_finds_no_error_and_no_leak() {
+    let valgrind = Run::host(tool::require("valgrind", "valgrind")).args([
+        "-q",
+        "--error-exitcode=9",
+        "--leak-check=full",
+        "--errors-for-leak-kinds=definite,indirect",
+    ]);
+    let extras = valgrind
+        .clone()
+        .arg(host("extras.c", Whose::Underpin).build())
+        .arg(library("counter", "counter.c").build());
+    assert_eq!(extras.stdout(), "done\n");
+    let threads = valgrind
+        .arg(host("cxx_host.cpp", Whose::Underpin).build())
+        .arg(library("thrower", "thrower.cpp").build());
+    assert_eq!(threads.stdout(), "libgcc_s is the system's\n");
+}
