@@ -11,7 +11,7 @@ impl Builder {
     pub fn interpreter(&self, package: &Path, output: &Path) -> Result<()> {
         self.produce(package, output, |output| {
             let archive = self.staticlib(package, "underpin_interp")?;
-            let exports = "{ global: _dl_debug_state; local: *; };";
+            let exports = "{ global: _dl_debug_state; _r_debug; local: *; };";
             let mut cc = self.link_shared(&archive, "ld-underpin.so", exports, output)?;
             // `_start` applies plain relative relocations only, and some linkers pack them by default.
             run(cc.arg("-Wl,-e,_start,-Bsymbolic,-z,nopack-relative-relocs")).map(drop)

@@ -108,6 +108,10 @@ impl Drop for Operation {
 }
 
 impl Loader {
+    /// Where its [`DebugInterface`] is, for an interpreter that gives that a symbol.
+    #[doc(hidden)]
+    pub const DEBUG_INTERFACE_OFFSET: usize = core::mem::offset_of!(Self, debug);
+
     /// A loader with nothing loaded.
     pub const fn new(platform: &'static dyn Platform, embedder: &'static dyn Embedder) -> Self {
         Self::beside(None, platform, embedder)

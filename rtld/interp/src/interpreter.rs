@@ -39,6 +39,14 @@ static INTERPRETER: Interpreter = Interpreter {
 underpin_rtld::runtime_support!(Linux, without_unwinder);
 underpin_rtld::interpreter_entry!(LOADER, INTERPRETER);
 
+// When this file is run as a command, a debugger finds no `DT_DEBUG`, and looks for this name.
+core::arch::global_asm!(
+    ".globl _r_debug",
+    ".set _r_debug, {loader} + {offset}",
+    loader = sym LOADER,
+    offset = const Loader::DEBUG_INTERFACE_OFFSET,
+);
+
 struct Interpreter {
     start: Once<Start>,
     /// The program's `PT_INTERP`, made absolute.

@@ -1,12 +1,15 @@
 //! Whole processes, on copies of one program that differ only in their interpreter.
 
+#[path = "../tests/support/mod.rs"]
+mod support;
+
 use std::fmt::Write;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use tests_interp::installed::{copy_with, system};
-use tests_interp::interpreter;
+use crate::support::installed::{copy_with, system};
+use crate::support::interpreter;
 use xtask::bench::{self, Side, Table};
 use xtask::paths::Scratch;
 use xtask::{Fixture, Run, fixture_path, tool};

@@ -2,12 +2,15 @@
 
 #![cfg(target_arch = "x86_64")]
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod tst_tls;
 
 use std::path::Path;
 
-use tests_interp::installed::system;
-use tests_interp::{Glibc, assert_refused, directly};
+use crate::support::installed::system;
+use crate::support::{Glibc, assert_refused, directly};
 
 /// Real work by installed programs, after proof that they run on this `version` of glibc.
 fn runs_installed_programs(glibc: &Glibc, version: &str) {
@@ -30,7 +33,7 @@ macro_rules! release {
         mod $module {
             use super::Glibc;
 
-            tests_interp::test_each_case!($glibc);
+            crate::test_each_case!($glibc);
 
             #[test]
             fn runs_installed_programs() {

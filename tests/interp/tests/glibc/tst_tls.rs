@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use tests_interp::{Glibc, directly};
+use crate::support::{Glibc, directly};
 use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Run, fixture_path, tool};
 

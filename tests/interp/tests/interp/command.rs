@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use tests_interp::{answer, directly, folder, interpreter, naming, program, witnessed};
+use crate::support::{answer, directly, folder, interpreter, naming, program, witnessed};
 use xtask::paths::Scratch;
 use xtask::{Fixture, Run, dist};
 

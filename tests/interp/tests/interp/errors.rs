@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use tests_interp::glibc::LOADER;
-use tests_interp::{answer, assert_refused, directly, folder, program};
+use crate::support::glibc::LOADER;
+use crate::support::{answer, assert_refused, directly, folder, program};
 use underpin_elf::{Elf, Name, Wanted};
 use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Run, fixture_path};

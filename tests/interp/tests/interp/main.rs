@@ -2,15 +2,18 @@
 
 #![cfg(target_arch = "x86_64")]
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod command;
 mod errors;
 mod secure;
 
-use tests_interp::{Glibc, answer, cases, directly, interpreter, naming, program, witnessed};
+use crate::support::{Glibc, answer, cases, directly, interpreter, naming, program, witnessed};
 use underpin_elf::Elf;
 use xtask::{Fixture, Run, fixture_path, paths};
 
-tests_interp::test_each_case!(Glibc::installed());
+crate::test_each_case!(Glibc::installed());
 
 #[test]
 fn interpreter_depends_on_nothing() {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use tests_interp::{answer, assert_refused, folder, interpreter, naming, program, witnessed};
+use crate::support::{answer, assert_refused, folder, interpreter, naming, program, witnessed};
 use xtask::paths::Scratch;
 use xtask::{Fixture, Run, fixture_path};
 

@@ -3,13 +3,16 @@
 
 #![cfg(target_arch = "x86_64")]
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod tools;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tests_interp::installed::{copy_with, system};
-use tests_interp::{directly, interpreter};
+use crate::support::installed::{copy_with, system};
+use crate::support::{debian, directly, interpreter};
 use xtask::paths::Scratch;
 use xtask::{Outcome, Run, fixture_path, tool};
 
@@ -111,12 +114,25 @@ print(m.Pool(2).map(abs, [-1, -2]), ctypes.CDLL('libm.so.6').abs(-3), decimal.De
 
 #[test]
 fn cpython_passes_its_own_tests() {
-    tool::require_file("/usr/lib/python3.11/test/test_threading.py", "libpython3.11-testsuite");
+    // The tests must be of the same revision as the interpreter, so both are unpacked.
+    let root = tool::unpacked(&[
+        "libpython3.11-testsuite",
+        "libpython3.11-stdlib",
+        "libpython3.11-minimal",
+        "python3.11-minimal",
+    ]);
+    // Debian's binary package leaves these out.
+    tool::prepared("cpython-sqlite3-tests", |_| {
+        let (downloads, get) = (Scratch::new("apt"), ["source", "--download-only", "python3.11"]);
+        let source = debian::fetch(&downloads, ("deb-src", "bookworm"), &get, ".orig.tar");
+        let tar = Run::host("tar").args(["--strip-components=2", "--wildcards", "-xf"]).arg(source);
+        tar.arg("*/Lib/test/test_sqlite3").dir(root.join("usr/lib/python3.11")).stdout();
+    });
     let tests =
         ["test_threading", "test_threading_local", "test_ctypes", "test_import", "test_sqlite3"];
     // As a copy, so that the interpreters that the tests start are on our loader too.
     let scratch = Scratch::new("cpython");
-    let python = copy_with(&scratch, "ours", &system("python3.11", "python3.11"), interpreter());
+    let python = copy_with(&scratch, "ours", &root.join("usr/bin/python3.11"), interpreter());
     let run = Run::new(python).dir(&*scratch).timeout(Duration::from_secs(600));
     let maps = run.clone().args(["-c", "print(open('/proc/self/maps').read())"]).stdout();
     assert!(maps.contains("/ld-underpin.so"), "{maps}");

@@ -1,7 +1,7 @@
 //! Tools that look into a process that runs on `ld-underpin.so`.
 
-use tests_interp::installed::system;
-use tests_interp::{answer, cases, directly, interpreter, naming, program, witnessed};
+use crate::support::installed::system;
+use crate::support::{answer, cases, directly, interpreter, naming, program, witnessed};
 use xtask::{Fixture, Run};
 
 fn debuggee() -> Fixture {

@@ -1,6 +1,9 @@
 //! What the suites for `ld-underpin.so` share.
 
+#![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
+
 pub mod cases;
+pub mod debian;
 pub mod glibc;
 pub mod installed;
 

@@ -1,16 +1,14 @@
 //! The releases of glibc that are tested. Those that are not installed are unpacked under `target/`.
 
-use std::ffi::OsStr;
+use std::env;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{env, fs};
 
 use xtask::{Run, paths, tool};
 
+use super::debian::{self, DOWNLOAD};
+
 /// The file name of glibc's loader.
 pub const LOADER: &str = "ld-linux-x86-64.so.2";
-
-const DOWNLOAD: Duration = Duration::from_secs(600);
 
 /// One copy of glibc.
 #[derive(Clone, Debug)]
@@ -40,35 +38,13 @@ impl Glibc {
         Self { modules: Some(folder.join("gconv")), folder: Some(folder) }
     }
 
-    /// The one of a release of Debian, from the mirror that this machine uses. apt is given lists
-    /// and state of its own, so the machine's packages are not touched.
+    /// The one of a release of Debian.
     pub fn from_debian(release: &str) -> Self {
         let root = tool::prepared(&format!("glibc-{release}"), |root| {
-            let apt = Run::host(tool::require("apt-get", "apt")).timeout(DOWNLOAD);
-            let query = ["indextargets", "--format", "$(REPO_URI)", "Label: Debian"];
-            let mirrors = apt.clone().args(query).stdout();
-            let mirror = mirrors.lines().next().expect("no Debian mirror: run apt-get update");
-            let keys = "/usr/share/keyrings/debian-archive-keyring.gpg";
-            tool::require_file(keys, "debian-archive-keyring");
-
-            let state = paths::Scratch::new("apt");
-            let sources = format!("deb [signed-by={keys} target=Packages] {mirror} {release} main");
-            let sources = state.write("sources.list", sources);
-            fs::create_dir_all(state.join("lists/partial"))
-                .expect("the scratch folder is writable");
-            let settings = [
-                format!("Dir::Etc::SourceList={}", sources.display()),
-                format!("Dir::State::Lists={}", state.join("lists").display()),
-                format!("Dir::Cache={}", state.display()),
-                "Dir::Etc::SourceParts=-".to_owned(),
-                "Dir::State::Status=/dev/null".to_owned(),
-            ];
-            let apt = apt.args(settings.iter().flat_map(|setting| ["-o", setting])).dir(&*state);
-            apt.clone().arg("update").stdout();
-            apt.args(["download", "libc6"]).stdout();
-            let files = fs::read_dir(&*state).expect("it exists").flatten().map(|file| file.path());
-            let package = files.filter(|file| file.extension() == Some(OsStr::new("deb")));
-            Run::host("dpkg-deb").arg("-x").args(package).arg(root).stdout();
+            let downloads = paths::Scratch::new("apt");
+            let package =
+                debian::fetch(&downloads, ("deb", release), &["download", "libc6"], "/libc6_");
+            Run::host("dpkg-deb").arg("-x").arg(package).arg(root).stdout();
         });
         let folders = ["lib", "usr/lib"].map(|lib| root.join(lib).join("x86_64-linux-gnu"));
         let libraries = folders.iter().find(|folder| folder.join(LOADER).exists());

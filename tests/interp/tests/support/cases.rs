@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use xtask::{Fixture, Outcome, Run};
 
-use crate::glibc::{Glibc, LOADER};
-use crate::{directly, folder, interpreter, library, naming, program, witnessed};
+use super::glibc::{Glibc, LOADER};
+use super::{directly, folder, interpreter, library, naming, program, witnessed};
 
 /// Defines a test for each case, on the [`Glibc`] that an expression gives.
 #[macro_export]
@@ -30,7 +30,7 @@ macro_rules! test_each_case {
         $(
             #[test]
             fn $case() {
-                $crate::cases::$case(&$glibc);
+                $crate::support::cases::$case(&$glibc);
             }
         )+
     };
