@@ -1,18 +1,20 @@
 //! The cases of the C and C++ fixtures, and some generated programs, built by GCC. A test's name
 //! gives its program, build, deployment and case, so the filter `Cfi::O2::Static` runs one group.
 
+mod support;
+
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
-use tests_unwind::Deployment::{Archive, LibraryPath, Preload, Rpath, Static, StaticPie};
-use tests_unwind::cases::trials;
-use tests_unwind::{Build, Program, generator};
+use support::Deployment::{Archive, LibraryPath, Preload, Rpath, Static, StaticPie};
+use support::cases::trials;
+use support::{Build, Program, generator};
 use xtask::Target;
 
 fn main() -> ExitCode {
     let mut groups = vec![
         trials(Program::Language, Build::USUAL, &[LibraryPath]),
-        trials(Program::Interface, Build::USUAL, &[LibraryPath, Static]),
+        trials(Program::Interface, Build::USUAL, &[LibraryPath]),
         trials(Program::Cfi, Build::USUAL, &[LibraryPath]),
         trials(Program::Cache, Build::USUAL, &[LibraryPath]),
         trials(Program::Reload, Build::USUAL, &[LibraryPath]),
@@ -40,7 +42,7 @@ fn other_builds_and_deployments() -> Vec<Vec<Trial>> {
         trials(Program::Language, fixed, &[LibraryPath, Static]),
         trials(Program::Language, plain, &[LibraryPath, Static]),
         trials(Program::Language, framed, &[LibraryPath, Static]),
-        trials(Program::Interface, Build::USUAL, &[Preload, Rpath, Archive, StaticPie]),
+        trials(Program::Interface, Build::USUAL, &[Preload, Rpath, Archive, Static, StaticPie]),
         trials(Program::Cfi, Build::USUAL, &[Static]),
         trials(Program::Reload, Build::USUAL, &[Archive]),
         trials(Program::Rust, Build::USUAL, &[Archive, Static]),

@@ -1,11 +1,13 @@
 //! GCC's own exception tests, from Debian's source package. We must pass all that libgcc does.
 
+mod support;
+
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 use std::{fs, thread};
 
-use tests_unwind::witnessed;
+use support::witnessed;
 use xtask::{Fixture, Run, dist, fixture_path, paths, tool};
 
 /// The folders of tests, and how the names of those that concern us start.

@@ -1,11 +1,13 @@
 //! The same evidence from clang's code, and with other linkers and run-time libraries.
 
+mod support;
+
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use tests_unwind::Deployment::{Archive, LibraryPath, Static, System};
-use tests_unwind::cases::trials;
-use tests_unwind::{Build, Program, generator};
+use support::Deployment::{Archive, LibraryPath, Static, System};
+use support::cases::trials;
+use support::{Build, Program, generator};
 use xtask::{Compiler, Fixture, fixture_path, tool};
 
 const fn clang(name: &'static str, flags: &'static [&'static str]) -> Build {

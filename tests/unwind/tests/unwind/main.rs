@@ -3,3 +3,5 @@
 mod files;
 mod mixes;
 mod programs;
+#[path = "../support/mod.rs"]
+mod support;

@@ -1,6 +1,6 @@
 //! Processes whose parts carry their own copies of GCC's unwinder or of libstdc++.
 
-use tests_unwind::{Build, Deployment};
+use crate::support::{Build, Deployment};
 use xtask::{Fixture, Target, fixture_path};
 
 /// How a part is linked. Without `--exclude-libs`, the first libstdc++ would serve every part.

@@ -1,6 +1,6 @@
 //! Programs that need a `main` of their own.
 
-use tests_unwind::{Build, Deployment, Executable, rustc};
+use crate::support::{Build, Deployment, Executable, rustc};
 use xtask::paths::Scratch;
 use xtask::{Fixture, dist, fixture_path};
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use libtest_mimic::{Failed, Trial};
 use xtask::{Fixture, fixture_path};
 
-use crate::{Build, Deployment};
+use super::{Build, Deployment};
 
 const CLASSES: u64 = 8;
 const FUNCTIONS: u64 = 24;

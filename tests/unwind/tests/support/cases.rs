@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use libtest_mimic::{Failed, Trial};
 use xtask::paths;
 
-use crate::{Build, Deployment, Executable, Program};
+use super::{Build, Deployment, Executable, Program};
 
 /// Built by the first test that needs it.
 type Lazy = LazyLock<Executable, Box<dyn FnOnce() -> Executable + Send>>;

@@ -1,5 +1,7 @@
 //! Builds the fixtures, runs them on the system's unwinder and on ours, and compares the two.
 
+#![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
+
 pub mod cases;
 mod deployment;
 pub mod generator;

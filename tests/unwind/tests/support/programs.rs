@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use xtask::{Compiler, Fixture, Run, Target, fixture_path, paths, tool};
 
-use crate::{Deployment, Executable};
+use super::{Deployment, Executable};
 
 /// A compiler and its options.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
