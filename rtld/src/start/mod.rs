@@ -185,6 +185,7 @@ pub unsafe fn run(
 /// # Safety
 ///
 /// As for [`run`].
+#[inline(always)] // So that what the hooks never request is left out.
 unsafe fn start(
     loader: &'static Loader,
     hooks: &impl Hooks,
