@@ -93,7 +93,7 @@ impl Runtime {
     /// The region is as it describes itself, nothing else uses it, and the host can
     /// [`fill`](Host::fill) it.
     pub unsafe fn add_reserve(&self, region: Region) -> Result<(), Error> {
-        self.lock().reserve.add(self.system, region)
+        self.lock_modules().reserve.add(self.system, region)
     }
 
     /// Adds a module whose blocks the host makes, so that our modules can refer to its variables.

@@ -31,7 +31,7 @@ pub use guest::{Host, ThreadId};
 pub use linux::Linux;
 pub use module::Module;
 pub use owned::{StaticArea, ThreadBlock};
-pub use registry::{Generation, ModuleId};
+pub use registry::ModuleId;
 pub use reserve::Region;
 pub use runtime::Runtime;
 pub use system::System;

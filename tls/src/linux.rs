@@ -139,6 +139,17 @@ unsafe impl System for Linux {
         }
     }
 
+    fn process_id(&self) -> u32 {
+        // SAFETY: the call takes no arguments.
+        unsafe { syscall(call::GETPID, []) as u32 }
+    }
+
+    unsafe fn recover_from_fork(&self) {
+        // SAFETY: whoever holds the pool's lock is not in this process.
+        unsafe { self.pool.force_unlock() };
+        *self.pool.lock() = Pool::default();
+    }
+
     fn block_signals(&self) -> u64 {
         set_signal_mask(u64::MAX)
     }

@@ -1,74 +1,132 @@
-//! The runtime's one lock. Its holder has signals blocked, so a signal handler may take it too.
+//! The runtime's lock. Its holder has signals blocked, so a signal handler may take it too.
+//!
+//! It is not held across a `fork`. The forking thread goes on to take other locks, and a thread
+//! that holds one of those may be making its first access to a variable. So a child can inherit the
+//! lock from a thread that it does not have. The lock word names its holder's process, and whoever
+//! finds another's there takes the lock over and repairs the state.
+//!
+//! Only the records of threads can be repaired. Changes to modules pass through a second lock, the
+//! *gate*, which a fork does hold.
 
 use crate::{System, arch};
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
+use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 const FREE: u32 = 0;
-const HELD: u32 = 1;
-const WANTED: u32 = 2;
+const WANTED: u32 = 1;
+/// The holder's process is in the bits above this.
+const HELD: u32 = 2;
 
 pub(crate) struct Lock<T> {
     word: AtomicU32,
-    /// The thread pointer of the thread that holds the lock across a `fork`, or zero. Other fork
-    /// handlers run in that time, and may use thread-local variables, so it may enter again.
-    forker: AtomicUsize,
+    gate: AtomicU32,
+    /// The thread pointer of the thread that holds the gate across a `fork`, or null. Other fork
+    /// handlers run in that time, and may load a library, so it may pass again.
+    forker: AtomicPtr<u8>,
     value: UnsafeCell<T>,
 }
 
 // SAFETY: a guard is the only way to the value, and there is one guard at a time.
 unsafe impl<T: Send> Sync for Lock<T> {}
 
+/// What the holder of the lock will do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// Change nothing but threads' records, tables and blocks.
+    Threads,
+    /// Change the registry or the reserve too.
+    Modules,
+}
+
 pub(crate) struct Guard<'a, T> {
     lock: &'a Lock<T>,
     system: &'a dyn System,
     signals: u64,
-    releases: bool,
+    opens_gate: bool,
 }
 
 impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {
         Self {
             word: AtomicU32::new(FREE),
-            forker: AtomicUsize::new(0),
+            gate: AtomicU32::new(FREE),
+            forker: AtomicPtr::new(ptr::null_mut()),
             value: UnsafeCell::new(value),
         }
     }
 
-    pub fn lock<'a>(&'a self, system: &'a dyn System) -> Guard<'a, T> {
+    /// If the last holder was lost in a `fork`, this also gives the thread pointer of the one thread
+    /// that came through it.
+    pub fn lock<'a>(
+        &'a self,
+        system: &'a dyn System,
+        purpose: Purpose,
+    ) -> (Guard<'a, T>, Option<NonNull<u8>>) {
         let signals = system.block_signals();
+        let forker = || NonNull::new(self.forker.load(Relaxed));
         // The thread pointer is read only during a fork: at start-up there is none yet.
-        let forker = self.forker.load(Relaxed);
-        let releases = forker == 0 || forker != arch::thread_pointer().addr();
-        if releases && (self.word.compare_exchange(FREE, HELD, Acquire, Relaxed)).is_err() {
-            while self.word.swap(WANTED, Acquire) != FREE {
-                system.wait(&self.word, WANTED);
-            }
+        let is_forker = forker().is_some_and(|forker| forker.as_ptr() == arch::thread_pointer());
+        let opens_gate = purpose == Purpose::Modules && !is_forker;
+        if opens_gate {
+            acquire(system, &self.gate, HELD, |_| false);
         }
-        Guard { lock: self, system, signals, releases }
+        let ours = system.process_id() << 2 | HELD;
+        // Outside a fork, another process can only be the child of a `vfork`, which is alive.
+        let is_lost = |holder| holder != ours && forker().is_some();
+        let survivor = acquire(system, &self.word, ours, is_lost).then(forker).flatten();
+        (Guard { lock: self, system, signals, opens_gate }, survivor)
+    }
+}
+
+/// Sets `word` to `held` once it is free or its holder `is_lost`, and says whether it was lost.
+fn acquire(
+    system: &dyn System,
+    word: &AtomicU32,
+    mut held: u32,
+    is_lost: impl Fn(u32) -> bool,
+) -> bool {
+    loop {
+        let seen = word.load(Relaxed);
+        if seen == FREE || is_lost(seen & !WANTED) {
+            if word.compare_exchange(seen, held, Acquire, Relaxed).is_ok() {
+                return seen != FREE;
+            }
+        } else if word.compare_exchange(seen, seen | WANTED, Relaxed, Relaxed).is_ok() {
+            system.wait(word, seen | WANTED);
+            // Others may be asleep too, and it falls to us to wake the next.
+            held |= WANTED;
+        }
+    }
+}
+
+fn release(system: &dyn System, word: &AtomicU32) {
+    if word.swap(FREE, Release) & WANTED != 0 {
+        system.wake(word);
+    }
+}
+
+impl<T> Guard<'_, T> {
+    /// Keeps the gate shut after this guard, which is for [`Purpose::Modules`], has gone.
+    pub fn begin_fork(mut self) {
+        self.lock.forker.store(arch::thread_pointer(), Relaxed);
+        self.opens_gate = false;
     }
 
-    /// Takes the lock and keeps it, so that a child process inherits the value in one piece.
-    pub fn hold_for_fork(&self, system: &dyn System) {
-        let mut guard = self.lock(system);
-        self.forker.store(arch::thread_pointer().addr(), Relaxed);
-        guard.releases = false;
-    }
-
-    /// Undoes `hold_for_fork`, in the thread that called it or in its copy in the child.
-    pub fn release_after_fork(&self, system: &dyn System) {
-        let mut guard = self.lock(system);
-        self.forker.store(0, Relaxed);
-        guard.releases = true;
+    /// Undoes `begin_fork`, in the thread that called it or in its copy in the child.
+    pub fn end_fork(mut self) {
+        self.lock.forker.store(ptr::null_mut(), Relaxed);
+        self.opens_gate = true;
     }
 }
 
 impl<T> Drop for Guard<'_, T> {
     fn drop(&mut self) {
-        if self.releases && self.lock.word.swap(FREE, Release) == WANTED {
-            self.system.wake(&self.lock.word);
+        release(self.system, &self.lock.word);
+        if self.opens_gate {
+            release(self.system, &self.lock.gate);
         }
         self.system.restore_signals(self.signals);
     }
@@ -78,14 +136,14 @@ impl<T> Deref for Guard<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        // SAFETY: this thread holds the lock, and the runtime never nests guards.
+        // SAFETY: this thread holds the lock.
         unsafe { &*self.lock.value.get() }
     }
 }
 
 impl<T> DerefMut for Guard<'_, T> {
     fn deref_mut(&mut self) -> &mut T {
-        // SAFETY: as for `deref`.
+        // SAFETY: this thread holds the lock.
         unsafe { &mut *self.lock.value.get() }
     }
 }

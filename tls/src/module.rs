@@ -1,10 +1,11 @@
 //! A registered module: the values for its relocations, its move into static TLS, and its removal.
 
+use crate::lock::Guard;
 use crate::registry::{Entry, Image, Source};
 use crate::reserve::Need;
 use crate::runtime::{Mode, State, static_block};
 use crate::thread::Origin;
-use crate::{Descriptor, Error, Generation, ModuleId, Runtime};
+use crate::{Descriptor, Error, ModuleId, Runtime};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicIsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -22,18 +23,16 @@ const DYNAMIC: isize = isize::MIN + 1;
 pub struct Module {
     runtime: &'static Runtime,
     index: usize,
-    generation: Generation,
     /// The entry's static offset once we have seen it, so that most relocations take no lock.
     placement: AtomicIsize,
 }
 
 impl Module {
     pub(crate) fn new(runtime: &'static Runtime, entry: Entry) -> Result<Self, Error> {
-        let mut state = runtime.lock();
+        let mut state = runtime.lock_modules();
         Ok(Self {
             runtime,
             index: state.registry.add(runtime.system, entry)?,
-            generation: state.registry.generation(),
             placement: AtomicIsize::new(entry.static_offset.unwrap_or(UNDECIDED)),
         })
     }
@@ -41,11 +40,6 @@ impl Module {
     /// The value of a `DTPMOD` relocation. Ask after the runtime is set up.
     pub fn id(&self) -> ModuleId {
         ModuleId(self.runtime.mode().map_or(1, Mode::first_id) + self.index)
-    }
-
-    /// The generation that began when this module was added.
-    pub fn generation(&self) -> Generation {
-        self.generation
     }
 
     /// Where the block is from the thread pointer: the base of a `TPOFF` relocation. A module that
@@ -82,17 +76,19 @@ impl Module {
     /// # Errors
     /// If the host cannot reach its threads.
     pub fn publish(&self) -> Result<(), Error> {
-        let mut state = self.runtime.lock();
-        let entry = &mut state.registry[self.index];
-        let again = core::mem::replace(&mut entry.published, true);
-        let (Source::Image(image), Some(offset), false) =
-            (entry.source, entry.static_offset, again)
-        else {
-            return Ok(());
-        };
-        self.fill_owned_threads(&state, image, offset);
-        drop(state);
-        self.fill_borrowed_threads(image, offset)
+        let mut state = self.runtime.lock_modules();
+        let entry = state.registry[self.index];
+        if let (Source::Image(image), Some(offset), false) =
+            (entry.source, entry.static_offset, entry.published)
+        {
+            state = self.fill(state, image, offset)?;
+        }
+        // A start-up module was given its place without being told.
+        if let Some(offset) = entry.static_offset {
+            self.placement.store(offset, Release);
+        }
+        state.registry[self.index].published = true;
+        Ok(())
     }
 
     /// The address of the calling thread's variable at `offset` in the block, as `dlsym` gives it.
@@ -127,7 +123,7 @@ impl Module {
                 let claim = self.claim(image, need)?;
                 let moved = self.move_to(claim, image);
                 if moved != Ok(claim) {
-                    self.runtime.lock().reserve.release(claim);
+                    self.runtime.lock_modules().reserve.release(claim);
                 }
                 moved?
             }
@@ -141,15 +137,15 @@ impl Module {
     fn claim(&self, image: Image, need: Need) -> Result<isize, Error> {
         let (system, host, shape) = (self.runtime.system, self.runtime.mode()?.host, image.shape);
         let advice = host.map_or(crate::owned::ADVICE, |host| host.advice());
-        let claim = || self.runtime.lock().reserve.claim(system, shape, need, advice);
+        let claim = || self.runtime.lock_modules().reserve.claim(system, shape, need, advice);
         match (claim(), host, need) {
             (Ok(offset), Some(host), Need::Optional) if !host.fills_quickly(image.len) => {
-                self.runtime.lock().reserve.release(offset);
+                self.runtime.lock_modules().reserve.release(offset);
                 Err(Error::AlreadyDynamic)
             }
             (Err(error), Some(host), Need::Required) if error != Error::OutOfMemory => {
                 let region = host.grow_reserve(shape.skew + shape.size.max(1), shape.align);
-                self.runtime.lock().reserve.add(system, region.ok_or(error)?)?;
+                self.runtime.lock_modules().reserve.add(system, region.ok_or(error)?)?;
                 claim()
             }
             (result, ..) => result,
@@ -161,12 +157,9 @@ impl Module {
     /// Threads may be using a published module already. So its static blocks are filled first, and
     /// only then can a thread find them.
     fn move_to(&self, offset: isize, image: Image) -> Result<isize, Error> {
-        let mut state = self.runtime.lock();
+        let mut state = self.runtime.lock_modules();
         if state.registry[self.index].published {
-            drop(state);
-            self.fill_borrowed_threads(image, offset)?;
-            state = self.runtime.lock();
-            self.fill_owned_threads(&state, image, offset);
+            state = self.fill(state, image, offset)?;
         }
         let entry = &mut state.registry[self.index];
         if entry.static_offset.is_none() && entry.users > 0 {
@@ -175,31 +168,34 @@ impl Module {
         Ok(*entry.static_offset.get_or_insert(offset))
     }
 
-    fn fill_owned_threads(&self, state: &State, image: Image, offset: isize) {
-        for thread in state.threads.iter() {
-            let Origin::Owned(thread_pointer) = thread.origin else {
-                return;
-            };
-            // SAFETY: `self` is registered, and an owned thread's static TLS lives until the thread
-            // leaves the list. The block at `offset` is this module's, and not in use yet.
-            unsafe { image.initialise(thread_pointer.as_ptr().offset(offset)) };
-        }
-    }
-
-    /// Runs without our lock: the host takes its own, whose holder may be waiting for ours in a
-    /// signal handler.
-    fn fill_borrowed_threads(&self, image: Image, offset: isize) -> Result<(), Error> {
-        match self.runtime.mode().map(|mode| mode.host) {
+    /// Gives the block at `offset` its initial value in every thread.
+    fn fill(
+        &self,
+        state: Guard<'static, State>,
+        image: Image,
+        offset: isize,
+    ) -> Result<Guard<'static, State>, Error> {
+        if let Ok(Mode { host: Some(host), .. }) = self.runtime.mode() {
+            // The host takes its own lock, whose holder may be waiting for ours in a signal handler.
+            drop(state);
             // SAFETY: `self` is registered, and the reserve lent it these bytes.
-            Ok(Some(host)) => unsafe { host.fill(offset, image.bytes(), image.shape.size) },
-            _ => Ok(()),
+            unsafe { host.fill(offset, image.bytes(), image.shape.size)? };
+            return Ok(self.runtime.lock_modules());
         }
+        for thread in state.threads.iter() {
+            if let Origin::Owned(thread_pointer) = thread.origin {
+                // SAFETY: `self` is registered, and an owned thread's static TLS lives until the
+                // thread leaves the list. The block at `offset` is this module's, and not in use yet.
+                unsafe { image.initialise(thread_pointer.as_ptr().offset(offset)) };
+            }
+        }
+        Ok(state)
     }
 }
 
 impl Drop for Module {
     fn drop(&mut self) {
-        let mut guard = self.runtime.lock();
+        let mut guard = self.runtime.lock_modules();
         let state = &mut *guard;
         self.runtime.release_exited_threads(state);
         let entry = &mut state.registry[self.index];

@@ -60,29 +60,32 @@ impl Runtime {
         let optional = Shape::aligned(OPTIONAL_BYTES as u64, MIN_ALIGN as u64)?;
         let dtv = Shape::aligned(size_of::<Dtv>() as u64, align_of::<Dtv>() as u64)?;
 
-        let mut guard = self.lock();
+        let mut guard = self.lock_modules();
         let state = &mut *guard;
         if self.mode.is_completed() {
             return Err(Error::AlreadySetUp);
         }
-        let mut layout = StaticLayout::new(arch::VARIANT);
-        let mut place = |shape| layout.place_shape(shape).map(|offset| offset as isize);
-        for entry in state.registry.entries() {
-            if let Source::Image(image) = entry.source {
-                entry.static_offset = Some(place(image.shape)?);
+        let mut set_up = || {
+            let mut layout = StaticLayout::new(arch::VARIANT);
+            let mut place = |shape| layout.place_shape(shape).map(|offset| offset as isize);
+            for entry in state.registry.entries() {
+                if let Source::Image(image) = entry.source {
+                    entry.static_offset = Some(place(image.shape)?);
+                }
             }
-        }
-        let dtv_offset = place(dtv)?;
-        let (optional_at, surplus_at) = (place(optional)?, place(surplus)?);
-        let area = StaticArea::new(self, &layout, block, dtv_offset)?;
+            let dtv_offset = place(dtv)?;
+            let (optional_at, surplus_at) = (place(optional)?, place(surplus)?);
+            let area = StaticArea::new(self, &layout, block, dtv_offset)?;
 
-        let optional = Region::new(optional_at, optional.size, area.align()).optional();
-        let surplus = Region::new(surplus_at, surplus.size, area.align());
-        state.reserve.clear();
-        state.reserve.add(self.system, optional)?;
-        state.reserve.add(self.system, surplus)?;
-        self.set_up(Mode { host: None, dtv_offset: Some(dtv_offset) })?;
-        Ok(area)
+            let region = |offset, shape: Shape| Region::new(offset, shape.size, area.align());
+            state.reserve.add(self.system, region(optional_at, optional).optional())?;
+            state.reserve.add(self.system, region(surplus_at, surplus))?;
+            self.set_up(Mode { host: None, dtv_offset: Some(dtv_offset) }).map(|()| area)
+        };
+        set_up().inspect_err(|_| {
+            state.reserve.clear();
+            state.registry.entries().iter_mut().for_each(|entry| entry.static_offset = None);
+        })
     }
 }
 

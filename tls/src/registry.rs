@@ -19,9 +19,9 @@ impl ModuleId {
     }
 }
 
-/// Counts changes to the set of modules. Two modules that had the same id differ in this.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Generation(u64);
+/// Counts changes to the set of modules. A table of an older generation may be too short.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Generation(u64);
 
 impl Generation {
     /// Before any module.

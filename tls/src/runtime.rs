@@ -1,11 +1,11 @@
 //! The runtime: its state, and the slow path that gives a thread a block.
 
 use crate::layout::Shape;
-use crate::lock::{Guard, Lock};
+use crate::lock::{Guard, Lock, Purpose};
 use crate::registry::{Entry, Image, Registry, Source};
 use crate::reserve::Reserve;
 use crate::thread::{Dtv, Thread, Threads};
-use crate::{Error, Forward, Generation, Host, Module, System, arch, entry};
+use crate::{Error, Forward, Host, Module, System, arch, entry};
 use core::fmt;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
@@ -81,11 +81,6 @@ impl Runtime {
         Module::new(self, Entry::new(Source::Image(image), None))
     }
 
-    /// How often a module has been added or removed.
-    pub fn generation(&self) -> Generation {
-        self.lock().registry.generation()
-    }
-
     /// The address to which a loader binds `__tls_get_addr`, once the runtime is set up.
     pub fn tls_get_addr(&'static self) -> usize {
         match self.mode.get().map(|mode| mode.dtv_offset) {
@@ -94,26 +89,56 @@ impl Runtime {
         }
     }
 
-    /// Holds the runtime still, so that a child process inherits it in one piece. Meanwhile the
-    /// calling thread may go on using it.
+    /// Makes other threads wait before they add or remove a module, so that a child process inherits
+    /// the modules in one piece. They may go on using variables, and the caller may do anything.
     ///
     /// # Safety
     /// The thread has a thread pointer, and calls [`after_fork`](Self::after_fork) before it calls
     /// this again.
     pub unsafe fn before_fork(&self) {
-        self.state.hold_for_fork(self.system);
+        self.lock_modules().begin_fork();
     }
 
-    /// Lets other threads use the runtime again. Call it in the parent and in the child.
+    /// Lets other threads change modules again. Call it in the parent and in the child.
     ///
     /// # Safety
     /// The calling thread, or the one it is a copy of, called [`before_fork`](Self::before_fork).
     pub unsafe fn after_fork(&self) {
-        self.state.release_after_fork(self.system);
+        self.lock().end_fork();
     }
 
+    /// The lock, to read the state or to change what belongs to threads.
     pub(crate) fn lock(&self) -> Guard<'_, State> {
-        self.state.lock(self.system)
+        self.lock_for(Purpose::Threads)
+    }
+
+    /// The lock, to change anything.
+    pub(crate) fn lock_modules(&self) -> Guard<'_, State> {
+        self.lock_for(Purpose::Modules)
+    }
+
+    fn lock_for(&self, purpose: Purpose) -> Guard<'_, State> {
+        let (mut state, survivor) = self.state.lock(self.system, purpose);
+        if let Some(thread_pointer) = survivor {
+            self.recover_from_fork(&mut state, thread_pointer);
+        }
+        state
+    }
+
+    /// A `fork` caught another thread half-way through a change. Only the record of the thread that
+    /// forked is sure to be whole, so start again from that, and leak the rest.
+    #[cold]
+    fn recover_from_fork(&self, state: &mut State, thread_pointer: NonNull<u8>) {
+        // SAFETY: the lock has been shut since the fork, so nobody has allocated. The thread pointer
+        // is that of a live thread, whose record is listed if it has one.
+        unsafe {
+            self.system.recover_from_fork();
+            let dtv = self.mode().ok().map(|mode| match mode.dtv_offset {
+                Some(offset) => thread_pointer.offset(offset).cast::<Dtv>().as_ref(),
+                None => mode.dtv(),
+            });
+            state.threads.forget_all_but(dtv.and_then(Dtv::thread), &mut state.registry);
+        }
     }
 
     pub(crate) fn mode(&self) -> Result<Mode, Error> {

@@ -53,6 +53,18 @@ pub unsafe trait System: Sync {
 
     /// Wakes at least one thread that waits on `word`.
     fn wake(&self, _word: &AtomicU32) {}
+
+    /// A number below 2^30 that differs between a process and its child. Needed only with `fork`.
+    fn process_id(&self) -> u32 {
+        0
+    }
+
+    /// Makes the allocator usable again, leaking what it must. Needed only with `fork`.
+    ///
+    /// # Safety
+    /// This is the child of a `fork`, which may have caught another thread inside the allocator.
+    /// No thread of the child has used it yet.
+    unsafe fn recover_from_fork(&self) {}
 }
 
 /// Moves `value` into memory from `system`.

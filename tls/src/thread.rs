@@ -84,6 +84,8 @@ pub(crate) struct Thread {
     table: Option<NonNull<Table>>,
     /// The registry's generation when the table was last brought up to date.
     generation: Generation,
+    /// The list's own, unless the list has forgotten this thread.
+    era: usize,
     pub origin: Origin,
     pub destructors: destructors::List,
 }
@@ -134,6 +136,8 @@ pub(crate) struct Threads {
     first: Option<NonNull<Thread>>,
     last: Option<NonNull<Thread>>,
     count: usize,
+    /// How often the list has been started again.
+    era: usize,
 }
 
 /// What to do with a thread on a walk through the list.
@@ -145,7 +149,7 @@ pub(crate) enum Verdict {
 
 impl Threads {
     pub const fn new() -> Self {
-        Self { first: None, last: None, count: 0 }
+        Self { first: None, last: None, count: 0, era: 0 }
     }
 
     pub fn count(&self) -> usize {
@@ -164,13 +168,14 @@ impl Threads {
             next: None,
             table: None,
             generation: Generation::FIRST,
+            era: self.era,
             origin,
             destructors: None,
         };
         let thread = boxed(system, record)?;
         // SAFETY: the record is new, and `last` is in the list.
         unsafe { self.link(thread, self.last, None) };
-        dtv.thread.store(thread.as_ptr(), Relaxed);
+        dtv.thread.store(thread.as_ptr(), Release);
         Ok(thread)
     }
 
@@ -190,10 +195,33 @@ impl Threads {
         }
     }
 
+    /// Starts the list again without reading it, and counts the users of each module afresh.
+    ///
+    /// # Safety
+    /// `survivor` was in this list. No other thread in it will run again.
+    pub unsafe fn forget_all_but(
+        &mut self,
+        survivor: Option<NonNull<Thread>>,
+        registry: &mut Registry,
+    ) {
+        *self = Self { era: self.era + 1, ..Self::new() };
+        registry.entries().iter_mut().for_each(|entry| entry.users = 0);
+        let Some(mut survivor) = survivor else { return };
+        // SAFETY: the record is live, and the list is empty.
+        let thread = unsafe {
+            self.link(survivor, None, None);
+            survivor.as_mut()
+        };
+        thread.era = self.era;
+        for (slot, entry) in thread.slots().iter().zip(registry.entries()) {
+            entry.users = usize::from(!slot.load(Relaxed).is_null());
+        }
+    }
+
     /// Frees a thread's blocks, tables and record. Destructors that it did not run never will.
     ///
     /// # Safety
-    /// `thread` is in this list, and will never use its variables or its vector again.
+    /// `thread` is in this list or was forgotten by it, and will never use its variables again.
     pub unsafe fn release(
         &mut self,
         system: &dyn System,
@@ -202,6 +230,9 @@ impl Threads {
     ) {
         // SAFETY: by the contract, everything that the record owns is ours to free.
         unsafe {
+            if thread.as_ref().era != self.era {
+                return;
+            }
             self.unlink(thread);
             let thread = unboxed(system, thread);
             for (slot, entry) in thread.slots().iter().zip(registry.entries()) {

@@ -2,58 +2,12 @@
 
 mod common;
 
+use common::host::{Std, in_new_thread, set_up_as_guest};
 use common::{SYSTEM, TLS, module, resolve, template};
-use std::collections::BTreeSet;
-use std::ptr::NonNull;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Mutex, MutexGuard, Once, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::thread;
-use underpin_tls::{
-    Descriptor, Dtv, Error, Host, Module, ThreadId, TlsIndex, thread_pointer, tls_get_addr,
-};
-
-thread_local!(static DTV: Dtv = const { Dtv::new() });
-
-static ENDED: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
-
-struct Std;
-
-fn current() -> u64 {
-    // SAFETY: it only returns a number.
-    unsafe { libc::gettid() as u64 }
-}
-
-// SAFETY: `in_new_thread` notes a thread as ended only once it has been joined.
-unsafe impl Host for Std {
-    fn dtv(&self) -> NonNull<Dtv> {
-        DTV.with(|dtv| dtv.into())
-    }
-
-    fn watch_current_thread(&self) -> ThreadId {
-        ENDED.lock().unwrap().remove(&current());
-        ThreadId(current())
-    }
-
-    fn has_ended(&self, thread: ThreadId) -> bool {
-        ENDED.lock().unwrap().contains(&thread.0)
-    }
-}
-
-fn set_up() -> MutexGuard<'static, ()> {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        let offset = Std.dtv().addr().get().wrapping_sub(thread_pointer().addr()) as isize;
-        // SAFETY: a program's own thread-local data is in static TLS.
-        unsafe { TLS.borrow_threads(&Std, Some(offset)) }.unwrap();
-    });
-    common::turn()
-}
-
-fn in_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    let (id, result) = thread::scope(|s| s.spawn(|| (current(), work())).join().unwrap());
-    ENDED.lock().unwrap().insert(id);
-    result
-}
+use underpin_tls::{Descriptor, Error, Module, TlsIndex, tls_get_addr};
 
 /// A module's first word, by each of the three ways to it in turn.
 fn variable(module: &Module, way: usize) -> *mut u64 {
@@ -83,7 +37,7 @@ fn write_then_read(known: &mut Vec<(&'static Module, usize)>, module: &'static M
 
 #[test]
 fn first_write_after_each_of_200_new_modules_is_kept_and_no_address_moves() {
-    let _turn = set_up();
+    let _turn = set_up_as_guest();
     let ((announce, modules), (confirm, confirmed)) = (mpsc::channel(), mpsc::channel());
     let old_thread = thread::spawn(move || {
         let mut known = Vec::new();
@@ -114,7 +68,7 @@ fn first_write_after_each_of_200_new_modules_is_kept_and_no_address_moves() {
 
 #[test]
 fn blocks_keep_the_remainder_of_their_link_time_address_and_end_in_zeros() {
-    let _turn = set_up();
+    let _turn = set_up_as_guest();
     for (align, skew) in [(1, 0), (64, 8), (4096, 24), (1 << 16, 4104)] {
         let module = module(5, 300, align, skew);
         let block = variable(&module, 0);
@@ -127,16 +81,15 @@ fn blocks_keep_the_remainder_of_their_link_time_address_and_end_in_zeros() {
 
 #[test]
 fn a_dropped_module_frees_its_blocks_and_its_id_starts_afresh() {
-    let _turn = set_up();
+    let _turn = set_up_as_guest();
     let first = module(1, 8, 8, 0);
-    let (id, generation, block) = (first.id(), first.generation(), variable(&first, 0).addr());
+    let (id, block) = (first.id(), variable(&first, 0).addr());
     let others = in_new_thread(|| variable(&first, 0).addr());
     drop(first);
     assert!(!SYSTEM.holds(block) && !SYSTEM.holds(others));
 
     let second = module(2, 8, 8, 0);
     assert_eq!(second.id(), id);
-    assert!(generation < second.generation() && second.generation() == TLS.generation());
     assert_eq!(second.existing_block(), None);
     // SAFETY: it is this thread's variable.
     assert_eq!(unsafe { variable(&second, 0).read() }, 2);
@@ -145,7 +98,7 @@ fn a_dropped_module_frees_its_blocks_and_its_id_starts_afresh() {
 
 #[test]
 fn an_exiting_thread_keeps_its_variables_until_it_has_ended() {
-    let _turn = set_up();
+    let _turn = set_up_as_guest();
     let module = module(1, 8, 8, 0);
     let block = in_new_thread(|| {
         let block = variable(&module, 0).addr();
@@ -160,7 +113,7 @@ fn an_exiting_thread_keeps_its_variables_until_it_has_ended() {
 
 #[test]
 fn threads_that_end_without_notice_hold_bounded_memory() {
-    let _turn = set_up();
+    let _turn = set_up_as_guest();
     let module = module(1, 8, 8, 0);
     let before = SYSTEM.live_allocations();
     for _ in 0..300 {
@@ -171,7 +124,7 @@ fn threads_that_end_without_notice_hold_bounded_memory() {
 
 #[test]
 fn each_failed_allocation_is_an_error_that_a_retry_recovers_from() {
-    let _turn = set_up();
+    let _turn = set_up_as_guest();
     let failures = (1..).take_while(|&nth| {
         in_new_thread(|| {
             let (template, bias) = template(9, 8, 8, 0);
@@ -213,7 +166,7 @@ fn destructors_run_newest_first_and_each_pin_outlives_its_destructor() {
         unsafe { TLS.at_thread_exit(destroy, object as *mut _, Pin(object)) }.unwrap();
     }
 
-    let _turn = set_up();
+    let _turn = set_up_as_guest();
     in_new_thread(|| {
         add(1);
         add(2);
@@ -226,7 +179,7 @@ fn destructors_run_newest_first_and_each_pin_outlives_its_destructor() {
 
 #[test]
 fn an_undefined_weak_variable_is_at_null() {
-    let _turn = set_up();
+    let _turn = set_up_as_guest();
     assert!(resolve(&Descriptor::undefined_weak(0)).is_null());
     // SAFETY: a runtime is set up.
     assert!(unsafe { tls_get_addr(&TlsIndex { module: 0, offset: 0 }) }.is_null());
@@ -234,7 +187,7 @@ fn an_undefined_weak_variable_is_at_null() {
 
 #[test]
 fn the_forking_thread_may_go_on_using_the_runtime() {
-    let _turn = set_up();
+    let _turn = set_up_as_guest();
     let module = module(4, 8, 8, 0);
     // SAFETY: the calls are paired, and it is this thread's variable.
     unsafe {
@@ -247,7 +200,7 @@ fn the_forking_thread_may_go_on_using_the_runtime() {
 
 #[test]
 fn a_second_set_up_is_refused() {
-    let _turn = set_up();
+    let _turn = set_up_as_guest();
     // SAFETY: it fails, so there is nothing to uphold.
     assert_eq!(unsafe { TLS.borrow_threads(&Std, None) }, Err(Error::AlreadySetUp));
 }

@@ -1,7 +1,9 @@
 //! One pair of libraries, as four linkers lay it out with the options that change the result.
 
+mod support;
+
 use std::path::PathBuf;
-use tests_loader_suites::assert_prints;
+use support::assert_prints;
 use xtask::{Compiler, Fixture, fixture_path, tool};
 
 const EXPECTED: &str = "base starts\nplugin starts\nanswers: 1 2, absent: 1\ntable: 2 3 6 row\n\

@@ -1,9 +1,12 @@
 //! The cost of thread-local storage under our loader and under glibc's, in one host program.
 
+#[path = "../tests/support/mod.rs"]
+mod support;
+
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
-use tests_tls::Model::{Descriptor, GeneralDynamic, InitialExec, LargeDescriptor, LocalDynamic};
-use tests_tls::{Loader, copies};
+use support::Model::{Descriptor, GeneralDynamic, InitialExec, LargeDescriptor, LocalDynamic};
+use support::{Loader, copies};
 use xtask::bench::{Side, Table, self_timed};
 use xtask::paths::Scratch;
 
@@ -32,7 +35,9 @@ fn access(later: &[PathBuf]) {
     ] {
         for (when, later) in [("", &[][..]), (", after 100 more dlopens", later)] {
             let arguments = arguments("value_address", model.variables(&[]), later);
-            row(&table, &format!("{name}{when}"), Some(1.0), "time_access", &arguments);
+            // Static TLS is the same code under both loaders: equal, within the method's 2%.
+            let goal = if matches!(model, InitialExec | Descriptor) { 0.98 } else { 1.0 };
+            row(&table, &format!("{name}{when}"), Some(goal), "time_access", &arguments);
         }
     }
     let importer = GeneralDynamic.importer("host_value").build();

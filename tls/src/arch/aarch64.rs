@@ -201,6 +201,7 @@ pub(crate) mod linux {
     pub const FUTEX: usize = 98;
     pub const TKILL: usize = 130;
     pub const RT_SIGPROCMASK: usize = 135;
+    pub const GETPID: usize = 172;
     pub const GETTID: usize = 178;
     pub const MUNMAP: usize = 215;
     pub const MMAP: usize = 222;

@@ -259,6 +259,7 @@ pub(crate) mod linux {
     pub const MMAP: usize = 9;
     pub const MUNMAP: usize = 11;
     pub const RT_SIGPROCMASK: usize = 14;
+    pub const GETPID: usize = 39;
     pub const GETTID: usize = 186;
     pub const TKILL: usize = 200;
     pub const FUTEX: usize = 202;

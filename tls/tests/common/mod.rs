@@ -2,11 +2,13 @@
 
 #![allow(dead_code, reason = "no test binary uses all of it")]
 
+pub mod host;
+
 use std::alloc::{Layout, alloc};
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Mutex, MutexGuard};
 use underpin_tls::{Descriptor, Module, Runtime, System, TlsTemplate, Vaddr, thread_pointer};
 
@@ -15,10 +17,18 @@ pub struct Poisoning {
     live: Mutex<BTreeMap<usize, Layout>>,
     /// Counts down; the allocation that finds 1 fails.
     pub fail_in: AtomicUsize,
+    /// Changing it stands for a `fork`.
+    pub process: AtomicU32,
+    /// Makes the next allocation never return, as if a `fork` had left its thread behind.
+    pub vanish: AtomicBool,
 }
 
-pub static SYSTEM: Poisoning =
-    Poisoning { live: Mutex::new(BTreeMap::new()), fail_in: AtomicUsize::new(0) };
+pub static SYSTEM: Poisoning = Poisoning {
+    live: Mutex::new(BTreeMap::new()),
+    fail_in: AtomicUsize::new(0),
+    process: AtomicU32::new(1),
+    vanish: AtomicBool::new(false),
+};
 pub static TLS: Runtime = Runtime::new(&SYSTEM);
 
 impl Poisoning {
@@ -39,6 +49,11 @@ unsafe impl System for Poisoning {
         if self.fail_in.fetch_update(SeqCst, SeqCst, |n| n.checked_sub(1)) == Ok(1) {
             return None;
         }
+        if self.vanish.swap(false, SeqCst) {
+            loop {
+                std::thread::park();
+            }
+        }
         assert_ne!(layout.size(), 0);
         // SAFETY: the size is not zero, and is the size that is written.
         let memory = unsafe {
@@ -54,6 +69,10 @@ unsafe impl System for Poisoning {
         assert_eq!(self.live.lock().unwrap().remove(&memory.addr().get()), Some(layout));
         // SAFETY: it was a live allocation of that size.
         unsafe { memory.write_bytes(0xdd, layout.size()) };
+    }
+
+    fn process_id(&self) -> u32 {
+        self.process.load(SeqCst)
     }
 
     fn abort(&self, message: std::fmt::Arguments<'_>) -> ! {

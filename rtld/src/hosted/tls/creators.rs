@@ -3,9 +3,9 @@
 //! glibc copies the TLS images into a new thread and lists the thread as two steps, under no one
 //! lock. A creator that is preempted between them holds a thread with the old image which no list
 //! shows. So after rewriting an image we wait until every other thread is known to be past that
-//! point: it sleeps in a system call, or it has run for far longer than the two steps take.
+//! point: it is asleep, or it has run for far longer than the two steps take.
 //!
-//! The kernel tells us through `/proc`. Without that there is no wait, as in glibc's own `dlopen`.
+//! The kernel tells us through `/proc`. Where it will not, we can only pause.
 
 use super::glibc::{self, Threads};
 use alloc::vec::Vec;
@@ -13,34 +13,47 @@ use core::ffi::CStr;
 use core::ops::ControlFlow;
 use core::ptr::NonNull;
 use core::time::Duration;
+use libc::pid_t;
 
 /// How much processor time certainly covers the two steps, besides the copying.
 const ENOUGH: Duration = Duration::from_micros(500);
 /// How long to wait for a thread that the scheduler starves, or that a debugger has stopped.
 const GIVE_UP: Duration = Duration::from_secs(2);
+/// How long to pause for threads that we cannot see: a few turns of the scheduler.
+const BLIND_PAUSE: Duration = Duration::from_millis(20);
 /// Beyond this many threads, asking after each is itself slow.
 const FEW: usize = 16;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Not between the two steps.
+    Idle,
+    /// Perhaps between them.
+    Busy,
+    Unknown,
+}
+
 /// Returns once no other thread can still be copying an image as it was before this call.
 pub(super) fn wait() {
-    let Some(tasks) = Tasks::open() else { return };
+    let Some(tasks) = Tasks::open() else { return pause(BLIND_PAUSE) };
     let copying = Duration::from_nanos(glibc::static_tls().map_or(0, |tls| tls.size as u64 * 2));
     let deadline = clock(libc::CLOCK_MONOTONIC).unwrap_or_default() + GIVE_UP;
-    let wait_for = |(thread, since): (libc::pid_t, Duration)| {
+    let wait_for = |(thread, since): (pid_t, Duration)| {
         while processor_time(thread).is_some_and(|now| now < since + ENOUGH + copying)
-            && tasks.is_busy(thread)
+            && tasks.state(thread) != State::Idle
             && clock(libc::CLOCK_MONOTONIC).is_some_and(|now| now < deadline)
         {
-            // Not `nanosleep`, which is a cancellation point.
-            let pause = libc::timespec { tv_sec: 0, tv_nsec: 50_000 };
-            // SAFETY: the kernel only reads `pause`.
-            unsafe { libc::syscall(libc::SYS_nanosleep, &raw const pause, 0usize) };
+            pause(Duration::from_micros(50));
         }
     };
     // Noting them all first lets them make their progress at the same time.
-    let mut busy = Vec::new();
+    let (mut busy, mut is_blind) = (Vec::new(), false);
     let _ = tasks.for_each_other(|thread| {
-        if let Some(since) = processor_time(thread).filter(|_| tasks.is_busy(thread)) {
+        let state = tasks.state(thread);
+        is_blind |= state == State::Unknown;
+        if state == State::Busy
+            && let Some(since) = processor_time(thread)
+        {
             match busy.try_reserve(1) {
                 Ok(()) => busy.push((thread, since)),
                 Err(_) => wait_for((thread, since)),
@@ -48,6 +61,9 @@ pub(super) fn wait() {
         }
         ControlFlow::Continue(())
     });
+    if is_blind {
+        pause(BLIND_PAUSE);
+    }
     busy.into_iter().for_each(wait_for);
 }
 
@@ -57,12 +73,26 @@ pub(super) fn all_idle() -> bool {
     let mut count = 0;
     let walk = tasks.for_each_other(|thread| {
         count += 1;
-        if count > FEW || tasks.is_busy(thread) {
+        if count > FEW || tasks.state(thread) != State::Idle {
             return ControlFlow::Break(());
         }
         ControlFlow::Continue(())
     });
     walk.is_continue()
+}
+
+/// Sleeps for under a second. Not `nanosleep`, which is a cancellation point.
+fn pause(time: Duration) {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: time.subsec_nanos().into() };
+    let left = &raw mut time;
+    // SAFETY: the kernel reads the time, and after a signal writes back what is left of it.
+    while unsafe { libc::syscall(libc::SYS_nanosleep, left, left) } != 0 && errno() == libc::EINTR {
+    }
+}
+
+fn errno() -> i32 {
+    // SAFETY: every thread has one.
+    unsafe { *libc::__errno_location() }
 }
 
 fn clock(id: libc::clockid_t) -> Option<Duration> {
@@ -73,7 +103,7 @@ fn clock(id: libc::clockid_t) -> Option<Duration> {
 }
 
 /// How long a thread has run, unless it has ended. This is how Linux numbers a thread's clock.
-fn processor_time(thread: libc::pid_t) -> Option<Duration> {
+fn processor_time(thread: pid_t) -> Option<Duration> {
     clock(!thread << 3 | 6)
 }
 
@@ -87,10 +117,7 @@ impl Tasks {
         (!folder.is_null()).then(|| Self(folder))
     }
 
-    fn for_each_other(
-        &self,
-        mut visit: impl FnMut(libc::pid_t) -> ControlFlow<()>,
-    ) -> ControlFlow<()> {
+    fn for_each_other(&self, mut visit: impl FnMut(pid_t) -> ControlFlow<()>) -> ControlFlow<()> {
         // SAFETY: the folder is open, and an entry is valid until the next is read.
         unsafe {
             let caller = libc::gettid();
@@ -105,33 +132,34 @@ impl Tasks {
         ControlFlow::Continue(())
     }
 
-    /// Whether the thread may be between the two steps, where the only system call in which it can
-    /// sleep is the wait for the lists' lock.
-    fn is_busy(&self, thread: libc::pid_t) -> bool {
+    /// Between the two steps, a thread can sleep only on the lock of glibc's lists. So we wake any
+    /// that do before we look, and distrust a sleeper if the lock is held afterwards.
+    fn state(&self, thread: pid_t) -> State {
+        Threads::wake_waiters();
+        match self.state_letter(thread) {
+            Ok(b'S') if !Threads::is_locked() => State::Idle,
+            Ok(b'Z' | b'X') | Err(libc::ENOENT | libc::ESRCH) => State::Idle,
+            Ok(_) => State::Busy,
+            Err(_) => State::Unknown,
+        }
+    }
+
+    /// The third field of proc_pid_stat(5), which stays readable after a process drops privileges.
+    fn state_letter(&self, thread: pid_t) -> Result<u8, i32> {
         let (mut path, mut text) = ([0u8; 32], [0u8; 64]);
+        let checked = |result: libc::c_long| usize::try_from(result).map_err(|_| errno());
         // SAFETY: each buffer goes with its size. Raw calls, since the others are cancellation points.
         let len = unsafe {
-            libc::snprintf(path.as_mut_ptr().cast(), path.len(), c"%d/syscall".as_ptr(), thread);
-            let flags = libc::O_RDONLY | libc::O_CLOEXEC;
-            let file = libc::syscall(libc::SYS_openat, libc::dirfd(self.0), path.as_ptr(), flags);
-            if file < 0 {
-                return false;
-            }
-            let len = libc::syscall(libc::SYS_read, file, text.as_mut_ptr(), text.len());
+            libc::snprintf(path.as_mut_ptr().cast(), path.len(), c"%d/stat".as_ptr(), thread);
+            let (folder, flags) = (libc::dirfd(self.0), libc::O_RDONLY | libc::O_CLOEXEC);
+            let file = checked(libc::syscall(libc::SYS_openat, folder, path.as_ptr(), flags))?;
+            let len = checked(libc::syscall(libc::SYS_read, file, text.as_mut_ptr(), text.len()));
             libc::syscall(libc::SYS_close, file);
-            len.max(0) as usize
+            len?
         };
-        // proc_pid_syscall(5): "running", or a call's number and arguments, or -1 and the stack
-        // pointer for a thread that is blocked elsewhere, as in a page fault. A zombie has none.
-        let mut words = str::from_utf8(&text[..len]).unwrap_or("").split_ascii_whitespace();
-        let (first, second) = (words.next(), words.next().and_then(|word| word.strip_prefix("0x")));
-        let second = second.and_then(|digits| usize::from_str_radix(digits, 16).ok());
-        match first {
-            None => false,
-            Some("running") => true,
-            Some("-1") => second != Some(0),
-            Some(_) => second == Threads::lock_address(),
-        }
+        // The second field is the thread's name in brackets, and may hold brackets itself.
+        let name_end = text[..len].iter().rposition(|&byte| byte == b')');
+        name_end.and_then(|end| text[..len].get(end + 2).copied()).ok_or(libc::EINVAL)
     }
 }
 

@@ -131,6 +131,7 @@ struct Stacks {
 /// glibc's lists of live threads, with their lock held. No thread's memory is freed meanwhile.
 pub(super) struct Threads {
     stacks: *const Stacks,
+    word: &'static AtomicU32,
     /// Where a thread's link is in its descriptor.
     link_offset: usize,
 }
@@ -139,18 +140,38 @@ impl Threads {
     /// Takes the lock, unless this glibc is not laid out as we know it.
     pub fn lock() -> Option<Self> {
         let (stacks, link_offset) = Self::locate()?;
-        let threads = Self { stacks: ptr::with_exposed_provenance(stacks), link_offset };
-        if threads.word().compare_exchange(0, 1, Acquire, Relaxed).is_err() {
-            while threads.word().swap(2, Acquire) != 0 {
-                super::SYSTEM.wait(threads.word(), 2);
+        let word = Self::lock_word()?;
+        if word.compare_exchange(0, 1, Acquire, Relaxed).is_err() {
+            while word.swap(2, Acquire) != 0 {
+                super::SYSTEM.wait(word, 2);
             }
         }
-        Some(threads)
+        Some(Self { stacks: ptr::with_exposed_provenance(stacks), word, link_offset })
     }
 
-    /// The address on which a thread sleeps while it waits for the lock.
-    pub fn lock_address() -> Option<usize> {
-        Self::locate().map(|(stacks, _)| stacks + core::mem::offset_of!(Stacks, lock))
+    /// Whether this glibc is laid out as we know it.
+    pub fn can_be_reached() -> bool {
+        Self::locate().is_some()
+    }
+
+    /// Whether some thread holds the lock just now.
+    pub fn is_locked() -> bool {
+        Self::lock_word().is_some_and(|word| word.load(Relaxed) != 0)
+    }
+
+    /// Wakes every thread that waits for the lock, to try again.
+    pub fn wake_waiters() {
+        if let Some(word) = Self::lock_word() {
+            let wake = libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG;
+            // SAFETY: the kernel only uses the address, and a futex's waiters expect idle wake-ups.
+            unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), wake, i32::MAX) };
+        }
+    }
+
+    fn lock_word() -> Option<&'static AtomicU32> {
+        let stacks = ptr::with_exposed_provenance::<Stacks>(Self::locate()?.0);
+        // SAFETY: `locate` found the structure, which lives as long as the process.
+        Some(unsafe { &(*stacks).lock })
     }
 
     fn locate() -> Option<(usize, usize)> {
@@ -165,11 +186,6 @@ impl Threads {
                 && glibc.field("_thread_db_list_t_next")? == 0;
             as_expected.then_some((global + used, glibc.field("_thread_db_pthread_list")?))
         })
-    }
-
-    fn word(&self) -> &AtomicU32 {
-        // SAFETY: `locate` found the structure, which lives as long as the process.
-        unsafe { &(*self.stacks).lock }
     }
 
     /// Calls `visit` with each thread's thread pointer.
@@ -190,8 +206,8 @@ impl Threads {
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        if self.word().swap(0, Release) > 1 {
-            super::SYSTEM.wake(self.word());
+        if self.word.swap(0, Release) > 1 {
+            super::SYSTEM.wake(self.word);
         }
     }
 }

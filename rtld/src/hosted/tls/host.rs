@@ -8,7 +8,7 @@ use underpin_tls::{Dtv, Error, Host, Region, ThreadId};
 pub(super) struct GlibcHost {
     /// Its destructor tells us that a thread is exiting. Without it we find out later, by asking.
     exit_key: Option<libc::pthread_key_t>,
-    /// Whether glibc's `dlopen` loaded us, so that the reserve comes from glibc's surplus.
+    /// Whether glibc's `dlopen` loaded us, so that the reserve grows into glibc's surplus.
     opened_late: bool,
 }
 
@@ -72,7 +72,8 @@ unsafe impl Host for GlibcHost {
     }
 
     fn fills_quickly(&self, image_len: usize) -> bool {
-        image_len == 0 || glibc::is_single_threaded() || creators::all_idle()
+        glibc::is_single_threaded()
+            || (glibc::Threads::can_be_reached() && (image_len == 0 || creators::all_idle()))
     }
 
     fn grow_reserve(&self, size: usize, align: usize) -> Option<Region> {

@@ -10,7 +10,9 @@ use underpin_elf::{Elf, Name, Segments, Vaddr, Wanted};
 pub(super) struct HostObject {
     pub bias: usize,
     pub segments: Segments<'static>,
-    /// The calling thread's block of its TLS, or zero.
+    /// glibc's id for its TLS, or zero.
+    pub tls_id: usize,
+    /// The calling thread's block of that, or zero if glibc has not noted it in the thread's table.
     pub tls_block: usize,
 }
 
@@ -30,6 +32,7 @@ impl HostObject {
                 let object = HostObject {
                     bias: info.dlpi_addr as usize,
                     segments: Segments::from_raw(info.dlpi_phdr.cast(), info.dlpi_phnum.into()),
+                    tls_id: info.dlpi_tls_modid,
                     tls_block: info.dlpi_tls_data.addr(),
                 };
                 *found = Some(object).filter(accept);

@@ -16,6 +16,7 @@ mod reserve;
 use core::ffi::{c_int, c_void};
 use core::mem::offset_of;
 use host::GlibcHost;
+use host_object::HostObject;
 use underpin_tls::{Destructor, Dtv, Error, Linux, Module, Runtime};
 
 static SYSTEM: Linux = Linux::new();
@@ -32,23 +33,47 @@ struct OwnData {
     dtv: Dtv,
 }
 
+static READY: spin::Once = spin::Once::new();
+
 /// The process's TLS runtime, set up on first use.
 pub(crate) fn runtime() -> &'static Runtime {
-    static READY: spin::Once = spin::Once::new();
-    READY.call_once(set_up);
+    READY.call_once(|| set_up(false));
     &RUNTIME
 }
 
-fn set_up() {
+/// If glibc's `dlopen` is loading us, setting up needs its lock. This thread has that now; later it
+/// would be waiting for it under the loader's own.
+#[used]
+#[unsafe(link_section = ".init_array.00100")]
+static SET_UP_IF_OPENED: extern "C" fn() = {
+    extern "C" fn set_up_if_opened() {
+        // A thread is born with the blocks of the modules that the program started with.
+        if own_object().is_some_and(|object| object.tls_block == 0) {
+            READY.call_once(|| set_up(true));
+        }
+    }
+    set_up_if_opened
+};
+
+/// The program or library that this code is part of.
+fn own_object() -> Option<HostObject> {
+    HostObject::holding((&raw const RUNTIME).addr())
+}
+
+fn set_up(opened_late: bool) {
+    // glibc may find room in static TLS even for a module that it opens late.
     let own_data = glibc::static_offset(arch::own_data().cast());
+    let opened_late = opened_late || own_data.is_none();
+    if opened_late {
+        carrier::stay_loaded();
+        // SAFETY: our own module is loaded. Asking has glibc note the block, for `Block::find`.
+        own_object().map(|object| unsafe { glibc::block(object.tls_id) });
+    }
     let dtv_offset = match own_data {
         Some(offset) => Some(offset + offset_of!(OwnData, dtv) as isize),
-        None => {
-            carrier::stay_loaded();
-            carrier::load(size_of::<Dtv>(), align_of::<Dtv>()).map(|block| block.offset)
-        }
+        None => carrier::load(size_of::<Dtv>(), align_of::<Dtv>()).map(|block| block.offset),
     };
-    let host = HOST.call_once(|| GlibcHost::new(own_data.is_none()));
+    let host = HOST.call_once(|| GlibcHost::new(opened_late));
     // SAFETY: the vector is zero in each new thread, and nothing else knows of it. If the program
     // has set up another runtime, this fails, and so does each later request, with that reason.
     unsafe {
@@ -87,7 +112,7 @@ pub(crate) unsafe fn host_module(id: usize) -> Result<Module, Error> {
     unsafe { runtime().register_host_module(id, glibc::static_offset(glibc::block(id))) }
 }
 
-/// Keeps other threads out of the runtime until one of the two functions below is called.
+/// Keeps other threads from changing modules until one of the two functions below is called.
 ///
 /// # Safety
 /// The caller is about to fork, and calls them afterwards.

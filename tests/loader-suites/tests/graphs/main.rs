@@ -3,12 +3,15 @@
 //!
 //! `UNDERPIN_SEEDS=100..500` runs other seeds. A failure leaves its graph under `target/graphs/`.
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod generate;
 
 use generate::{Library, Random};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs};
-use tests_loader_suites::{Runtime, check_each};
+use support::{Runtime, check_each};
 use xtask::paths;
 
 const SCRIPTS_FOR_EACH_GRAPH: usize = 12;

@@ -2,12 +2,12 @@
 //! must too, and must bind each of its imports to the same place.
 
 use crate::FOLDER;
+use crate::support::{Runtime, check_each, is_the_hosts};
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
-use tests_loader_suites::{Runtime, check_each, is_the_hosts};
 use xtask::Outcome;
 
 fn libraries_in(folder: &Path, found: &mut Vec<PathBuf>) {

@@ -1,5 +1,8 @@
 //! The system's own libraries, under our loader with each unwinder, and under glibc.
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod every_library;
 mod real_work;
 

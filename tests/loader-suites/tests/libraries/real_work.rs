@@ -1,8 +1,8 @@
 //! Well-known libraries, loaded and then used.
 
 use crate::FOLDER;
+use crate::support::assert_prints;
 use std::path::Path;
-use tests_loader_suites::assert_prints;
 use xtask::{Fixture, fixture_path, tool};
 
 /// The name of a library that must be installed. The loader is left to search for it.

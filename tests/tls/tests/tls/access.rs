@@ -1,8 +1,8 @@
 //! Reaching variables, in every model.
 
+use crate::support::Model::{Descriptor, GeneralDynamic, InitialExec, LargeDescriptor};
+use crate::support::{Loader, Model, copies};
 use crate::{OURS, RESERVED, USUAL, agreed};
-use tests_tls::Model::{Descriptor, GeneralDynamic, InitialExec, LargeDescriptor};
-use tests_tls::{Loader, Model, copies};
 use xtask::paths::Scratch;
 
 /// The models in which one module can refer to another's variable.
@@ -109,4 +109,9 @@ fn a_descriptor_preserves_every_register() {
 #[test]
 fn threads_open_use_and_close_at_once() {
     agreed(OURS, "all_at_once", &Model::ALL.map(|model| model.variables(&[])));
+}
+
+#[test]
+fn dl_iterate_phdr_reports_the_programs_block() {
+    agreed(USUAL, "programs_block_is_reported", &[""; 0]);
 }

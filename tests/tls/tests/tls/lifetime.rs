@@ -1,8 +1,8 @@
 //! Destructors, the release of memory, and fork.
 
+use crate::support::Model::{GeneralDynamic, InitialExec, LargeDescriptor};
+use crate::support::{Loader, Model, host};
 use crate::{OURS, USUAL, agreed};
-use tests_tls::Model::{GeneralDynamic, InitialExec, LargeDescriptor};
-use tests_tls::{Loader, Model, host};
 use xtask::{Run, dist};
 
 const DESTRUCTION: &str = "destroy second, plain 11\nconstruct afterthought\ndestroy afterthought, plain 12\n\
@@ -73,4 +73,10 @@ fn ten_thousand_cycles_of_open_use_and_close_do_not_grow_memory() {
 fn a_child_keeps_its_variables_and_can_load_whatever_other_threads_were_doing() {
     let libraries = [GeneralDynamic, LargeDescriptor, InitialExec].map(|m| m.variables(&[]));
     agreed(OURS, "fork", &libraries);
+}
+
+#[test]
+fn a_first_access_does_not_wait_for_a_fork() {
+    let libraries = [GeneralDynamic, LargeDescriptor].map(|model| model.variables(&[]));
+    agreed(USUAL, "first_access_while_a_fork_waits", &libraries);
 }

@@ -1,14 +1,18 @@
 //! Thread-local storage through `libunderpin.so`. Each case checks its own results, and that glibc
 //! did not load the library. Where glibc can run a case, it runs it too.
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod access;
 mod layout;
 mod lifetime;
 mod reserve;
+mod rust_host;
 mod signals;
 
 use std::ffi::OsStr;
-use tests_tls::Loader;
+use support::Loader;
 
 /// Runs a case under each loader, and returns what all of them printed.
 #[track_caller]

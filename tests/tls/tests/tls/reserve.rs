@@ -1,8 +1,8 @@
 //! The reserve for initial-exec libraries.
 
+use crate::support::Model::{GeneralDynamic, InitialExec};
+use crate::support::{Loader, Model, host, static_tls};
 use crate::{OURS, RESERVED, USUAL, agreed};
-use tests_tls::Model::{GeneralDynamic, InitialExec};
-use tests_tls::{Loader, Model, host, static_tls};
 use xtask::{dist, fixture_path};
 
 /// `variables.c` has 16 bytes besides its zeros.

@@ -1,8 +1,8 @@
 //! First accesses from signal handlers, in a host whose `malloc` fails the test if one calls it.
 
+use crate::support::Model::{GeneralDynamic, LargeDescriptor};
+use crate::support::{Loader, Model, copies, host};
 use std::path::PathBuf;
-use tests_tls::Model::{GeneralDynamic, LargeDescriptor};
-use tests_tls::{Loader, Model, copies, host};
 use xtask::paths::Scratch;
 use xtask::{dist, fixture_path};
 

@@ -1,5 +1,7 @@
 //! Runs one C host under glibc's loader and under ours, and checks which did the loading.
 
+#![allow(dead_code, reason = "each binary uses a part")]
+
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -1,5 +1,7 @@
 //! What the TLS tests and the benchmark share: one host program, and plugins in every access model.
 
+#![allow(dead_code, reason = "each binary uses a part")]
+
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
