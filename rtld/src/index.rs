@@ -27,16 +27,31 @@ const TAG_SHIFT: u32 = SYMBOL_BITS + POSITION_BITS;
 pub(crate) struct Hint {
     pub position: usize,
     pub symbol: u32,
+    _enabled: Enabled,
 }
 
 pub(crate) struct Index {
     /// Open addressing. A slot is 0, or from the top a tag, a position and a symbol's index.
     slots: Vec<u64>,
+    _enabled: Enabled,
 }
+
+/// Without the feature no index or hint can exist, so the compiler drops all that would use one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Enabled {
+    #[cfg(feature = "symbol-index")]
+    Yes,
+}
+
+#[cfg(feature = "symbol-index")]
+const ENABLED: Option<Enabled> = Some(Enabled::Yes);
+#[cfg(not(feature = "symbol-index"))]
+const ENABLED: Option<Enabled> = None;
 
 impl Index {
     /// An index, if it would pay for `look_ups` searches of `scope` and there is room for it.
     pub fn if_worthwhile(scope: &[Shared<Object>], look_ups: usize) -> Option<Self> {
+        let _enabled = ENABLED?;
         let estimate: usize = scope.iter().map(|object| object.symbols.estimated_count()).sum();
         if look_ups.saturating_mul(scope.len() / 2) <= estimate.saturating_mul(PROBES_PER_INSERTION)
             || scope.len() >> POSITION_BITS != 0
@@ -49,7 +64,7 @@ impl Index {
                 object.symbols.searchable().ok().filter(|range| range.end >> SYMBOL_BITS == 0)?;
         }
         let count: usize = ranges.iter().map(|range| range.len()).sum();
-        let mut index = Self { slots: try_filled(0, count + count / 2 + 1).ok()? };
+        let mut index = Self { slots: try_filled(0, count + count / 2 + 1).ok()?, _enabled };
         for (position, (object, range)) in scope.iter().zip(ranges).enumerate() {
             for symbol in range {
                 if let Some(ahead) = object.symbols.stored_hash(symbol + LOOKAHEAD) {
@@ -58,7 +73,7 @@ impl Index {
                 if let Some(hash) =
                     object.symbols.stored_hash(symbol).or_else(|| hash_by_name(object, symbol))
                 {
-                    index.insert(hash, Hint { position, symbol });
+                    index.insert(hash, Hint { position, symbol, _enabled });
                 }
             }
         }
@@ -101,7 +116,11 @@ impl Index {
     pub fn get(&self, hash: PartialHash) -> Option<Hint> {
         let found = Some(self.slots[self.probe(hash).0]).filter(|&found| found != 0)?;
         let position = (found >> SYMBOL_BITS) as usize & ((1 << POSITION_BITS) - 1);
-        Some(Hint { position, symbol: found as u32 & ((1 << SYMBOL_BITS) - 1) })
+        Some(Hint {
+            position,
+            symbol: found as u32 & ((1 << SYMBOL_BITS) - 1),
+            _enabled: self._enabled,
+        })
     }
 }
 

@@ -224,7 +224,7 @@ impl<'a> Searcher<'a> {
         hint: Option<Hint>,
     ) -> Result<Target, OutOfMemory> {
         let scope = &self.objects[..self.scope_length];
-        let hinted = hint.and_then(|Hint { position, symbol }| {
+        let hinted = hint.and_then(|Hint { position, symbol, .. }| {
             let definer = &scope[position];
             Some((
                 position,

@@ -157,7 +157,7 @@ impl<F: Files> Search<'_, F> {
     fn try_cache(&mut self, requester: &Requester) -> Result<(), Stop<F::Found>> {
         let settings = self.settings;
         let Some(path) =
-            self.files.cache().and_then(|bytes| cache::look_up(bytes, self.name, settings))
+            settings.cache_reader.and_then(|read| read(self.files.cache()?, self.name, settings))
         else {
             return Ok(());
         };

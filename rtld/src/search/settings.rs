@@ -20,7 +20,7 @@ pub struct Settings<'a> {
     pub untrusted: bool,
     /// Where to look last.
     pub system_directories: &'a [&'a str],
-    /// Where `ld.so.cache` is, if the system has one.
+    /// Where `ld.so.cache` is. Only settings that began as [`linux`](Self::linux) read one.
     pub cache_path: Option<&'a CStr>,
     /// The flags that mark this architecture's entries in the cache.
     pub cache_flags: u32,
@@ -31,7 +31,11 @@ pub struct Settings<'a> {
     pub lib: &'a [u8],
     /// What `$PLATFORM` stands for.
     pub platform: &'a [u8],
+    /// A pointer, so that an interpreter for another system need not carry the code.
+    pub(super) cache_reader: Option<CacheReader>,
 }
+
+type CacheReader = for<'f> fn(&'f [u8], &[u8], &Settings<'_>) -> Option<&'f [u8]>;
 
 impl Default for Settings<'_> {
     fn default() -> Self {
@@ -52,6 +56,7 @@ impl<'a> Settings<'a> {
             hwcaps: None,
             lib: b"lib",
             platform: b"",
+            cache_reader: None,
         }
     }
 
@@ -71,6 +76,7 @@ impl<'a> Settings<'a> {
                     ],
                     cache_path: Some(c"/etc/ld.so.cache"),
                     cache_flags: $cache_flags,
+                    cache_reader: Some(super::cache::look_up),
                     lib: concat!("lib/", $triple).as_bytes(),
                     platform: $platform,
                     ..Self::new()
