@@ -103,8 +103,7 @@ fn stalled_open_stops_neither_look_ups_nor_a_forked_child_and_waiters_sleep() {
 #[test]
 fn constructor_run_by_glibc_may_call_us_while_another_thread_waits_for_glibc() {
     let program = host("crossed_locks.c", Whose::Underpin).link_arg("-rdynamic").build();
-    let libraries =
-        [library("hooked", "hooked.c"), library("counter", "counter.c"), node("a").flag("-DQUIET")];
+    let libraries = [library("hooked", "hooked.c"), library("counter", "counter.c")];
     assert_eq!(Run::new(program).args(libraries.map(|library| library.build())).stdout(), "done\n");
 }
 

@@ -5,6 +5,8 @@ use xtask::paths::Scratch;
 
 #[test]
 fn dependencies_start_first_and_end_last() {
+    // Otherwise the others would be bound to the first one's `who`, and keep it loaded.
+    let node = |name| node(name).flag("-DPROTECTED");
     let d = node("d").build();
     let (b, c) = (node("b").needs(&d).build(), node("e").needs(&d).build());
     let a = node("a").needs(&b).needs(&c).build();
