@@ -1,11 +1,14 @@
 //! How much code and stack the hobby OS's runtime needs.
 
+#[path = "../tests/support/mod.rs"]
+mod support;
+
 use std::path::Path;
 
-use tests_port::cases::stack_for_a_throw;
-use tests_port::hobby_os::HOBBY_OS;
-use tests_port::linux::Linux;
-use tests_port::{Linking, System, code_size};
+use crate::support::cases::stack_for_a_throw;
+use crate::support::hobby_os::HOBBY_OS;
+use crate::support::linux::Linux;
+use crate::support::{Linking, System, code_size};
 use xtask::bench::figure;
 
 fn row(what: &str, bytes: u64, goal_in_kib: u64) {

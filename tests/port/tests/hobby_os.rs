@@ -1,15 +1,17 @@
 //! Boots `examples/hobby-os` in QEMU, once for each program.
 
+mod support;
+
 use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use tests_port::cases::{demo_files, demo_output};
-use tests_port::hobby_os::HOBBY_OS;
-use tests_port::{Ended, Linking, System, code_size, example};
+use crate::support::cases::{demo_files, demo_output};
+use crate::support::hobby_os::HOBBY_OS;
+use crate::support::{Ended, Linking, System, code_size, example};
 use xtask::{Run, fixture_path, paths, tool};
 
-tests_port::test_every_case!([&*HOBBY_OS]);
+crate::support::cases::test_every_case!([&*HOBBY_OS]);
 
 #[test]
 fn demo_runs_and_shows_its_serial_output() {

@@ -1,12 +1,14 @@
 //! `ld.so` and static programs with no libc but the example's, with every page size.
 
-use tests_port::Linking::Dynamic;
-use tests_port::cases::{demo_files, demo_output};
-use tests_port::linux::Linux;
-use tests_port::{Ended, System, example};
-use xtask::{Fixture, Run, fixture_path};
+use std::path::Path;
 
-tests_port::test_every_case!(Linux::all());
+use crate::support::Linking::{Dynamic, Static};
+use crate::support::cases::{demo_files, demo_output};
+use crate::support::linux::Linux;
+use crate::support::{Ended, System, example};
+use xtask::{Fixture, Run, Target, fixture_path};
+
+crate::support::cases::test_every_case!(Linux::all());
 
 fn demo_succeeded() -> Ended {
     Ended { output: demo_output(), status: 0 }
@@ -49,11 +51,13 @@ fn order_of_destructors_is_that_of_glibc() {
 
 #[test]
 fn static_program_holds_no_loader() {
-    let hello = Linux::PLAIN.userland().program("hello", tests_port::Linking::Static);
-    let bytes = xtask::paths::read(hello.source(example("programs/hello.cpp")).build());
-    let says = |bytes: &[u8], text: &str| bytes.windows(text.len()).any(|at| at == text.as_bytes());
-    assert!(says(&xtask::paths::read(&Linux::PLAIN.userland().ld), "undefined symbol"));
-    assert!(!says(&bytes, "undefined symbol"));
+    let userland = Linux::PLAIN.userland();
+    let hello = userland.program("hello", Static).source(example("programs/hello.cpp")).build();
+    let relocates = |file: &Path| {
+        let symbols = Run::host(Target::CURRENT.gnu_tool("nm")).arg("-C").arg(file).stdout();
+        symbols.contains("underpin_rtld::relocate")
+    };
+    assert!(relocates(&userland.ld) && !relocates(&hello));
 }
 
 #[test]

@@ -4,14 +4,13 @@ use std::path::PathBuf;
 
 use xtask::{Fixture, fixture_path, paths};
 
-use crate::Linking::{self, Dynamic, Static};
-use crate::{Ended, System, example};
+use super::Linking::{self, Dynamic, Static};
+use super::{Ended, System, example};
 
 /// Defines a test for each case, which runs it on each of `$systems`.
-#[macro_export]
 macro_rules! test_every_case {
     ($systems:expr) => {
-        $crate::test_every_case!(
+        $crate::support::cases::test_every_case!(
             $systems,
             first_program_catches_its_exception,
             constructors_and_destructors_run_in_order,
@@ -28,11 +27,12 @@ macro_rules! test_every_case {
         #[test]
         fn $case() {
             for system in $systems {
-                $crate::cases::$case(&system);
+                $crate::support::cases::$case(&system);
             }
         }
     )*};
 }
+pub(crate) use test_every_case;
 
 fn program(system: &dyn System, source: &str, linking: Linking) -> Fixture {
     system.userland().program("program", linking).source(fixture_path!(source))

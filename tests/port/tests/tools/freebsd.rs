@@ -1,7 +1,7 @@
 //! Objects that clang and lld build for FreeBSD, with none of its libraries.
 
-use tests_port::linux::Linux;
-use tests_port::{Ended, Linking, System};
+use crate::support::linux::Linux;
+use crate::support::{Ended, Linking, System};
 use xtask::{Compiler, Fixture, Target, fixture_path, paths, tool};
 
 const ELFOSABI_FREEBSD: u8 = 9;

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use xtask::{Fixture, Target, paths};
 
-use crate::{example, rust};
+use super::{example, rust};
 
 /// What differs from one operating system to the next.
 pub(crate) struct Port {

@@ -1,6 +1,8 @@
 //! Builds and runs programs that have only the example's tiny libc: on the hobby OS, in QEMU, and on
 //! Linux with none of its libraries.
 
+#![allow(dead_code, unused_imports, unused_macros, reason = "each test binary uses a part")]
+
 pub mod cases;
 pub mod hobby_os;
 pub mod linux;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use xtask::{Run, Target, paths};
 
-use crate::example;
+use super::example;
 
 /// `cargo SUBCOMMAND --release`, and the folder where it puts its results. It has none of the outer
 /// Cargo's settings: sanitisers and coverage would break code that has no libc.

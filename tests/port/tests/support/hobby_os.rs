@@ -7,8 +7,8 @@ use std::time::Duration;
 use xtask::paths::Scratch;
 use xtask::{Fixture, Run, tool};
 
-use crate::userland::Port;
-use crate::{Ended, System, Userland, example, rust};
+use super::userland::Port;
+use super::{Ended, System, Userland, example, rust};
 
 /// The example's kernel and libraries.
 pub struct HobbyOs {

@@ -7,8 +7,8 @@ use std::time::Duration;
 use xtask::paths::Scratch;
 use xtask::{Fixture, Run, Target, fixture_path};
 
-use crate::userland::Port;
-use crate::{Ended, System, Userland, rust};
+use super::userland::Port;
+use super::{Ended, System, Userland, rust};
 
 static USERLAND: LazyLock<Userland> = LazyLock::new(|| {
     let mut port = Port {

@@ -1,0 +1,5 @@
+//! The tests that need clang and lld.
+
+mod freebsd;
+#[path = "../support/mod.rs"]
+mod support;
