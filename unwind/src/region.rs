@@ -22,6 +22,9 @@ pub struct Region<'a> {
 }
 
 impl<'a> Region<'a> {
+    pub(crate) const EMPTY: Self =
+        Self { address: 0, len: 0, base: 1, machine: Machine(0), borrow: PhantomData };
+
     /// `bytes`, as they would appear at `address` in a program for `machine`. Addresses have four
     /// bytes on i386, and eight on any other machine.
     pub fn new(address: u64, bytes: &'a [u8], machine: Machine) -> Self {

@@ -3,7 +3,7 @@
 use core::{iter, ops::Range};
 
 use super::cie::{Cie, Record};
-use super::{Register, Row, SigningKey};
+use super::{Register, Row};
 use crate::cursor::Bases;
 use crate::error::{ErrorKind, Result};
 use crate::{Pointer, Region};
@@ -74,11 +74,33 @@ impl<'a> EhFrame<'a> {
 
     /// The FDE that covers `pc`, found by reading the section from its start.
     pub fn find(&self, pc: u64) -> Result<Fde<'a>> {
-        let covers = |fde: &Result<Fde<'_>>| !fde.as_ref().is_ok_and(|f| !f.range().contains(&pc));
-        self.fdes().find(covers).unwrap_or(Err(ErrorKind::NoFde.at(pc)))
+        self.fde_at(self.scan(pc)?)
+    }
+
+    /// The address of the FDE that covers `pc`.
+    #[inline(never)]
+    pub(crate) fn scan(&self, pc: u64) -> Result<u64> {
+        for fde in self.fdes() {
+            let (range, address) = fde.map(|fde| (fde.range(), fde.address))?;
+            if range.contains(&pc) {
+                return Ok(address);
+            }
+        }
+        Err(ErrorKind::NoFde.at(pc))
+    }
+
+    /// `address`, if the FDE there covers `pc`.
+    #[inline(never)]
+    pub(crate) fn covering(&self, address: u64, pc: u64) -> Result<u64> {
+        match &self.fde_at(address) {
+            Ok(fde) if fde.range().contains(&pc) => Ok(address),
+            Ok(_) => Err(ErrorKind::NoFde.at(pc)),
+            Err(error) => Err(*error),
+        }
     }
 
     /// The FDE whose record starts at `address`.
+    #[inline(never)]
     pub fn fde_at(&self, address: u64) -> Result<Fde<'a>> {
         let Some(record @ Record { cie: Some(cie), .. }) = Record::read(&self.region, address)?
         else {
@@ -151,7 +173,7 @@ impl<'a> Fde<'a> {
 
     /// The rules at `pc`. For a frame that is in a call, ask for its return address minus one.
     pub fn row_at(&self, pc: u64) -> Result<Row<'a>> {
-        let mut row = Row::empty(self);
+        let mut row = Row::EMPTY;
         row.evaluate(self, pc)?;
         Ok(row)
     }
@@ -163,11 +185,6 @@ impl<'a> Fde<'a> {
             let row = fde.row_at(next.take().filter(|&pc| pc < fde.code_end)?);
             Some(row.inspect(|row| next = Some(row.range().end)))
         })
-    }
-
-    #[allow(dead_code, reason = "unused where the crate has no architecture module")]
-    pub(crate) fn signing_key(&self) -> SigningKey {
-        self.cie.signing_key
     }
 
     /// The bytes of the CIE and of the FDE, which together determine every rule.

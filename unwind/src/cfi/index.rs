@@ -34,6 +34,7 @@ impl<'a> EhFrameHdr<'a> {
         Self::parse_at(region, region.address())
     }
 
+    #[inline(never)]
     pub(crate) fn parse_at(region: Region<'a>, address: u64) -> Result<Self> {
         let bases = Bases { data: address, ..Bases::default() };
         let mut cursor = region.cursor(address);
@@ -65,7 +66,13 @@ impl<'a> EhFrameHdr<'a> {
 
     /// The FDE that covers `pc`: by binary search or, with no table, by reading all of `eh_frame`.
     pub fn find<'f>(&self, eh_frame: &EhFrame<'f>, pc: u64) -> Result<Fde<'f>> {
-        let Some(table) = &self.table else { return eh_frame.find(pc) };
+        eh_frame.fde_at(eh_frame.covering(self.candidate(eh_frame, pc)?, pc)?)
+    }
+
+    /// The address of the only FDE that can cover `pc`.
+    #[inline(never)]
+    pub(crate) fn candidate(&self, eh_frame: &EhFrame<'_>, pc: u64) -> Result<u64> {
+        let Some(table) = &self.table else { return eh_frame.scan(pc) };
         let (mut below, mut above) = (0, table.count);
         while below < above {
             let middle = below + (above - below) / 2;
@@ -75,10 +82,7 @@ impl<'a> EhFrameHdr<'a> {
                 above = middle;
             }
         }
-        let missing = ErrorKind::NoFde.at(pc);
-        let fde =
-            eh_frame.fde_at(self.value(table, 2 * below.checked_sub(1).ok_or(missing)? + 1)?)?;
-        if fde.range().contains(&pc) { Ok(fde) } else { Err(missing) }
+        self.value(table, 2 * below.checked_sub(1).ok_or(ErrorKind::NoFde.at(pc))? + 1)
     }
 
     #[inline]

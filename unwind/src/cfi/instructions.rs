@@ -44,6 +44,7 @@ impl<'a> Row<'a> {
         if !fde.range().contains(&pc) {
             return Err(ErrorKind::NoFde.at(pc));
         }
+        self.begin(fde);
         let bad = ErrorKind::BadRule.at(pc);
         let between = |start, end| Instructions { fde, cursor: fde.region.cursor(start), end };
         self.run(between(fde.cie.instructions, fde.cie.end), pc).ok_or(bad)?;

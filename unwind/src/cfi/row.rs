@@ -92,7 +92,7 @@ pub struct Row<'a> {
     pub(super) cfa_expression: Option<&'a [u8]>,
     pub(super) args_size: u64,
     pub(super) signed: bool,
-    key: SigningKey,
+    pub(crate) key: SigningKey,
     /// The CIE's rules come first. The FDE's follow and hide them, so that `DW_CFA_restore` has
     /// only to remove one.
     registers: [u16; MAX_RULES],
@@ -102,24 +102,27 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    #[inline]
-    pub(crate) fn empty(fde: &Fde<'a>) -> Self {
-        Self {
-            region: fde.region,
-            cie: fde.cie.address,
-            bases: fde.bases,
-            range: fde.range(),
-            cfa_register: None,
-            cfa_offset: 0,
-            cfa_expression: None,
-            args_size: 0,
-            signed: false,
-            key: fde.cie.signing_key,
-            registers: [0; MAX_RULES],
-            rules: [Packed::Undefined; MAX_RULES],
-            initial: 0,
-            len: 0,
-        }
+    pub(crate) const EMPTY: Self = Self {
+        region: Region::EMPTY,
+        cie: 0,
+        bases: Bases { text: 0, data: 0, function: 0 },
+        range: 0..0,
+        cfa_register: None,
+        cfa_offset: 0,
+        cfa_expression: None,
+        args_size: 0,
+        signed: false,
+        key: SigningKey::A,
+        registers: [0; MAX_RULES],
+        rules: [Packed::Undefined; MAX_RULES],
+        initial: 0,
+        len: 0,
+    };
+
+    /// Makes an empty row the first of `fde`, before any instruction.
+    pub(super) fn begin(&mut self, fde: &Fde<'a>) {
+        (self.region, self.cie, self.bases) = (fde.region, fde.cie.address, fde.bases);
+        (self.range, self.key) = (fde.range(), fde.cie.signing_key);
     }
 
     /// The addresses that the row applies to.

@@ -2,7 +2,7 @@
 
 use core::ptr;
 
-use super::arch::{ABI, CALLEE_SAVED, EXCEPTION_DATA};
+use super::arch::{ABI, EXCEPTION_DATA};
 use super::itanium::Exception;
 
 const REGISTERS: usize = ABI.registers as usize + 1;
@@ -11,8 +11,9 @@ pub(super) const STACK_POINTER: usize = ABI.stack_pointer as usize;
 pub(super) const FRAMES_LEFT: usize = ABI.registers as usize;
 
 /// All of a context that outlives a call, to come back to.
+#[derive(Default)]
 pub(super) struct Checkpoint {
-    callee_saved: [u64; CALLEE_SAVED.len()],
+    callee_saved: [u64; ABI.callee_saved.len()],
     pub(super) stack_pointer: u64,
     pub(super) ip: u64,
     frames: u64,
@@ -69,19 +70,18 @@ impl Context {
     }
 
     #[inline(always)]
-    pub(super) fn checkpoint(&self) -> Checkpoint {
+    pub(super) fn save(&self, checkpoint: &mut Checkpoint) {
         let value = |register: usize| word(&self.registers[register]);
-        Checkpoint {
-            callee_saved: CALLEE_SAVED.map(|register| value(register.into())),
-            stack_pointer: value(STACK_POINTER),
-            ip: self.ip,
-            frames: value(FRAMES_LEFT),
+        for (place, &register) in checkpoint.callee_saved.iter_mut().zip(ABI.callee_saved) {
+            *place = value(register.into());
         }
+        (checkpoint.stack_pointer, checkpoint.ip) = (value(STACK_POINTER), self.ip);
+        checkpoint.frames = value(FRAMES_LEFT);
     }
 
     #[inline(always)]
     pub(super) fn go_back_to(&mut self, checkpoint: &Checkpoint) {
-        for (register, value) in CALLEE_SAVED.into_iter().zip(checkpoint.callee_saved) {
+        for (&register, &value) in ABI.callee_saved.iter().zip(&checkpoint.callee_saved) {
             self.registers[usize::from(register)] = value;
         }
         self.registers[STACK_POINTER] = checkpoint.stack_pointer;

@@ -11,7 +11,7 @@ use super::tables::{Found, Stamp, Tables, exports};
 use super::{Unwinder, load, memory, os};
 use crate::Pointer;
 use crate::cfi::{Fde, Row, Rule};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::lsda::Lsda;
 use crate::plan::Verdict;
 
@@ -24,74 +24,43 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     #[cold]
     #[inline(never)]
     pub(super) unsafe fn describe(&self, pc: u64, ip: u64, frame: &mut Frame) -> Result<()> {
-        // SAFETY: the caller keeps the code loaded.
-        let found = unsafe { self.tables.find(pc as usize) };
-        let found = match &found {
-            Ok(found) => found,
-            Err(_) if os::is_signal_trampoline(ip) => {
-                *frame = Frame::bare(Flags::TRAMPOLINE);
-                return Ok(());
+        // SAFETY: the caller keeps the code loaded, and so its tables and its personality routine.
+        // Each step is a function of its own, so that they take turns on the stack.
+        unsafe {
+            let found = match self.tables.find(pc as usize) {
+                Ok(found) => found,
+                Err(_) if os::is_signal_trampoline(ip) => {
+                    *frame = Frame::bare(Flags::TRAMPOLINE);
+                    return Ok(());
+                }
+                Err(error) => return Err(error.kind().at(pc)),
+            };
+            let routine = read_fde(&found, pc, frame).map_err(|error| error.kind().at(pc))?;
+            // A fingerprint does not cover the LSDA, so nothing may be remembered of that.
+            if !frame.step.stamp.is_fingerprint() && self.is_cxx_personality(routine) {
+                read_verdict(pc, frame);
             }
-            Err(error) => return Err(error.kind().at(pc)),
-        };
-        *frame = read_rules(&found.fde, pc)?;
-        // SAFETY: as above.
-        unsafe { self.read_handlers(found, pc, frame) };
-        if let Some((half, words)) = frame.pack(pc) {
-            self.cache.write(Frame::key(pc), half, &words);
         }
+        self.remember(pc, frame);
         Ok(())
     }
 
-    /// Fills in what the frame does about exceptions, and how long all this holds.
-    ///
-    /// # Safety
-    ///
-    /// The code that `found` describes stays loaded.
     #[inline(never)]
-    unsafe fn read_handlers(&self, found: &Found, pc: u64, frame: &mut Frame) {
-        let fde = &found.fde;
-        // SAFETY: the caller keeps the tables loaded.
-        let [personality, lsda] = [fde.personality(), fde.lsda()].map(|p| unsafe { follow(p) });
-        frame.lsda = lsda;
-        // The routine can move while this module stays the same, so its address is read afresh.
-        let (address, indirect) = match fde.personality() {
-            Some(Pointer::Indirect(word)) => (word, true),
-            _ => (personality, false),
-        };
-        frame.personality = address;
-        let relocated = personality != 0 && !indirect && found.stamp.ignores_relocations();
-        let vouched_for = found.stamp != Stamp::UNKNOWN && !relocated;
-        frame.step.stamp = if vouched_for { found.stamp } else { fingerprint(fde, lsda) };
-        if address == 0 {
-            return;
+    fn remember(&self, pc: u64, frame: &Frame) {
+        if let Some((half, words)) = frame.pack(pc) {
+            self.cache.write(Frame::key(pc), half, &words);
         }
-
-        // A fingerprint does not cover the LSDA, so nothing may be remembered of that.
-        // SAFETY: a routine stays loaded as long as the code that names it.
-        let verdict = match vouched_for && unsafe { self.is_cxx_personality(personality) } {
-            false => None,
-            true if lsda == 0 => Some(Verdict::default()),
-            // SAFETY: the caller keeps the tables loaded.
-            true => Lsda::parse_at(unsafe { memory() }, lsda, fde.bases)
-                .and_then(|lsda| Verdict::of(&lsda, pc))
-                .unwrap_or(None),
-        };
-        let flags = verdict.map_or(Flags::OPAQUE | Flags::CATCHES, |verdict| {
-            (frame.landing_pad, frame.shortcut) = (verdict.landing_pad, verdict.shortcut);
-            Flags::CLEANS_UP.only_if(verdict.cleans_up) | Flags::CATCHES.only_if(verdict.catches)
-        });
-        frame.step.flags = frame.step.flags | flags | Flags::INDIRECT.only_if(indirect);
     }
 
     /// # Safety
     ///
     /// The code at `address` stays loaded.
+    #[inline(never)]
     unsafe fn is_cxx_personality(&self, address: u64) -> bool {
         // The reference is null in a library that must not keep a C++ runtime loaded, and if the
         // runtime was loaded after the unwinder.
         let (address, linked) = (address as usize, weak_address!("__gxx_personality_v0"));
-        if address == linked || address == self.cxx_personality.load(Relaxed) {
+        if address == 0 || address == linked || address == self.cxx_personality.load(Relaxed) {
             return address != 0;
         }
         // SAFETY: the caller keeps the code loaded.
@@ -146,28 +115,75 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     unsafe fn has_fingerprint(&self, pc: u64, stamp: Stamp) -> bool {
         // SAFETY: the caller keeps the code, and so its tables, loaded.
         unsafe {
-            let found = self.tables.find(pc as usize);
-            found.is_ok_and(|Found { fde, .. }| fingerprint(&fde, follow(fde.lsda())) == stamp)
+            let fde = self.tables.find(pc as usize).and_then(|found| found.fde());
+            fde.is_ok_and(|fde| fingerprint(&fde, follow(fde.lsda())) == stamp)
         }
     }
 }
 
-/// The part of a frame that says how to leave it.
+/// Fills in all that the FDE says, and gives the address of the personality routine, or zero.
+///
+/// # Safety
+///
+/// The code that was found stays loaded.
 #[inline(never)]
-fn read_rules(fde: &Fde<'_>, pc: u64) -> Result<Frame> {
-    let mut row = Row::empty(fde);
-    row.evaluate(fde, pc).map_err(|_| ErrorKind::BadRule.at(pc))?;
+unsafe fn read_fde(found: &Found, pc: u64, frame: &mut Frame) -> Result<u64> {
+    // SAFETY: the caller keeps the tables loaded.
+    let fde = unsafe { found.fde() };
+    let fde = fde.as_ref().map_err(|error| *error)?;
+    let mut row = Row::EMPTY;
+    row.evaluate(fde, pc)?;
     let column = fde.return_address_register();
-    let (flags, recipe) = match Recipe::compile(&ABI, &row, column) {
+    let (way_out, recipe) = match Recipe::compile(&ABI, &row, column) {
         Some(recipe) if !fde.is_signal_frame() => (Flags::NONE, recipe),
         _ if row.rule(column) == Some(Rule::Undefined) => (Flags::OUTERMOST, Recipe::NONE),
         _ => (Flags::EVALUATE, Recipe::NONE),
     };
-    let step = Step { stamp: Stamp::UNKNOWN, flags, recipe, signing_key: row.signing_key() };
-    Ok(Frame { step, bases: fde.bases, args_size: row.args_size(), ..Frame::bare(flags) })
+
+    // SAFETY: as above.
+    let (routine, lsda) = unsafe { (follow(fde.personality()), follow(fde.lsda())) };
+    // The routine can move while this module stays the same, so its address is read on each use.
+    let (personality, indirect) = match fde.personality() {
+        Some(Pointer::Indirect(word)) => (word, true),
+        _ => (routine, false),
+    };
+    let may_be_rebound = routine != 0 && !indirect && found.stamp.ignores_relocations();
+    let vouched_for = found.stamp != Stamp::UNKNOWN && !may_be_rebound;
+    let step = Step {
+        stamp: if vouched_for { found.stamp } else { fingerprint(fde, lsda) },
+        flags: way_out
+            | (Flags::OPAQUE | Flags::CATCHES).only_if(personality != 0)
+            | Flags::INDIRECT.only_if(indirect),
+        recipe,
+        signing_key: row.signing_key(),
+    };
+    let (bases, args_size) = (fde.bases, row.args_size());
+    *frame = Frame { step, bases, personality, lsda, landing_pad: 0, shortcut: 0, args_size };
+    Ok(routine)
 }
 
-/// A digest of everything that [`read_rules`] depends on, for code that nobody vouches for.
+/// Makes a C++ frame transparent, by reading its LSDA as the routine would.
+///
+/// # Safety
+///
+/// The frame's code stays loaded.
+#[inline(never)]
+unsafe fn read_verdict(pc: u64, frame: &mut Frame) {
+    let verdict = match frame.lsda {
+        0 => Ok(Some(Verdict::default())),
+        // SAFETY: the caller keeps the tables loaded.
+        lsda => Lsda::parse_at(unsafe { memory() }, lsda, frame.bases).and_then(|lsda| Verdict::of(&lsda, pc)),
+    };
+    if let Ok(Some(verdict)) = verdict {
+        (frame.landing_pad, frame.shortcut) = (verdict.landing_pad, verdict.shortcut);
+        frame.step.flags = frame.step.flags.without(Flags::OPAQUE | Flags::CATCHES)
+            | Flags::CLEANS_UP.only_if(verdict.cleans_up)
+            | Flags::CATCHES.only_if(verdict.catches);
+    }
+}
+
+/// A digest of everything that [`read_fde`] depends on, for code that nobody vouches for.
+#[inline(never)]
 fn fingerprint(fde: &Fde<'_>, lsda: u64) -> Stamp {
     let places = [fde.address(), fde.bases.function, fde.bases.text, fde.bases.data, lsda];
     fde.records().map_or(Stamp::UNKNOWN, |records| Stamp::fingerprint(&places, &records))

@@ -40,20 +40,31 @@ macro_rules! export_unwinder {
     };
     ($unwinder:path, on_failure = $on_failure:expr) => {
         const _: () = {
+            // The caller's words are resolved here, where the names below cannot capture them.
+            use $unwinder as __UNWINDER;
+            const __ON_FAILURE: fn(&$crate::Error) = $on_failure;
+            $crate::__export_unwinder!(__UNWINDER, __ON_FAILURE);
+        };
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __export_unwinder {
+    ($unwinder:ident, $on_failure:ident) => {
+        const _: () = {
             use ::core::ffi::{c_int, c_void};
             use $crate::__private::{self as abi, Context, Exception, Reason, Stop, Trace};
 
-            const ON_FAILURE: fn(&$crate::Error) = $on_failure;
-
             $crate::__entry_points! {
                 fn _Unwind_RaiseException(exception: *mut Exception, _: usize, _: usize; caller) {
-                    abi::raise(&$unwinder, exception, caller, ON_FAILURE)
+                    abi::raise(&$unwinder, exception, caller, $on_failure)
                 }
                 fn _Unwind_Resume(exception: *mut Exception, _: usize, _: usize; caller) {
                     abi::resume(&$unwinder, exception, caller)
                 }
                 fn _Unwind_ForcedUnwind(exception: *mut Exception, stop: Stop, with: usize; caller) {
-                    abi::force(&$unwinder, exception, (stop, with), caller, ON_FAILURE)
+                    abi::force(&$unwinder, exception, (stop, with), caller, $on_failure)
                 }
                 fn _Unwind_Backtrace(trace: Trace, argument: *mut c_void, _: usize; caller) {
                     abi::backtrace(&$unwinder, trace, argument, caller)
@@ -113,8 +124,8 @@ macro_rules! export_unwinder {
 #[macro_export]
 macro_rules! __entry_points {
     ($(fn $name:ident($($argument:tt: $type:ty),*; $caller:ident) { $($body:tt)* })*) => {$(
-        // Were it declared not to unwind, the compiler would leave the invoking crate's own calls to
-        // it out of their exception tables.
+        // Not "C": the compiler would then leave the invoking crate's own calls to `_Unwind_Resume`
+        // out of its exception tables.
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name() {
@@ -257,9 +268,9 @@ pub unsafe fn find_fde<T: Tables, const SLOTS: usize>(
 ) -> u64 {
     // SAFETY: the caller vouches for both.
     unsafe {
-        let Ok(found) = unwinder.tables.find(pc) else { return 0 };
-        bases.write([found.fde.bases.text, found.fde.bases.data, found.fde.bases.function]);
-        found.fde.address()
+        let Ok(fde) = unwinder.tables.find(pc).and_then(|found| found.fde()) else { return 0 };
+        bases.write([fde.bases.text, fde.bases.data, fde.bases.function]);
+        fde.address()
     }
 }
 

@@ -38,6 +38,10 @@ impl Flags {
         self.0 & others.0 != 0
     }
 
+    pub(super) fn without(self, others: Self) -> Self {
+        Self(self.0 & !others.0)
+    }
+
     pub(super) fn only_if(self, condition: bool) -> Self {
         if condition { self } else { Self::NONE }
     }

@@ -4,7 +4,7 @@
 //! the pad's registers there and returns `INSTALL_CONTEXT` to the entry point.
 
 use super::Unwinder;
-use super::context::Context;
+use super::context::{Checkpoint, Context};
 use super::frame::Flags;
 use super::itanium::{Exception, Reason, Stop, VERSION, action};
 use super::tables::Tables;
@@ -81,7 +81,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         context.begin();
         // SAFETY: the thrower's frame outlives this call.
         let mut walk = unsafe { Walk::new(self, context) };
-        let mut checkpoint = walk.context.checkpoint();
+        let mut checkpoint = Checkpoint::default();
+        walk.context.save(&mut checkpoint);
         let (mut first, mut stop_at) = (FirstStop::None, Flags::CATCHES | Flags::CLEANS_UP);
         loop {
             if !walk.advance_to(stop_at).map_err(Failure::in_phase1)? {
@@ -96,7 +97,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
                 (first, stop_at) = (FirstStop::Unknown, Flags::CATCHES);
             } else if matches!(first, FirstStop::None) && flags.any(Flags::CLEANS_UP) {
                 (first, stop_at) = (FirstStop::Cleanup, Flags::CATCHES);
-                checkpoint = walk.landing_checkpoint();
+                walk.save_landing(&mut checkpoint);
             }
             walk.step().map_err(Failure::in_phase1)?;
         }

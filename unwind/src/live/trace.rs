@@ -45,7 +45,7 @@ impl StackFrame<'_> {
 
     /// The value of a callee-saved register in this frame. `None` for any other register.
     pub fn register(&self, register: Register) -> Option<u64> {
-        let kept = arch::CALLEE_SAVED.iter().any(|&number| register.0 == number.into());
+        let kept = arch::ABI.callee_saved.iter().any(|&number| register.0 == number.into());
         kept.then(|| self.0.registers[usize::from(register.0)])
     }
 }

@@ -11,7 +11,7 @@ use super::progress::Progress;
 use super::quick::follow_recipe;
 use super::tables::{Stamp, Tables};
 use super::{Unwinder, memory};
-use crate::cfi::Row;
+use crate::cfi::{Register, Row};
 use crate::error::{ErrorKind, Result};
 use crate::plan::{Thread, evaluate};
 
@@ -54,13 +54,12 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
         *stack_pointer = stack_pointer.wrapping_add(self.frame.args_size);
     }
 
-    /// What the context would be if it were about to land in this frame's landing pad.
+    /// Saves what the context would be if it were about to land in this frame's landing pad.
     #[inline(always)]
-    pub(super) fn landing_checkpoint(&self) -> Checkpoint {
-        let mut landing = self.context.checkpoint();
+    pub(super) fn save_landing(&self, landing: &mut Checkpoint) {
+        self.context.save(landing);
         landing.stack_pointer = landing.stack_pointer.wrapping_add(self.frame.args_size);
         landing.ip = self.frame.landing_pad;
-        landing
     }
 
     /// Whether `stamp` is current for `address`, which is that of a frame's code or a thrown type.
@@ -172,22 +171,27 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
 
     /// The general path.
     fn evaluate_rules(&mut self, pc: u64, thread: &ThisThread) -> Result<(), ErrorKind> {
-        // SAFETY: the frame is on this thread's stack, which keeps its code loaded.
-        let found = unsafe { self.unwinder.tables.find(pc as usize) };
-        let fde = &found.as_ref().map_err(|error| error.kind())?.fde;
-        let mut row = Row::empty(fde);
-        row.evaluate(fde, pc).map_err(|error| error.kind())?;
-
+        let mut row = Row::EMPTY;
+        let (column, is_signal_frame) = self.read_row(pc, &mut row).map_err(|error| error.kind())?;
         let context = &mut *self.context;
-        let column = fde.return_address_register();
         let caller = evaluate(&ABI, &row, column, &mut context.registers, thread)?;
         context.cfa = caller.cfa;
         context.set_ip(match caller.signed && caller.return_address != 0 {
-            true => arch::authenticate(caller.return_address, caller.cfa, fde.signing_key()),
+            true => arch::authenticate(caller.return_address, caller.cfa, row.key),
             false => caller.return_address,
         });
-        context.set_interrupted(fde.is_signal_frame());
+        context.set_interrupted(is_signal_frame);
         Ok(())
+    }
+
+    /// A function of its own, so that the FDE is off the stack before the rules are evaluated.
+    #[inline(never)]
+    fn read_row(&self, pc: u64, row: &mut Row<'_>) -> Result<(Register, bool)> {
+        // SAFETY: the frame is on this thread's stack, which keeps its code loaded.
+        let fde = unsafe { self.unwinder.tables.find(pc as usize)?.fde() };
+        let fde = fde.as_ref().map_err(|error| *error)?;
+        row.evaluate(fde, pc)?;
+        Ok((fde.return_address_register(), fde.is_signal_frame()))
     }
 }
 

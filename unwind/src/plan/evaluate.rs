@@ -36,13 +36,19 @@ pub(crate) fn evaluate(
     };
 
     // Every rule speaks of this frame's registers, so none changes until all are worked out.
-    let (mut numbers, mut values, mut len) = ([0; MAX_RULES], [0; MAX_RULES], 0);
+    let mut values = [0; MAX_RULES];
+    let changes = || {
+        row.rules().filter(|&(register, rule)| match rule {
+            Rule::Undefined => register == column,
+            Rule::SameValue => false,
+            _ => register.0 < abi.registers.into(),
+        })
+    };
     let mut caller =
         Caller { cfa, return_address: read(column)?, signed: row.signing_key().is_some() };
-    for (register, rule) in row.rules().filter(|(register, _)| register.0 < abi.registers.into()) {
+    for ((register, rule), place) in changes().zip(&mut values) {
         let value = match rule {
-            Rule::Undefined if register == column => 0,
-            Rule::Undefined | Rule::SameValue => continue,
+            Rule::Undefined | Rule::SameValue => 0,
             Rule::AtOffset(offset) => load(cfa.wrapping_add_signed(offset))?,
             Rule::IsOffset(offset) => cfa.wrapping_add_signed(offset),
             Rule::InRegister(other) => read(other)?,
@@ -54,13 +60,12 @@ pub(crate) fn evaluate(
         } else if abi.sign_state.is_some_and(|state| register.0 == state.into()) {
             caller.signed = value & 1 != 0;
         }
-        (numbers[len], values[len]) = (register.0, value);
-        len += 1;
+        *place = value;
     }
 
     registers[usize::from(abi.stack_pointer)] = cfa;
-    for (number, value) in numbers.into_iter().zip(&values).take(len) {
-        registers[usize::from(number)] = *value;
+    for ((register, _), value) in changes().zip(&values) {
+        registers[usize::from(register.0)] = *value;
     }
     Ok(caller)
 }

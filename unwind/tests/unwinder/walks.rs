@@ -45,7 +45,14 @@ unsafe impl Tables for Watched {
 
 static EXPORTED: Unwinder<(Watched, Source), 0> =
     Unwinder::new((Watched::new(Stamp::FOREVER), Source));
-export_unwinder!(EXPORTED);
+export_unwinder!(EXPORTED, on_failure = abi::report);
+
+/// Has a name that the macro also uses, and must not be confused with that.
+mod abi {
+    pub fn report(error: &super::Error) {
+        eprintln!("{error}");
+    }
+}
 
 /// The functions on the stack, `depth` calls further down, and how the walk ended.
 #[inline(never)]

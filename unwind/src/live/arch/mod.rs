@@ -11,8 +11,7 @@ pub(super) use native::{ABI, EXCEPTION_DATA, authenticate, capture, leave_signal
 #[allow(unused_imports, reason = "only Linux needs them")]
 pub(super) use native::{SIGRETURN, system_call};
 
-pub(super) const CALLEE_SAVED: [u8; ABI.callee_saved.len()] = *ABI.callee_saved.first_chunk().unwrap();
-pub(super) const RECIPE_WORDS: usize = CALLEE_SAVED.len().div_ceil(8);
+pub(super) const RECIPE_WORDS: usize = ABI.callee_saved.len().div_ceil(8);
 
 /// The address of a symbol, or zero if nothing defines it.
 macro_rules! weak_address {

@@ -96,13 +96,12 @@ pub(super) unsafe fn at<'a>(start: usize) -> Option<Elf<'a>> {
 
 #[inline(never)]
 pub(crate) fn exports(image: &Elf<'_>, address: usize, name: &CStr) -> bool {
-    let look_up = || {
-        let symbols = image.dynamic_in_use().ok()??.symbols().ok()?;
-        let mut query = Query::new(Name::new(name.to_bytes()), Wanted::Default);
-        // In a program with fixed addresses, the address of an imported function is its PLT entry.
-        query.plt_entries = true;
-        let (_, symbol) = symbols.find_with(&query, |_| None)?;
-        Some(symbol.address().in_memory(image.bias()?))
-    };
-    look_up() == Some(address)
+    let mut query = Query::new(Name::new(name.to_bytes()), Wanted::Default);
+    // In a program with fixed addresses, the address of an imported function is its PLT entry.
+    query.plt_entries = true;
+    // These are large, so they are matched in place rather than moved out of their `Result`s.
+    let Ok(Some(dynamic)) = &image.dynamic_in_use() else { return false };
+    let Ok(symbols) = &dynamic.symbols() else { return false };
+    let symbol = symbols.find_with(&query, |_| None);
+    symbol.is_some_and(|(_, symbol)| symbol.address() == link_time(image, address))
 }

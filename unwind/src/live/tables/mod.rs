@@ -85,11 +85,28 @@ pub unsafe trait Tables {
 /// The FDE of an address, and for how long what it says may be cached.
 #[derive(Clone, Copy, Debug)]
 pub struct Found {
-    pub(super) fde: Fde<'static>,
+    /// Only its address: a parsed FDE, handed up through each caller, would use too much stack.
+    fde: u64,
+    text_base: u64,
+    data_base: u64,
     pub(super) stamp: Stamp,
 }
 
 impl Found {
+    const fn at(fde: u64, stamp: Stamp) -> Self {
+        Self { fde, text_base: 0, data_base: 0, stamp }
+    }
+
+    /// # Safety
+    ///
+    /// The code that was found stays loaded for `'a`.
+    #[inline(always)]
+    pub(super) unsafe fn fde<'a>(&self) -> Result<Fde<'a>> {
+        // SAFETY: the tables stay as long as their code, and whoever found them vouched for them.
+        let section = EhFrame::at(unsafe { memory() }, self.fde);
+        section.with_bases(self.text_base, self.data_base).fde_at(self.fde)
+    }
+
     /// Searches the `.eh_frame_hdr` at `address`: a module's `PT_GNU_EH_FRAME` segment. Zero
     /// stands for a module that has none, and gives [`ErrorKind::NoTables`].
     ///
@@ -104,7 +121,8 @@ impl Found {
         // SAFETY: the caller vouches for the tables.
         let memory = unsafe { memory() };
         let index = EhFrameHdr::parse_at(memory, address as u64)?;
-        Ok(Self { fde: index.find(&EhFrame::at(memory, index.eh_frame()), pc as u64)?, stamp })
+        let section = EhFrame::at(memory, index.eh_frame());
+        Ok(Self::at(section.covering(index.candidate(&section, pc as u64)?, pc as u64)?, stamp))
     }
 
     /// Reads the `.eh_frame` at `address` from its start, which is slow.
@@ -115,7 +133,7 @@ impl Found {
     pub unsafe fn in_eh_frame(address: usize, pc: usize, stamp: Stamp) -> Result<Self> {
         // SAFETY: the caller vouches for the section.
         let section = EhFrame::at(unsafe { memory() }, address as u64);
-        Ok(Self { fde: section.find(pc as u64)?, stamp })
+        Ok(Self::at(section.scan(pc as u64)?, stamp))
     }
 }
 

@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use core::{ptr, slice};
 
 use super::image;
-use crate::cfi::{EhFrame, Fde};
+use crate::cfi::EhFrame;
 use crate::live::memory;
 
 /// The smallest FDE that compilers emit.
@@ -64,8 +64,9 @@ impl OwnSection {
         removed.then(|| self.token.load(Relaxed))
     }
 
+    /// The address of the FDE that covers `pc`.
     #[inline(never)]
-    pub(super) fn find(&self, pc: usize) -> Option<Fde<'static>> {
+    pub(super) fn find(&self, pc: usize) -> Option<u64> {
         let start = Some(self.start.load(Acquire) as u64).filter(|&start| start != 0)?;
         // SAFETY: the caller of `adopt` vouched for the section, and the image is never unloaded.
         let section = EhFrame::at(unsafe { memory() }, start);
@@ -74,16 +75,17 @@ impl OwnSection {
         }
         let len = self.len.load(Acquire);
         if len == 0 {
-            return section.find(pc as u64).ok();
+            return section.scan(pc as u64).ok();
         }
         // SAFETY: that many entries have been written, and never will be again.
         let entries = unsafe { slice::from_raw_parts(self.entries.load(Relaxed), len) };
         let distance = (pc as u64).wrapping_sub(start) as i64;
         let after = entries.partition_point(|&(function, _)| i64::from(function) <= distance);
-        let fde = section.fde_at(start + u64::from(entries.get(after.checked_sub(1)?)?.1)).ok()?;
-        fde.range().contains(&(pc as u64)).then_some(fde)
+        let fde = start + u64::from(entries.get(after.checked_sub(1)?)?.1);
+        section.covering(fde, pc as u64).ok()
     }
 
+    #[inline(never)]
     fn build(&self, section: &EhFrame<'_>, start: u64) -> Option<usize> {
         let (entries, capacity) = (self.entries.load(Relaxed), self.capacity.load(Relaxed));
         let mut len = 0;

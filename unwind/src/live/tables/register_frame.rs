@@ -25,9 +25,9 @@ macro_rules! export_registry {
         const _: () = {
             use ::core::ffi::c_int;
 
-            const ON_FAILURE: fn(&$crate::Error) = $on_failure;
+            const __ON_FAILURE: fn(&$crate::Error) = $on_failure;
 
-            fn registry() -> &'static $crate::tables::Registry<impl ::core::alloc::GlobalAlloc> {
+            fn __registry() -> &'static $crate::tables::Registry<impl ::core::alloc::GlobalAlloc> {
                 &$registry
             }
 
@@ -36,8 +36,8 @@ macro_rules! export_registry {
                 fn __register_frame_info_bases(start: usize, object: usize, text: u64, data: u64) {
                     let section = ::core::ptr::with_exposed_provenance::<u32>(start);
                     if start != 0 && section.read_unaligned() != 0 {
-                        let added = registry().__add_sections(start, &[start], [text, data], object);
-                        _ = added.inspect_err(ON_FAILURE);
+                        let added = __registry().__add_sections(start, &[start], [text, data], object);
+                        _ = added.inspect_err(__ON_FAILURE);
                     }
                 }
                 fn __register_frame_info(start: usize, object: usize) {
@@ -53,8 +53,8 @@ macro_rules! export_registry {
                 ) {
                     let count = (0..).take_while(|&index| *table.add(index) != 0).count();
                     let sections = ::core::slice::from_raw_parts(table, count);
-                    let added = registry().__add_sections(table.addr(), sections, [text, data], object);
-                    _ = added.inspect_err(ON_FAILURE);
+                    let added = __registry().__add_sections(table.addr(), sections, [text, data], object);
+                    _ = added.inspect_err(__ON_FAILURE);
                 }
                 fn __register_frame_info_table(table: *const usize, object: usize) {
                     __register_frame_info_table_bases(table, object, 0, 0)
@@ -64,7 +64,7 @@ macro_rules! export_registry {
                 }
 
                 fn __deregister_frame_info_bases(start: usize) -> usize {
-                    registry().__remove_sections(start)
+                    __registry().__remove_sections(start)
                 }
                 fn __deregister_frame_info(start: usize) -> usize {
                     __deregister_frame_info_bases(start)
@@ -72,11 +72,11 @@ macro_rules! export_registry {
                 fn __deregister_frame(start: usize) { __deregister_frame_info_bases(start); }
 
                 fn underpin_unwind_register_module(start: usize, end: usize, hdr: usize) -> c_int {
-                    let added = start < end && hdr != 0 && registry().add_module(start..end, hdr).is_ok();
+                    let added = start < end && hdr != 0 && __registry().add_module(start..end, hdr).is_ok();
                     if added { 0 } else { -1 }
                 }
                 fn underpin_unwind_deregister_module(start: usize) {
-                    registry().remove_module(start);
+                    __registry().remove_module(start);
                 }
             }
         };

@@ -320,15 +320,14 @@ unsafe impl<A> Tables for Registry<A> {
         let stamp = Stamp(self.epoch.load(SeqCst));
         let Some((_, table, source)) = self.look_up(pc) else {
             let fde = self.own_section.find(pc).ok_or(ErrorKind::NoModule.at(pc as u64))?;
-            return Ok(Found { fde, stamp });
+            return Ok(Found::at(fde, stamp));
         };
-        // SAFETY: the caller keeps the code at `pc`, and its tables stay as long as it does.
-        unsafe {
-            let Source::Fdes { text, data, .. } = source else {
-                return Found::in_eh_frame_hdr(table, pc, stamp);
-            };
-            let section = EhFrame::at(memory(), table as u64).with_bases(text, data);
-            Ok(Found { fde: section.fde_at(table as u64)?, stamp })
+        match source {
+            // SAFETY: the caller keeps the code at `pc`, and its tables stay as long as it does.
+            Source::Module => unsafe { Found::in_eh_frame_hdr(table, pc, stamp) },
+            Source::Fdes { text, data, .. } => {
+                Ok(Found { fde: table as u64, text_base: text, data_base: data, stamp })
+            }
         }
     }
 

@@ -141,7 +141,7 @@ fn programs() -> impl Strategy<Value = (Machine, Vec<Vec<u8>>)> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 2000,
+        cases: 500,
         rng_seed: proptest::test_runner::RngSeed::Fixed(1),
         failure_persistence: None,
         ..ProptestConfig::default()

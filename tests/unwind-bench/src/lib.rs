@@ -1,1 +1,0 @@
-//! The unwinder's benchmark is in `benches/`.
