@@ -7,6 +7,8 @@ mod support;
 mod access;
 mod layout;
 mod lifetime;
+#[cfg(target_arch = "x86_64")]
+mod process;
 mod reserve;
 mod rust_host;
 mod signals;
