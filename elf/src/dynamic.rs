@@ -277,6 +277,22 @@ impl<'a> Dynamic<'a> {
         Ok(FunctionArray { address: self.pointer(at).unwrap_or_default(), count })
     }
 
+    /// The words that glibc adds the bias to, in the dynamic table of each object that it loads.
+    /// Read a table that has been treated so with [`Elf::dynamic_in_use`].
+    pub fn rebased_slots(&self) -> impl Iterator<Item = Vaddr> {
+        REBASED.iter().filter_map(|&tag| self.slot_of(tag))
+    }
+
+    fn slot_of(&self, tag: DynamicTag) -> Option<Vaddr> {
+        let entry = self.position(tag)? as u64 * self.entry_size();
+        Some(self.address.offset(entry + self.entry_size() / 2))
+    }
+
+    /// Whether the object has a `DT_FILTER`: its symbols are stubs for another library's.
+    pub fn is_filter(&self) -> bool {
+        self.entries().any(|entry| entry.0 == elf::DT_FILTER.0)
+    }
+
     /// `DT_PLTGOT`, the table through which the PLT jumps.
     pub fn plt_got(&self) -> Option<Vaddr> {
         self.pointer(elf::DT_PLTGOT)
@@ -284,7 +300,6 @@ impl<'a> Dynamic<'a> {
 
     /// The word in which a debugger expects the address of `r_debug`: the value of `DT_DEBUG`.
     pub fn debug_slot(&self) -> Option<Vaddr> {
-        let entry = self.position(elf::DT_DEBUG)? as u64 * self.entry_size();
-        Some(self.address.offset(entry + self.entry_size() / 2))
+        self.slot_of(elf::DT_DEBUG)
     }
 }

@@ -55,6 +55,7 @@ impl SymbolVersion {
 pub struct Versions<'a> {
     defined: Option<Span<'a>>,
     needed: Option<Span<'a>>,
+    defined_count: u8,
     strings: Span<'a>,
 }
 
@@ -64,6 +65,7 @@ impl<'a> Dynamic<'a> {
         Ok(Versions {
             defined: self.open_table(Part::Versions, elf::DT_VERDEF)?,
             needed: self.open_table(Part::Versions, elf::DT_VERNEED)?,
+            defined_count: self.value(elf::DT_VERDEFNUM).unwrap_or(0).min(255) as u8,
             strings: self.strings,
         })
     }
@@ -109,6 +111,11 @@ impl<'a> Versions<'a> {
         });
         // Libraries can share a list, which would make this quadratic; indices have only 15 bits.
         all.take(usize::from(HIDDEN))
+    }
+
+    /// A guess at how many indices are in use, for sizing a table.
+    pub fn count_hint(&self) -> usize {
+        usize::from(self.defined_count) + 8
     }
 
     /// The version with an index, from either list.

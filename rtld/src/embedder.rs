@@ -58,6 +58,12 @@ pub unsafe trait Embedder: Sync {
         name.starts_with(b"libc.so")
     }
 
+    /// Whether to turn the addresses in each dynamic table into run-time ones, as glibc does. Code
+    /// that reads `_DYNAMIC` on a glibc system expects that.
+    fn rebases_dynamic_tables(&self) -> bool {
+        false
+    }
+
     /// Runs `action` on the calling thread's `dlerror` state. The default has one state for all
     /// threads, which POSIX allows.
     fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {

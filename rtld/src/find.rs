@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 use core::ffi::CStr;
-use core::{ptr, slice};
+use core::{mem, ptr, slice};
 
 use crate::byte_string::ByteString;
 use crate::embedder::Event;
@@ -10,10 +10,11 @@ use crate::error::{About, Attempt, Error, ErrorKind};
 use crate::fallible::TryVec;
 use crate::host::Sought;
 use crate::load::{Load, Need};
+use crate::loader::Loader;
 use crate::map::Pages;
 use crate::namespace::Key;
 use crate::object::Object;
-use crate::platform::{Access, MapRequest, Placement, Platform};
+use crate::platform::{Access, FileStatus, MapRequest, Placement};
 use crate::protect::PageSize;
 use crate::search::{self, Files, Reason};
 use crate::shared::Shared;
@@ -93,7 +94,7 @@ impl Files for Probe<'_> {
     }
 
     fn cache(&mut self) -> Option<&[u8]> {
-        self.load.cache.bytes(self.load.loader.platform, self.cache_path?)
+        self.load.cache.bytes(self.load.loader, self.cache_path?)
     }
 
     fn is_directory(&mut self, path: &CStr) -> bool {
@@ -106,22 +107,36 @@ impl Files for Probe<'_> {
     }
 }
 
-/// `ld.so.cache`, mapped at most once in each load so that the next sees what `ldconfig` has done.
+/// `ld.so.cache`. One load hands it on to the next, which checks that it is still the current file.
 #[derive(Default)]
-pub(crate) struct CacheFile(Option<Option<(Pages, usize)>>);
+pub(crate) struct CacheFile {
+    mapped: Option<(Pages, FileStatus)>,
+    is_checked: bool,
+}
 
 impl CacheFile {
-    fn bytes(&mut self, platform: &'static dyn Platform, path: &CStr) -> Option<&[u8]> {
-        let map = || {
-            let open = OpenFile::open(platform, path).ok()?;
-            let length = usize::try_from(open.status?.size).ok()?;
-            let size = PageSize::of(platform).up(length);
-            let request =
-                MapRequest::of_file(Placement::Anywhere, size, Access::READ, open.file, 0);
-            Some((Pages::map(platform, &request).ok()?, length))
-        };
-        let (pages, length) = self.0.get_or_insert_with(map).as_ref()?;
+    fn bytes(&mut self, loader: &'static Loader, path: &CStr) -> Option<&[u8]> {
+        if !mem::replace(&mut self.is_checked, true) {
+            let old = loader.tables().cache.take();
+            let open = OpenFile::open(loader.platform, path).ok()?;
+            let status = open.status?;
+            self.mapped = old.filter(|(_, known)| *known == status).or_else(|| {
+                let size = PageSize::of(loader.platform).up(status.size.try_into().ok()?);
+                let request =
+                    MapRequest::of_file(Placement::Anywhere, size, Access::READ, open.file, 0);
+                Some((Pages::map(loader.platform, &request).ok()?, status))
+            });
+        }
+        let (pages, status) = self.mapped.as_ref()?;
         // SAFETY: that much of the file is mapped, and `ldconfig` replaces it rather than writes it.
-        Some(unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(pages.start), *length) })
+        Some(unsafe {
+            slice::from_raw_parts(ptr::with_exposed_provenance(pages.start), status.size as usize)
+        })
+    }
+
+    pub fn hand_on(&mut self, loader: &'static Loader) {
+        if self.mapped.is_some() {
+            loader.tables().cache.set(self.mapped.take());
+        }
     }
 }

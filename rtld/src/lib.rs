@@ -24,6 +24,7 @@ mod index;
 mod relocate;
 mod resolve;
 mod scope;
+mod versions;
 
 mod initialise;
 mod protect;

@@ -142,7 +142,7 @@ impl From<Handle> for Library {
 /// ```
 pub struct Symbol<'library, T> {
     address: *mut c_void,
-    library: PhantomData<(&'library Library, fn() -> T)>,
+    library: PhantomData<(&'library Library, *const T)>,
 }
 
 // SAFETY: it is a `T`, with a borrow of a library that any thread may use.

@@ -21,6 +21,7 @@ use crate::search::Requester;
 use crate::shared::Shared;
 use crate::source::Candidate;
 use crate::unload::Postponed;
+use crate::versions::check_versions;
 
 /// One load in progress.
 ///
@@ -64,20 +65,20 @@ impl Load {
         let is_plain = !need.name.contains(&b'$');
         let blame = |file: &[u8], cause| Error::new(file, cause).for_dependent(need.dependent);
         if is_plain
-            && let Some(known) = self
-                .already_loaded(need.name, need.may_load)
-                .map_err(|cause| blame(need.name, cause))?
+            && let Some(known) =
+                self.already_loaded(need.name).map_err(|cause| blame(need.name, cause))?
         {
             return Ok(known);
         }
-        let object = match self.search(need).map_err(|error| error.for_dependent(need.dependent))? {
-            Found::Loaded(object) => object,
-            Found::File(path, _) if !need.may_load => {
-                return Err(blame(path.as_bytes(), ErrorKind::NotLoaded));
+        let found = self.search(need).map_err(|error| error.for_dependent(need.dependent))?;
+        let object = match (found, self.loader.host().filter(|host| host.insists_on(need.name))) {
+            (Found::Loaded(object), _) => object,
+            (Found::File(path, candidate), host) => match host {
+                _ if !need.may_load => Err(ErrorKind::NotLoaded),
+                Some(host) => host.load(path.as_c_str()).and_then(|found| self.loader.adopt(found)),
+                None => self.map_library(path.as_c_str(), candidate, need),
             }
-            Found::File(path, candidate) => self
-                .map_library(path.as_c_str(), candidate, need)
-                .map_err(|cause| blame(path.as_bytes(), cause))?,
+            .map_err(|cause| blame(path.as_bytes(), cause))?,
         };
         let tables = self.loader.tables();
         if is_plain
@@ -90,11 +91,7 @@ impl Load {
     }
 
     /// The object that goes by `name`, here or, if it can be borrowed, in the host.
-    fn already_loaded(
-        &self,
-        name: &[u8],
-        host_may_load: bool,
-    ) -> Result<Option<Shared<Object>>, ErrorKind> {
+    fn already_loaded(&self, name: &[u8]) -> Result<Option<Shared<Object>>, ErrorKind> {
         let tables = self.loader.tables();
         let own = self.space.find(Key::Name(name), &tables);
         if own.is_some() || (self.space.is_isolated() && !self.space.borrows(name, &tables)) {
@@ -107,12 +104,7 @@ impl Load {
             .flatten();
         drop(tables);
         let (None, Some(host)) = (&borrowed, self.loader.host()) else { return Ok(borrowed) };
-        let resident = match host.find(Sought::Name(name))? {
-            None if host_may_load && host.insists_on(name) => {
-                Some(host.load(ByteString::new(name)?.as_c_str())?)
-            }
-            found => found,
-        };
+        let resident = host.find(Sought::Name(name))?;
         resident.map(|resident| self.loader.adopt(resident)).transpose()
     }
 
@@ -141,7 +133,7 @@ impl Load {
             let is_borrowed =
                 self.space.is_isolated() && self.space.borrows(soname, &self.loader.tables());
             if (host.is_some() || is_borrowed || (is_file && status.is_none()))
-                && let Some(known) = self.already_loaded(soname, false)?
+                && let Some(known) = self.already_loaded(soname)?
             {
                 return Ok(known);
             }
@@ -189,6 +181,9 @@ impl Load {
         self.mapped.try_push(object.clone())?;
         self.loader.register(object, key)?;
         self.loader.trace(Event::Mapped(object));
+        if cfg!(feature = "symbol-index") {
+            object.prepare_data();
+        }
         Ok(())
     }
 
@@ -276,7 +271,9 @@ impl Load {
     /// Hands over what was mapped, which from now on stays for as long as something holds it.
     pub fn commit(mut self) {
         let tables = self.loader.tables();
+        let load = tables.next_serial();
         for object in self.mapped.drain(..) {
+            object.links(&tables).load.set(load);
             object.advance(Stage::Committed);
             object.links(&tables).permanent.update(|permanent| permanent || object.flags.no_delete);
         }
@@ -285,39 +282,12 @@ impl Load {
 
 impl Drop for Load {
     fn drop(&mut self) {
+        self.cache.hand_on(self.loader);
         // Collection may be some time away, and nobody must find these meanwhile.
         for object in &self.mapped {
             object.withdraw(&self.loader.tables());
         }
     }
-}
-
-/// Checks that each dependency defines the versions that `object` needs from it.
-fn check_versions(object: &Object, needed: &[Shared<Object>]) -> Result<(), ErrorKind> {
-    let mut current: Option<(&CStr, Option<&Shared<Object>>)> = None;
-    for version in object.dynamic.versions()?.needed() {
-        let version = version?;
-        let Some(name) = version.library else { continue };
-        let library = match current {
-            Some((known, library)) if known == name => library,
-            _ => object
-                .dynamic
-                .needed()
-                .position(|needed| needed == Ok(name))
-                .and_then(|at| needed.get(at)),
-        };
-        current = Some((name, library));
-        if let Some(library) =
-            library.filter(|library| !version.weak && !library.offers_version(version.name))
-        {
-            let (version, library) = (version.name.to_bytes(), library.path().to_bytes());
-            return Err(ErrorKind::MissingVersion {
-                version: ByteString::or_empty(version),
-                library: ByteString::or_empty(library),
-            });
-        }
-    }
-    Ok(())
 }
 
 impl Loader {

@@ -19,9 +19,10 @@ use crate::fallible::{OutOfMemory, TryVec};
 use crate::host::Host;
 use crate::link_map::{DebugInterface, List};
 use crate::lock::{Held, Lock};
+use crate::map::Pages;
 use crate::namespace::Space;
 use crate::object::{Object, Stage};
-use crate::platform::Platform;
+use crate::platform::{FileStatus, Platform};
 use crate::shared::Shared;
 use crate::unload::Collector;
 
@@ -45,6 +46,8 @@ pub(crate) struct State {
     main_space: OnceCell<Shared<Space>>,
     pub list: List,
     pub collector: Collector,
+    /// `ld.so.cache`, as the last search left it.
+    pub cache: Cell<Option<(Pages, FileStatus)>>,
     /// The source of serial numbers.
     clock: Cell<u64>,
     /// The tables lock, between the two halves of a `fork`.
@@ -136,6 +139,7 @@ impl Loader {
                 main_space: OnceCell::new(),
                 list: List::new(),
                 collector: Collector::new(),
+                cache: Cell::new(None),
                 clock: Cell::new(0),
                 held_over_fork: Cell::new(None),
             }),
@@ -161,8 +165,7 @@ impl Loader {
     /// The same thread next calls [`after_fork_in_parent`](Self::after_fork_in_parent) or
     /// [`after_fork_in_child`](Self::after_fork_in_child).
     pub unsafe fn before_fork(&'static self) {
-        let Tables { held, .. } = self.tables();
-        self.tables().held_over_fork.set(Some(held));
+        self.tables().hold_over_fork();
     }
 
     /// Ends what [`before_fork`](Self::before_fork) began.
@@ -238,6 +241,11 @@ impl Loader {
 }
 
 impl Tables {
+    /// Keeps the lock until one of the `after_fork` functions is called.
+    pub fn hold_over_fork(self) {
+        self.loader.tables().held_over_fork.set(Some(self.held));
+    }
+
     /// A number greater than every one before it.
     pub fn next_serial(&self) -> u64 {
         self.clock.update(|serial| serial + 1);

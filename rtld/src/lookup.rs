@@ -19,7 +19,24 @@ use crate::resolve::version_of;
 use crate::scope::Scope;
 use crate::shared::Shared;
 
-type Definition = (Shared<Object>, Symbol);
+/// What a search under the lock comes to.
+enum Outcome {
+    /// The answer, where that takes no more work.
+    Address(usize),
+    Definition {
+        definer: Shared<Object>,
+        symbol: Symbol,
+        /// It is in a group, and so comes after what the host has made global since start-up.
+        yields_to_host: bool,
+    },
+    Undefined,
+}
+
+#[cold]
+fn undefined(file: &[u8], query: &Query<'_>) -> Error {
+    let symbol = SymbolName::new(query.name.as_bytes(), version_of(query.wanted));
+    Error::new(file, ErrorKind::UndefinedSymbol(symbol))
+}
 
 /// Which objects a look-up searches, relative to one object.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,25 +78,36 @@ impl Object {
 
     #[inline(never)]
     pub(crate) fn look_up(&self, among: Among, query: &Query<'_>) -> Result<usize, Error> {
+        let outcome = self.loader.tables().search(self, among, query);
+        self.conclude(outcome, among, query)
+    }
+
+    /// The part of a look-up that may run foreign code, and so is done without the lock.
+    #[inline]
+    fn conclude(
+        &self,
+        outcome: Result<Outcome, OutOfMemory>,
+        among: Among,
+        query: &Query<'_>,
+    ) -> Result<usize, Error> {
         let (name, version) = (query.name.as_bytes(), version_of(query.wanted));
-        let found = self.loader.tables().search(self, among, query);
-        if let Some((definer, symbol)) = found.map_err(|cause| self.error(cause))? {
-            self.loader.trace(Event::Bound { from: self, name, version, to: Some(&definer) });
-            return definer.answer(query, &symbol);
+        let in_host = || self.loader.host()?.later_global_symbol(name, version);
+        match outcome.map_err(|cause| self.error(cause))? {
+            Outcome::Address(address) => Ok(address),
+            Outcome::Definition { definer, symbol, yields_to_host } => {
+                if let Some(address) = yields_to_host.then(in_host).flatten() {
+                    return Ok(address);
+                }
+                self.loader.trace(Event::Bound { from: self, name, version, to: Some(&definer) });
+                definer.answer(query, &symbol)
+            }
+            Outcome::Undefined => {
+                let is_global = among == Among::Scope || (among == Among::Group && self.is_program);
+                let elsewhere =
+                    is_global.then(|| self.loader.substitute(None, name).or_else(in_host));
+                elsewhere.flatten().ok_or_else(|| undefined(self.path().to_bytes(), query))
+            }
         }
-        let is_global = among == Among::Scope || (among == Among::Group && self.is_program);
-        let elsewhere = || {
-            self.loader
-                .substitute(None, name)
-                .or_else(|| self.loader.host()?.later_global_symbol(name, version))
-        };
-        let undefined = || {
-            Error::new(
-                self.path().to_bytes(),
-                ErrorKind::UndefinedSymbol(SymbolName::new(name, version)),
-            )
-        };
-        is_global.then(elsewhere).flatten().ok_or_else(undefined)
     }
 
     /// What a look-up that found this object's `symbol` returns.
@@ -125,7 +153,7 @@ impl Tables {
         object: &Object,
         among: Among,
         query: &Query<'_>,
-    ) -> Result<Option<Definition>, OutOfMemory> {
+    ) -> Result<Outcome, OutOfMemory> {
         let links = object.links(self);
         if among != Among::Group && !object.is_resident() && !object.is_foundation() {
             // SAFETY: every object is in a `Shared`, and this one is borrowed from it.
@@ -133,42 +161,66 @@ impl Tables {
         }
         let mut is_past = among != Among::Next;
         let mut visit = |definer: &Shared<Object>| {
-            let is_itself = definer.address() == object.address();
-            if among == Among::Next && is_itself {
-                is_past = true;
-            } else if let Some((_, symbol)) = is_past.then(|| definer.find(query)).flatten()
+            if !is_past || (among == Among::Next && definer.address() == object.address()) {
+                is_past |= definer.address() == object.address();
+            } else if let Some((_, symbol)) = definer.find(query)
                 // What is being unloaded can still see its fellows, and what is loading, its own group.
                 && (links.withdrawn.get() || !definer.links(self).withdrawn.get())
                 && (definer.stage() >= Stage::Committed || object.stage() < Stage::Committed)
             {
-                return ControlFlow::Break((definer.clone(), symbol));
+                return ControlFlow::Break(self.settle(object, among, query, (definer, symbol)));
             }
             ControlFlow::Continue(())
         };
         let leaders = links.leaders.borrow();
-        let outcome = match (among, leaders.first()) {
-            (Among::Group, _) if !object.is_program => {
-                links.group.borrow().iter().try_for_each(visit)
-            }
-            (Among::Next, Some(leader)) => {
-                leader.links(self).group.borrow().iter().try_for_each(visit)
-            }
-            _ => Scope {
+        let leader = match among {
+            Among::Group if !object.is_program => Some(object),
+            Among::Next => leaders.first().map(|leader| &**leader),
+            _ => None,
+        };
+        let outcome = match leader {
+            Some(leader) => leader.links(self).group.borrow().iter().try_for_each(&mut visit),
+            None => Scope {
                 leaders: &leaders,
                 deep_bind: links.deep_bind.get(),
                 ..Scope::global(&object.space)
             }
             .walk(self, &mut visit),
         };
-        let Some(mut found) = outcome.break_value() else { return Ok(None) };
-        let is_unique = found.1.binding() == Binding::Unique;
-        if is_unique {
-            found = object.space.unify(&query.name, (&found.0, found.1), self)?;
+        outcome.break_value().unwrap_or(Ok(Outcome::Undefined))
+    }
+
+    #[inline(never)]
+    fn settle(
+        &self,
+        object: &Object,
+        among: Among,
+        query: &Query<'_>,
+        (definer, symbol): (&Shared<Object>, Symbol),
+    ) -> Result<Outcome, OutOfMemory> {
+        if symbol.binding() == Binding::Unique {
+            let (definer, symbol) = object.space.unify(&query.name, (definer, symbol), self)?;
+            object.hold(&definer, self)?;
+            return Ok(Outcome::Definition { definer, symbol, yields_to_host: false });
         }
-        if is_unique || among == Among::Scope {
-            object.hold(&found.0, self)?;
+        let mut yields_to_host = false;
+        if among == Among::Scope {
+            object.hold(definer, self)?;
+            let comes_early = definer.is_foundation()
+                || definer.links(self).global.get()
+                || object.links(self).deep_bind.get()
+                || object.space.is_isolated();
+            yields_to_host = self.loader.host().is_some() && !comes_early;
         }
-        Ok(Some(found))
+        let is_computed = matches!(symbol.kind(), SymbolKind::Indirect | SymbolKind::Tls);
+        if is_computed
+            || yields_to_host
+            || definer.has_substitutes()
+            || self.loader.embedder.is_tracing()
+        {
+            return Ok(Outcome::Definition { definer: definer.clone(), symbol, yields_to_host });
+        }
+        Ok(Outcome::Address(definer.address_of(&symbol)))
     }
 }
 
@@ -183,14 +235,10 @@ impl Loader {
         self.meet_host().about(b"")?;
         let tables = self.tables();
         let object = tables.known_object_at(caller).or_else(|| tables.program());
+        let object = object.ok_or_else(|| undefined(b"", query))?;
+        let outcome = tables.search(&object, among, query);
         drop(tables);
-        let undefined = || {
-            ErrorKind::UndefinedSymbol(SymbolName::new(
-                query.name.as_bytes(),
-                version_of(query.wanted),
-            ))
-        };
-        object.ok_or_else(|| Error::new(b"", undefined()))?.look_up(among, query)
+        object.conclude(outcome, among, query)
     }
 }
 

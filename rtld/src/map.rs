@@ -10,9 +10,13 @@ use underpin_elf::{Class, FileKind, Part, Segment, SegmentKind, Segments, Vaddr}
 use crate::arch;
 use crate::error::ErrorKind;
 use crate::limits::Limit;
+use crate::object::Object;
 use crate::platform::{Access, File, MapRequest, OsError, Placement, Platform};
 use crate::protect::{PageSize, access_of, protect_segments, unmappable};
 use crate::source::{Candidate, Source};
+
+/// For fewer pages than this, a fault each costs no more than asking for them at once.
+const MANY_PAGES: usize = 4;
 
 /// Pages that are freed when this is dropped.
 pub(crate) struct Pages {
@@ -246,7 +250,8 @@ impl<'a> Plan<'a> {
                 .filter(|relro| access.write && segment.contains(relro.vaddr, 1));
             let relro = relro.map_or(0..0, |relro| self.page.covering(&relro, bias));
             let relro = relro.start..relro.end.clamp(relro.start, zeros_start.max(relro.start));
-            request.populate = access.write && size <= relro.len() + 2 * self.page.get();
+            let is_worthwhile = relro.len() >= MANY_PAGES * self.page.get();
+            request.populate = is_worthwhile && size <= relro.len() + 2 * self.page.get();
             // SAFETY: the caller owns the pages. The tail is in the last of them, which is writable
             // and, as the segment was checked against the file's size, backed by the file.
             unsafe {
@@ -259,7 +264,7 @@ impl<'a> Plan<'a> {
                     self.platform.protect(range.start, size, access)?;
                 }
             }
-            if !request.populate && relro.len() > self.page.get() {
+            if is_worthwhile && !request.populate {
                 self.platform.prepare_to_write(relro.start, relro.len());
             }
         }
@@ -298,5 +303,33 @@ impl<'a> Plan<'a> {
             protect_segments(self.platform, self.segments, bias, access_of)?;
         }
         Ok((pages, bias))
+    }
+}
+
+impl Object {
+    /// Faults in at once the data after RELRO, if relocation is going to write nearly all its pages.
+    pub(crate) fn prepare_data(&self) -> Option<()> {
+        /// With this many relocations to the average page, few pages have none.
+        const DENSE: usize = 16;
+        let (table, page) = (self.dynamic.relocations().ok()?, PageSize::of(self.loader.platform));
+        // Linkers sort the relative ones by address.
+        let address = |index| Some(table.clone().nth(index)?.address);
+        let (count, relro) = (
+            self.dynamic.relative_count() as usize,
+            self.elf().segments().find(SegmentKind::RELRO)?,
+        );
+        let (mut first, mut step) = (count, count);
+        while step != 0 {
+            match first.checked_sub(step).filter(|&earlier| address(earlier) >= Some(relro.end())) {
+                Some(earlier) => first = earlier,
+                None => step /= 2,
+            }
+        }
+        let (start, last) = (address(first)?, address(count.checked_sub(1)?)?);
+        self.writable_segment(start, last.0.checked_sub(start.0)? as usize).ok()?;
+        let pages = page.around(start.in_memory(self.bias)..last.in_memory(self.bias));
+        (MANY_PAGES..=(count - first) / DENSE)
+            .contains(&(pages.len() / page.get()))
+            .then(|| self.loader.platform.prepare_to_write(pages.start, pages.len()))
     }
 }

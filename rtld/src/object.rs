@@ -23,6 +23,7 @@ use crate::map::Mapping;
 use crate::namespace::Space;
 use crate::search::Requester;
 use crate::shared::Shared;
+use crate::versions::VersionNames;
 
 /// A program or a shared library in memory. It prints as its path.
 // C code takes a pointer to one for a handle, and often for a `struct link_map *`.
@@ -32,8 +33,7 @@ pub struct Object {
     /// Tells our handles from glibc's, which have a pointer here.
     pub(crate) mark: u64,
     pub(crate) symbols: DynamicSymbols<'static>,
-    /// The versions that it defines and needs, by index.
-    versions: Vec<VersionName>,
+    pub(crate) versions: VersionNames,
     pub(crate) bias: usize,
     pub(crate) is_program: bool,
     stage: AtomicU8,
@@ -108,6 +108,8 @@ pub(crate) struct Links {
     pub announced: Cell<bool>,
     /// When it was last relocated or initialised, relative to others.
     pub order: Cell<u64>,
+    /// Which load brought it in, relative to others.
+    pub load: Cell<u64>,
     /// The collector's notes.
     pub doubted: Cell<bool>,
     pub doubted_holders: Cell<usize>,
@@ -155,7 +157,13 @@ impl Object {
         // object, which owns that memory.
         let elf = unsafe { Elf::from_image(bias, segments) };
         let is_resident = matches!(memory, Memory::Resident { .. });
-        let dynamic = if is_resident { elf.dynamic_in_use()? } else { elf.dynamic()? };
+        let is_ours_to_change = !is_resident && (is_program || matches!(memory, Memory::Mapped(_)));
+        // SAFETY: nothing else uses an object that is about to be relocated.
+        let is_rebased = is_resident
+            || (is_ours_to_change
+                && loader.embedder.rebases_dynamic_tables()
+                && unsafe { rebase(&elf, bias)? });
+        let dynamic = if is_rebased { elf.dynamic_in_use()? } else { elf.dynamic()? };
         let dynamic =
             dynamic.ok_or(underpin_elf::Error::Malformed(Part::DynamicTable, "there is none"))?;
         let (flags, extent) = (dynamic.flags(), segments.extent().unwrap_or_default());
@@ -174,7 +182,7 @@ impl Object {
             link_map: LinkMap::new(bias, listed_name, dynamic.address().in_memory(bias)),
             mark: Self::MARK,
             symbols: dynamic.symbols()?,
-            versions: version_names(&dynamic)?,
+            versions: VersionNames::new(&dynamic)?,
             bias,
             is_program,
             stage: AtomicU8::new(if is_resident { Stage::Ready } else { Stage::Mapped } as u8),
@@ -194,6 +202,11 @@ impl Object {
             memory,
         };
         if !is_resident {
+            if dynamic.is_filter() {
+                return Err(ErrorKind::Refused(
+                    "a filter library (DT_FILTER), which is not supported",
+                ));
+            }
             elf.eh_frame_hdr()?;
             if let Some(template) = elf.tls_template()? {
                 // SAFETY: `tls_template` checked the image's place, and the module is dropped first.
@@ -304,18 +317,7 @@ impl Object {
 
     #[inline]
     pub(crate) fn version_name(&self, index: u16) -> Option<&CStr> {
-        self.versions.get(usize::from(index))?.name
-    }
-
-    #[cfg(feature = "hosted")]
-    pub(crate) fn needs_version(&self, name: &CStr) -> bool {
-        self.versions.iter().any(|version| !version.is_defined && version.name == Some(name))
-    }
-
-    /// Whether it can stand in for a library with this version. One with no versions at all can.
-    pub(crate) fn offers_version(&self, name: &CStr) -> bool {
-        let mut defined = self.versions.iter().filter(|version| version.is_defined).peekable();
-        defined.peek().is_none() || defined.any(|version| version.name == Some(name))
+        self.versions.name(index)
     }
 
     #[inline]
@@ -383,25 +385,24 @@ impl Object {
     }
 }
 
-#[derive(Clone, Copy, Default)]
-struct VersionName {
-    name: Option<&'static CStr>,
-    is_defined: bool,
-}
-
-fn version_names(dynamic: &Dynamic<'static>) -> Result<Vec<VersionName>, ErrorKind> {
-    let (versions, mut names) = (dynamic.versions()?, Vec::new());
-    for version in versions.defined().chain(versions.needed()) {
-        let version = version?;
-        let index = usize::from(version.index);
-        if names.len() <= index {
-            names.make_room((index + 1).max(16) - names.len())?;
-            names.resize(index + 1, VersionName::default());
-        }
-        names[index] =
-            VersionName { name: Some(version.name), is_defined: version.library.is_none() };
+/// Adds `bias` to the addresses in a dynamic table, if that is writable, and says whether it did.
+///
+/// # Safety
+///
+/// `elf` is mapped at `bias`, and nothing else is using it.
+unsafe fn rebase(elf: &Elf<'_>, bias: usize) -> Result<bool, ErrorKind> {
+    let is_writable = |table: &Dynamic<'_>| {
+        elf.segments()
+            .containing(table.address(), 1)
+            .is_some_and(|segment| segment.permissions.write)
+    };
+    let Some(dynamic) = elf.dynamic()?.filter(is_writable) else { return Ok(false) };
+    for slot in dynamic.rebased_slots() {
+        let slot = ptr::with_exposed_provenance_mut::<usize>(slot.in_memory(bias));
+        // SAFETY: the whole table is in the writable segment that its start is in.
+        unsafe { slot.write_unaligned(slot.read_unaligned().wrapping_add(bias)) };
     }
-    Ok(names)
+    Ok(true)
 }
 
 impl Drop for Object {

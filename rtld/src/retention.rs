@@ -35,8 +35,8 @@ pub enum Retention {
     NoDelete,
     /// The program started with it, or the system's loader loaded it.
     PartOfTheProgram,
-    /// It was closed from a finaliser, a resolver or a `dl_iterate_phdr` callback, and goes when that
-    /// returns; or the process is exiting.
+    /// Nothing holds it, and it goes at the end of the next open or close. Its last thread has just
+    /// exited, or it was closed from a finaliser, a resolver or a `dl_iterate_phdr` callback.
     Postponed,
 }
 

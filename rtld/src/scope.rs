@@ -56,10 +56,11 @@ impl<'a> Scope<'a> {
             self.space.globals(tables).iter().try_for_each(&mut *visit)?;
             groups(self.leaders, &|object| object.space == *self.space, visit)?;
         }
-        tables.foundation.borrow().iter().chain(self.later_globals).try_for_each(&mut *visit)?;
+        tables.foundation.borrow().iter().try_for_each(&mut *visit)?;
         if !self.space.is_isolated() {
             self.space.globals(tables).iter().try_for_each(&mut *visit)?;
         }
+        self.later_globals.iter().try_for_each(&mut *visit)?;
         groups(self.leaders, &|object| !object.is_foundation(), visit)
     }
 }

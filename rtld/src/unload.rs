@@ -107,7 +107,7 @@ impl Collector {
             });
         }
         doubted.retain(|object| object.links(tables).doubted.get());
-        latest_first(&mut doubted, tables);
+        sort_for_finalising(&mut doubted, tables, false);
         self.verdict_stands.set(true);
     }
 
@@ -116,8 +116,12 @@ impl Collector {
     }
 }
 
-fn latest_first(objects: &mut [Shared<Object>], tables: &Tables) {
-    sort::by_key(objects, |object| Reverse(object.links(tables).order.get()));
+/// Latest initialised first, and if `by_load` only among the objects of one load.
+fn sort_for_finalising(objects: &mut [Shared<Object>], tables: &Tables, by_load: bool) {
+    sort::by_key(objects, |object| {
+        let links = object.links(tables);
+        (if by_load { links.load.get() } else { 0 }, Reverse(links.order.get()))
+    });
 }
 
 impl Links {
@@ -162,7 +166,7 @@ impl Loader {
         }
     }
 
-    /// Runs the finalisers of everything that is loaded, latest initialised first, as the process
+    /// Runs the finalisers of everything that is loaded, in glibc's order, as the process
     /// exits. Nothing is unmapped from then on, because other threads may still be running.
     ///
     /// # Safety
@@ -242,8 +246,7 @@ impl Tables {
                         .filter(|object| object.needs_finalising())
                         .cloned(),
                 );
-                latest_first(&mut queue, self);
-                queue.reverse();
+                self.order_for_exit(&mut queue);
             }
             let object = queue.pop()?;
             if object.needs_finalising() {
@@ -251,6 +254,24 @@ impl Tables {
                 return Some(object);
             }
         }
+    }
+
+    /// Puts the object to finalise first at the end. What was loaded earlier goes earlier, because its
+    /// finalisers may use a library that it opened; but nothing goes before what holds it.
+    fn order_for_exit(&self, objects: &mut [Shared<Object>]) {
+        let mut is_settled = false;
+        while !mem::replace(&mut is_settled, true) {
+            for holder in objects.iter().map(|object| object.links(self)) {
+                holder.for_each_held(|held| {
+                    if !held.is_program && held.links(self).load.get() < holder.load.get() {
+                        held.links(self).load.set(holder.load.get());
+                        is_settled = false;
+                    }
+                });
+            }
+        }
+        sort_for_finalising(objects, self, true);
+        objects.reverse();
     }
 
     pub fn postpone_unloading(&self) -> Postponed {
@@ -300,8 +321,10 @@ impl Drop for Walk {
     }
 }
 
-/// Keeps a library loaded, as a pending `thread_local` destructor must. Dropping the last one
-/// unloads a library that has been closed.
+/// Keeps a library loaded, as a pending `thread_local` destructor must.
+///
+/// A closed library goes at the next open or close after its last pin does. Its finalisers must not
+/// run on an exiting thread, which they may want to join.
 #[derive(Debug)]
 pub struct Pin(Shared<Object>);
 
@@ -309,10 +332,5 @@ impl Drop for Pin {
     fn drop(&mut self) {
         let tables = self.0.loader.tables();
         tables.collector.count_down(&self.0.links(&tables).pins, &self.0, &tables);
-        let has_work = tables.collector.has_work();
-        drop(tables);
-        if has_work {
-            self.0.loader.collect_without_waiting();
-        }
     }
 }

@@ -70,7 +70,7 @@ pub unsafe extern "C" fn underpin_dlinfo(
 
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
 pub unsafe extern "C" fn underpin_dl_iterate_phdr(
-    visit: unsafe extern "C" fn(*mut PhdrInfo, usize, *mut c_void) -> c_int,
+    visit: unsafe extern "C-unwind" fn(*mut PhdrInfo, usize, *mut c_void) -> c_int,
     data: *mut c_void,
 ) -> c_int {
     // SAFETY: the header states the same contract.

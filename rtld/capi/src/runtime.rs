@@ -54,11 +54,16 @@ unsafe extern "C" {
     fn dprintf(file: core::ffi::c_int, format: *const core::ffi::c_char, ...) -> core::ffi::c_int;
 }
 
-/// The precompiled `core` and `alloc` name this, but nothing here unwinds.
+/// An unwinder calls this if an exception reaches a frame of ours, whose locks it would leave taken.
 #[unsafe(no_mangle)]
 extern "C" fn rust_eh_personality() -> ! {
-    // SAFETY: it takes no arguments.
-    unsafe { libc::abort() }
+    let message =
+        c"underpin: an exception left a constructor, a destructor or a callback of the loader\n";
+    // SAFETY: the format takes no arguments.
+    unsafe {
+        dprintf(libc::STDERR_FILENO, message.as_ptr());
+        libc::abort()
+    }
 }
 
 /// `pthread_atfork` names its caller by this, which the compiler's start files would define.

@@ -232,6 +232,10 @@ unsafe impl Embedder for Interpreter {
         definer.and_then(|_| glibc::substitute(name))
     }
 
+    fn rebases_dynamic_tables(&self) -> bool {
+        true
+    }
+
     fn arguments(&self) -> Arguments {
         let arguments = start::process().expect("initialisers run later").arguments();
         Arguments {

@@ -157,7 +157,8 @@ pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the caller gives up its open, whichever loader's it is.
     let outcome = unsafe {
         Handle::from_raw(loader, handle)
-            .map(|ours| Ok(drop(ours)))
+            .map(drop)
+            .map(Ok)
             .or_else(|| loader.host()?.close_handle(handle))
     };
     report(outcome.unwrap_or(Err(BAD_HANDLE)).about(b"")).map_or(-1, |()| 0)

@@ -32,7 +32,12 @@ use crate::unload::Pin;
 static INSTALLED: AtomicPtr<Loader> = AtomicPtr::new(ptr::null_mut());
 
 /// Makes `loader` the one that these functions act on.
-pub fn install(loader: &'static Loader) {
+///
+/// # Safety
+///
+/// Code that another loader has loaded must not be bound to these functions: they would no longer
+/// find it, or keep it loaded.
+pub unsafe fn install(loader: &'static Loader) {
     INSTALLED.store(ptr::from_ref(loader).cast_mut(), Release);
 }
 

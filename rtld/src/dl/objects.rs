@@ -143,9 +143,9 @@ impl Object {
 ///
 /// # Safety
 ///
-/// Calling `visit` with `data` must be sound.
+/// Calling `visit` with `data` must be sound. If it throws, the process aborts.
 pub unsafe extern "C" fn dl_iterate_phdr(
-    visit: unsafe extern "C" fn(*mut PhdrInfo, usize, *mut c_void) -> c_int,
+    visit: unsafe extern "C-unwind" fn(*mut PhdrInfo, usize, *mut c_void) -> c_int,
     data: *mut c_void,
 ) -> c_int {
     // Held throughout, because libgcc relies on it to guard a cache in its callback.

@@ -33,9 +33,7 @@ pub(super) fn is_deadlocked(try_again: &mut dyn FnMut() -> bool) -> bool {
     let Some(mutex) = held_by_this_thread() else { return false };
     let mut waited = 0;
     while waited < PATIENCE {
-        let millisecond = libc::timespec { tv_sec: 0, tv_nsec: 1_000_000 };
-        // SAFETY: the time is readable. Unlike libc's wrapper, this is no cancellation point.
-        unsafe { libc::syscall(libc::SYS_nanosleep, &raw const millisecond, 0_usize) };
+        super::platform::sleep(1000);
         if try_again() {
             return false;
         }

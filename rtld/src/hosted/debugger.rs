@@ -29,10 +29,8 @@ pub(super) fn notify(ours: &DebugInterface) {
     // Each time, because glibc overwrites the link when it makes a namespace of its own.
     let mut last = first;
     // SAFETY: so does each link of the chain.
-    while let Some(next) =
-        unsafe { ptr::with_exposed_provenance::<DebugInterface>(last.next.load(Acquire)).as_ref() }
-        && !ptr::eq(last, ours)
-    {
+    let follow = |link| unsafe { ptr::with_exposed_provenance::<DebugInterface>(link).as_ref() };
+    while let Some(next) = follow(last.next.load(Acquire)).filter(|_| !ptr::eq(last, ours)) {
         last = next;
     }
     if !ptr::eq(last, ours) {

@@ -3,6 +3,8 @@
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ops::ControlFlow;
 use core::ptr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use underpin_elf::{Dynamic, Elf, SegmentKind, Segments};
 
@@ -12,6 +14,7 @@ use crate::dl::PhdrInfo;
 use crate::error::ErrorKind;
 use crate::fallible::OutOfMemory;
 use crate::host::{Hold, Resident};
+use crate::loader::Tables;
 
 /// The start of glibc's `struct link_map`, which is also what its handles point to.
 #[repr(C)]
@@ -100,14 +103,46 @@ pub(super) fn walk<T>(
     outcome
 }
 
+/// How many calls of [`changing_list`] are in progress.
+static CHANGES: AtomicUsize = AtomicUsize::new(0);
+
+/// Makes a call that may change glibc's list. A `fork` in the middle of that would leave the child's
+/// copy locked for ever.
+fn changing_list<T>(call: impl FnOnce() -> T) -> T {
+    // Under the lock, so that none begins while `fork` holds it.
+    drop((LOADER.tables(), CHANGES.fetch_add(1, AcqRel)));
+    let outcome = call();
+    let _ = CHANGES.fetch_update(AcqRel, Acquire, |count| count.checked_sub(1));
+    outcome
+}
+
+/// Takes the tables lock at a moment when no thread of ours is changing glibc's list. It gives up
+/// after a second, because that thread may be waiting for this one, or be this one.
+pub(super) fn quiesce() -> Tables {
+    for _ in 0..5000 {
+        let tables = LOADER.tables();
+        if CHANGES.load(Acquire) == 0 {
+            return tables;
+        }
+        drop(tables);
+        super::platform::sleep(200);
+    }
+    LOADER.tables()
+}
+
+/// For the child of a `fork`.
+pub(super) fn forget_changes() {
+    CHANGES.store(0, Relaxed);
+}
+
 /// glibc's `dlopen`. `None` if it found nothing to complain of, as with `RTLD_NOLOAD`.
 pub(super) fn open(name: &CStr, flags: c_int) -> Result<Option<Resident>, ErrorKind> {
     unsafe fn release(handle: usize) {
         // SAFETY: the caller owns an open of this handle.
-        unsafe { libc::dlclose(ptr::with_exposed_provenance_mut(handle)) };
+        changing_list(|| unsafe { libc::dlclose(ptr::with_exposed_provenance_mut(handle)) });
     }
     // SAFETY: this loads only glibc's own libraries, which are as sound as the one that is running.
-    let handle = unsafe { libc::dlopen(name.as_ptr(), flags) };
+    let handle = changing_list(|| unsafe { libc::dlopen(name.as_ptr(), flags) });
     if handle.is_null() {
         return take_error().map_or(Ok(None), Err);
     }
@@ -151,9 +186,8 @@ pub(super) fn take_error() -> Option<ErrorKind> {
 
 /// The handle through which glibc searches its global scope. It is the first of its link maps.
 pub(super) fn program_handle() -> *mut c_void {
-    static HANDLE: core::sync::atomic::AtomicPtr<c_void> =
-        core::sync::atomic::AtomicPtr::new(ptr::null_mut());
-    use core::sync::atomic::Ordering::Relaxed;
+    static HANDLE: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+
     if HANDLE.load(Relaxed).is_null() {
         // SAFETY: this loads nothing.
         HANDLE.store(unsafe { libc::dlopen(ptr::null(), libc::RTLD_LAZY) }, Relaxed);

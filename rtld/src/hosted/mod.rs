@@ -104,6 +104,10 @@ unsafe impl Embedder for Guest {
         settings
     }
 
+    fn rebases_dynamic_tables(&self) -> bool {
+        true
+    }
+
     fn arguments(&self) -> Arguments {
         unsafe extern "C" {
             static mut environ: *const *const c_char;
@@ -198,11 +202,9 @@ static AT_EXIT: unsafe extern "C" fn() = {
 
 fn watch_forks() {
     unsafe extern "C" fn before() {
+        glibc::quiesce().hold_over_fork();
         // SAFETY: `fork` calls one of the two functions below next.
-        unsafe {
-            LOADER.before_fork();
-            tls::before_fork();
-        }
+        unsafe { tls::before_fork() };
     }
     unsafe extern "C" fn in_parent() {
         // SAFETY: `fork` called `before` on this thread.
@@ -212,6 +214,7 @@ fn watch_forks() {
         }
     }
     unsafe extern "C" fn in_child() {
+        glibc::forget_changes();
         // SAFETY: `fork` called `before` on the thread of which this is the copy.
         unsafe {
             tls::after_fork_in_child();

@@ -145,6 +145,13 @@ fn futex(word: &AtomicU32, operation: c_int, value: u32) {
     }
 }
 
+/// Unlike libc's functions, this is no cancellation point.
+pub(super) fn sleep(microseconds: c_long) {
+    let time = libc::timespec { tv_sec: 0, tv_nsec: 1000 * microseconds };
+    // SAFETY: the time is readable.
+    unsafe { libc::syscall(libc::SYS_nanosleep, &raw const time, 0_usize) };
+}
+
 fn pointer(address: usize) -> *mut c_void {
     ptr::with_exposed_provenance_mut(address)
 }

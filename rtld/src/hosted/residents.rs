@@ -20,12 +20,30 @@ use crate::fallible::{OutOfMemory, TryVec, try_filled, try_with_capacity};
 use crate::host::{Host, Resident, Sought};
 use crate::platform::FileIdentity;
 
-/// Libraries that share private state with glibc's loader or with `libc.so.6`, less their endings.
-/// libgcc_s is one in effect: glibc opens it by name to cancel a thread, and a process whose frames
-/// are unwound by two copies of it crashes.
-const HOSTS_OWN: &str = "libc libm libdl libpthread librt libgcc_s libutil libresolv libanl libmvec \
-    libBrokenLocale libthread_db libc_malloc_debug libmemusage libpcprofile libnss_files libnss_dns \
-    libnss_compat libnss_hesiod ld-linux-x86-64 ld-linux-aarch64";
+/// Whether a library shares private state with glibc's loader or with `libc.so.6`. libgcc_s does in
+/// effect: glibc opens it by name to cancel a thread, and two copies of it cannot unwind one stack.
+fn is_hosts_own(soname: &[u8]) -> bool {
+    let Some(name) = soname.strip_prefix(b"lib") else {
+        return matches!(soname, b"ld-linux-x86-64.so.2" | b"ld-linux-aarch64.so.1");
+    };
+    let (stem, version) = name.split_at(name.len().saturating_sub(b".so.0".len()));
+    match version {
+        b".so.0" => matches!(stem, b"pthread" | b"c_malloc_debug"),
+        b".so.1" => matches!(
+            stem,
+            b"gcc_s" | b"rt" | b"util" | b"anl" | b"mvec" | b"nsl" | b"BrokenLocale" | b"thread_db"
+        ),
+        b".so.2" => matches!(
+            stem,
+            b"dl" | b"resolv" | b"nss_files" | b"nss_dns" | b"nss_compat" | b"nss_hesiod"
+        ),
+        b".so.6" => matches!(stem, b"c" | b"m"),
+        _ => false,
+    }
+}
+
+/// The bias of a library that glibc has just loaded for us, and so is known not to be global.
+static JUST_LOADED: AtomicUsize = AtomicUsize::new(0);
 
 /// How many objects, at the front of glibc's list, the program started with. 0 until that is known.
 static STARTUP_COUNT: AtomicUsize = AtomicUsize::new(0);
@@ -71,14 +89,13 @@ unsafe impl Host for Residents {
     }
 
     fn insists_on(&self, soname: &[u8]) -> bool {
-        let stem = soname.split(|&byte| byte == b'.').next().unwrap_or_default();
-        let is_versioned_library = soname[stem.len()..].starts_with(b".so.");
-        (is_versioned_library && HOSTS_OWN.split(' ').any(|own| own.as_bytes() == stem))
-            || soname == b"libnsl.so.1"
+        is_hosts_own(soname)
     }
 
-    fn load(&self, name: &CStr) -> Result<Resident, ErrorKind> {
-        glibc::open(name, libc::RTLD_LAZY)?.ok_or(ErrorKind::NotLoaded)
+    fn load(&self, path: &CStr) -> Result<Resident, ErrorKind> {
+        let resident = glibc::open(path, libc::RTLD_LAZY)?.ok_or(ErrorKind::NotLoaded)?;
+        JUST_LOADED.store(resident.bias, Release);
+        Ok(resident)
     }
 
     /// glibc does not say which libraries are global, so this asks it for a symbol of each.
@@ -86,10 +103,12 @@ unsafe impl Host for Residents {
         &self,
         visit: &mut dyn FnMut(Resident) -> Result<(), ErrorKind>,
     ) -> Result<(), ErrorKind> {
-        let mut samples = Vec::new();
+        let (mut samples, local) = (Vec::new(), JUST_LOADED.swap(0, Acquire));
         let mut note = |listed: &Listed<'_>| -> Result<(), OutOfMemory> {
-            let Some((name, _)) =
-                listed.dynamic().and_then(|dynamic| plain_symbols(&dynamic).next())
+            let Some((name, _)) = (listed.0.bias != local)
+                .then(|| listed.dynamic())
+                .flatten()
+                .and_then(|dynamic| plain_symbols(&dynamic).next())
             else {
                 return Ok(());
             };
@@ -229,6 +248,13 @@ fn lay_foundation() -> Result<(), ErrorKind> {
     let tables = LOADER.tables();
     tables.lay_foundation(&objects)?;
     STARTUP_COUNT.store(count, Release);
+    drop(tables);
+    // If this code is in a library that the host opened, it must stay: much will point into it.
+    if let Some(ourselves) =
+        Residents.find(Sought::Address(lay_foundation as *const () as usize))?
+    {
+        core::mem::forget(ourselves.hold);
+    }
     Ok(())
 }
 

@@ -116,13 +116,11 @@ pub(super) fn remove(object: &Object) {
 
 fn redirect_imports() -> Result<(), ErrorKind> {
     if !REDIRECTED.get(&LOADER.tables()).is_complete.get() {
-        // These are no part of the foundation if we arrived by `dlopen`. Both must stay from now on,
-        // because one will point into the other.
-        let late = |sought| Residents.find(sought)?.map(|found| LOADER.adopt(found)).transpose();
-        let libgcc = late(Sought::Name(b"libgcc_s.so.1"))?;
-        let ourselves = late(Sought::Address(add as *const () as usize))?;
+        // It is no part of the foundation if it arrived with us, by `dlopen`.
+        let libgcc = Residents.find(Sought::Name(b"libgcc_s.so.1"))?;
+        let libgcc = libgcc.map(|found| LOADER.adopt(found)).transpose()?;
         let (tables, mut slots) = (LOADER.tables(), Vec::new());
-        for object in tables.foundation.borrow().iter().chain(&libgcc).chain(&ourselves) {
+        for object in tables.foundation.borrow().iter().chain(&libgcc) {
             find_slots(object, &mut slots)?;
             object.links(&tables).permanent.set(true);
         }
@@ -140,7 +138,7 @@ fn find_slots(object: &Shared<Object>, slots: &mut Vec<Slot>) -> Result<(), Erro
     }
     let before = slots.len();
     // A program or library with a static libgcc has an unwinder too, but does not export it.
-    if object.needs_version(c"GLIBC_2.35") {
+    if object.versions.needs(c"GLIBC_2.35") {
         find_imports(object, c"_dl_find_object", slots)?;
     }
     if slots.len() == before
@@ -158,15 +156,20 @@ fn find_imports(
     slots: &mut Vec<Slot>,
 ) -> Result<(), ErrorKind> {
     let (dynamic, value) = (&object.dynamic, dl::symbol(name.to_bytes()).unwrap_or_default());
-    for relocation in dynamic
-        .relocations()?
-        .skip(dynamic.relative_count() as usize)
-        .chain(dynamic.plt_relocations()?)
+    // With GNU hash tables, imports come before the symbols that can be searched for.
+    let end = Some(object.symbols.first_searchable()).filter(|&end| end > 1);
+    let is_it = |&index: &u32| {
+        object.symbols.get(index).is_ok_and(|symbol| {
+            !symbol.is_defined() && object.symbols.name_is(&symbol, name.to_bytes())
+        })
+    };
+    let mut imports = 1..end.map_or_else(|| object.symbols.searchable().map(|all| all.end), Ok)?;
+    let Some(import) = imports.find(is_it) else { return Ok(()) };
+    let others = dynamic.relocations()?.skip(dynamic.relative_count() as usize);
+    for relocation in
+        others.chain(dynamic.plt_relocations()?).filter(|found| found.symbol == import)
     {
         if matches!(relocation.kind, RelocationKind::JumpSlot | RelocationKind::GlobalData)
-            && let Ok(symbol) = object.symbols.get(relocation.symbol)
-            && !symbol.is_defined()
-            && object.symbols.name_is(&symbol, name.to_bytes())
             && object.writable_segment(relocation.address, size_of::<usize>()).is_ok()
         {
             slots.try_push(Slot {

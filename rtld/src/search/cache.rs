@@ -125,6 +125,12 @@ fn compare(mut left: &[u8], mut right: &[u8]) -> Ordering {
             }),
         )
     }
+    let shared = left
+        .iter()
+        .zip(right)
+        .take_while(|(one, other)| one == other && !one.is_ascii_digit())
+        .count();
+    (left, right) = (&left[shared..], &right[shared..]);
     while !(left.is_empty() && right.is_empty()) {
         match next(&mut left).cmp(&next(&mut right)) {
             Ordering::Equal => {}

@@ -129,7 +129,7 @@ impl<F: Files> Search<'_, F> {
     fn run(&mut self, requester: &Requester) -> Result<(), Stop<F::Found>> {
         let settings = self.settings;
         if self.name.contains(&b'/') {
-            return match settings.expand(self.name, requester.origin())? {
+            return match settings.expand(self.name, requester.origin(), false)? {
                 Some(path) => self.try_path(&[&path], Reason::Path),
                 None => Ok(()),
             };
@@ -138,7 +138,7 @@ impl<F: Files> Search<'_, F> {
             self.try_directory(directory, Reason::Rpath { ancestor })?;
         }
         for entry in settings.library_path_entries() {
-            if let Some(directory) = settings.expand(entry, settings.program_origin)? {
+            if let Some(directory) = settings.expand(entry, settings.program_origin, false)? {
                 self.try_directory(&directory, Reason::LibraryPath)?;
             }
         }

@@ -39,7 +39,7 @@ impl Requester {
         let directories = |list: &[u8]| -> Result<Vec<ByteString>, OutOfMemory> {
             let mut directories = Vec::new();
             for entry in list.split(|&byte| byte == b':').filter(|_| !list.is_empty()) {
-                if let Some(directory) = settings.expand(entry, origin)? {
+                if let Some(directory) = settings.expand(entry, origin, parent.is_some())? {
                     directories.try_push(ByteString::new(&directory)?)?;
                 }
             }

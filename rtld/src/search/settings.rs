@@ -16,7 +16,8 @@ pub struct Settings<'a> {
     /// The main program's directory, which `$ORIGIN` stands for in `library_path`.
     pub program_origin: &'a [u8],
     /// The process has more privilege than its user (`AT_SECURE`). `library_path` is then ignored,
-    /// as is any path with `$ORIGIN`, which a hard link would let that user choose.
+    /// as is any path with `$ORIGIN`, which a hard link to the program would let that user choose.
+    /// Only a library's `DT_RPATH` or `DT_RUNPATH` may still start with it.
     pub untrusted: bool,
     /// Where to look last.
     pub system_directories: &'a [&'a str],
@@ -106,8 +107,17 @@ impl<'a> Settings<'a> {
         &self,
         mut path: &[u8],
         origin: &[u8],
+        of_library: bool,
     ) -> Result<Option<Vec<u8>>, OutOfMemory> {
-        let origin = if self.untrusted { b"" } else { origin };
+        let is_leading = |rest: &[u8]| matches!(rest, [] | [b'/', ..]) && !rest.contains(&b'$');
+        let is_harmless = || {
+            of_library
+                && path
+                    .strip_prefix(b"$")
+                    .and_then(|path| after_token(path, b"ORIGIN"))
+                    .is_some_and(is_leading)
+        };
+        let origin = if self.untrusted && !is_harmless() { b"" } else { origin };
         let tokens = [(&b"ORIGIN"[..], origin), (b"LIB", self.lib), (b"PLATFORM", self.platform)];
         let mut expanded = Vec::new();
         while let Some(dollar) = path.iter().position(|&byte| byte == b'$') {

@@ -87,6 +87,9 @@ fn untrusted_process_ignores_the_environment_and_origin() {
     let program = Requester::new(&settings, b"/bin", None, Some(b"$ORIGIN:/fixed"), None).unwrap();
     assert_eq!(paths(&settings, &program, "a"), ["/fixed/a"]);
     assert!(paths(&settings, &program, "$ORIGIN/a").is_empty());
+    let runpath = Some(&b"$ORIGIN/x:/y/$ORIGIN:$ORIGIN-z"[..]);
+    let library = Requester::new(&settings, b"/lib", None, runpath, Some(&program)).unwrap();
+    assert_eq!(paths(&settings, &library, "a"), ["/lib/x/a"]);
 }
 
 #[test]

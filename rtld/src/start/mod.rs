@@ -169,7 +169,8 @@ pub unsafe fn run(
     (stack, header): (*mut usize, *const u8),
     breakpoint: extern "C" fn(),
 ) -> ! {
-    crate::dl::install(loader);
+    // SAFETY: nothing has been loaded yet.
+    unsafe { crate::dl::install(loader) };
     loader.debug_interface().describe(header.expose_provenance(), breakpoint);
     // SAFETY: by the contract.
     unsafe {

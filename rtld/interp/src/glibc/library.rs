@@ -38,7 +38,7 @@ impl<'a> Library<'a> {
     pub fn new(object: &'a Object) -> Result<Self, Mismatch> {
         // SAFETY: nothing writes the symbol tables.
         let symbols = unsafe { object.image() }
-            .dynamic()
+            .dynamic_in_use()
             .ok()
             .flatten()
             .and_then(|table| table.symbols().ok());

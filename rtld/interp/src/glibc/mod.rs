@@ -219,7 +219,7 @@ fn describe_program(program: &Object) {
     const FIRST_UNREAD_TAG: i64 = 32;
     const ENTRY_SIZE: usize = 16;
     // SAFETY: only the dynamic table is read, which nothing writes meanwhile.
-    let Ok(Some(dynamic)) = unsafe { program.image() }.dynamic() else { return };
+    let Ok(Some(dynamic)) = unsafe { program.image() }.dynamic_in_use() else { return };
     PROGRAM[0].store(program.bias(), Relaxed);
     let entries = (dynamic.address().in_memory(program.bias())..).step_by(ENTRY_SIZE);
     for ((tag, _), entry) in dynamic.entries().zip(entries) {

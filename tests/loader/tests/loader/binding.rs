@@ -246,3 +246,10 @@ fn a_large_load_binds_as_a_small_one_does() {
         }
     }
 }
+
+#[test]
+fn a_library_that_the_host_made_global_wins_in_look_ups_as_in_relocations() {
+    let (a, b) = (quiet("a").build(), quiet("b").build());
+    let commands = "system-open a @a global; open b @b; call b bound; call b by_default";
+    Script::new(&[&a, &b], commands).both_print("a, a");
+}

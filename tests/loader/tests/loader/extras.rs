@@ -237,7 +237,7 @@ fn a_closed_library_goes_when_its_last_thread_has_run_all_its_destructors() {
     assert_eq!(library.close(), Closed::Kept(vec![Retention::ThreadDestructors(1)]));
     drop(finish);
     thread.join().unwrap();
-    // If another test was in the loader just then, the unloading fell to it: wait for that.
+    // It goes at the next open or close, never on the exiting thread.
     drop(Library::this());
     assert_eq!(
         (DESTROYED.load(std::sync::atomic::Ordering::Relaxed), is_mapped(&path)),

@@ -124,3 +124,20 @@ fn the_extras_work_from_c() {
         .arg(library("counter", "counter.c").build());
     assert_eq!(run.stdout(), "done\n");
 }
+
+#[test]
+fn child_forked_at_any_moment_of_another_threads_open_or_close_can_load() {
+    // It needs libm, so that the other thread is sometimes inside glibc's loader.
+    let plugin = library("counter", "counter.c").link_arg("-Wl,--no-as-needed,-lm").build();
+    let run = Run::new(host("busy_fork.c", Whose::Underpin).build()).arg(plugin);
+    assert_eq!(run.stdout(), "done\n");
+}
+
+#[test]
+fn exception_out_of_a_callback_aborts_rather_than_keep_the_lock() {
+    let outcome = Run::new(host("throwing_callback.cpp", Whose::Underpin).build()).outcome();
+    assert!(
+        outcome.signal().is_some() && outcome.stderr.contains("an exception left"),
+        "{outcome:?}"
+    );
+}

@@ -108,3 +108,13 @@ fn failure_in_the_last_dependency_leaves_nothing_and_runs_nothing() {
     );
     assert_eq!(Script::new(&[&a], "try a @a; error; error").transcript(Whose::Underpin), expected);
 }
+
+#[test]
+fn at_exit_a_library_ends_before_one_that_it_opened_and_after_one_that_needs_it() {
+    let (b, d) = (node("b").build(), node("d").build());
+    let folder = b.parent().unwrap().display();
+    let a = node("a").flag("-DOPENS=libb.so").link_arg(format!("-Wl,-rpath,{folder}")).build();
+    let e = node("e").needs(&d).build();
+    let commands = "open d @d; open a @a; call a open_inner; open e @e; say exit";
+    Script::new(&[&a, &d, &e], commands).both_print("+d, +a, +b, b, +e, exit, -a, -b, -e, -d");
+}

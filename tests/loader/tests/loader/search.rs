@@ -156,3 +156,9 @@ fn glibcs_own_libraries_are_left_to_it() {
     );
     script.both_print("opened, mapped, unmapped");
 }
+
+#[test]
+fn a_library_that_only_shares_a_stem_with_one_of_glibcs_is_ours_to_load() {
+    let namesake = node("a").flag("-DQUIET").link_arg("-Wl,-soname,libutil.so.2").build();
+    Script::new(&[&namesake], "open a @a; call a who").both_print("a");
+}

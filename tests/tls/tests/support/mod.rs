@@ -95,7 +95,7 @@ impl Loader {
     pub fn case_of(self, host: &Path, name: &str, libraries: &[impl AsRef<OsStr>]) -> Run {
         let run = Run::new(host).arg(name).args(libraries);
         match self {
-            Self::System => run.env("UNDER_GLIBC", "1"),
+            Self::System => run,
             Self::Linked | Self::Opened => run.env("LOADER", dist::capi()),
             Self::Starved => run.env("LOADER", dist::capi()).env("BALLAST", ballast()),
             #[cfg(target_arch = "x86_64")]
