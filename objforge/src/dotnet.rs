@@ -27,6 +27,7 @@
 //! ```
 
 use core::cell::Cell;
+use core::marker::PhantomData;
 use core::{fmt, ptr};
 
 const WORD: usize = size_of::<u64>();
@@ -57,13 +58,14 @@ pub struct Class {
 pub struct Region<'a> {
     words: &'a [Cell<u64>],
     used: usize,
+    lifetime: Invariant<'a>,
 }
 
 impl<'a> Region<'a> {
     /// An empty region.
     #[inline]
     pub fn new(words: &'a mut [u64]) -> Self {
-        Region { words: Cell::from_mut(words).as_slice_of_cells(), used: 0 }
+        Region { words: Cell::from_mut(words).as_slice_of_cells(), used: 0, lifetime: PhantomData }
     }
 
     /// An instance of `class` with every field zero. No constructor runs.
@@ -128,13 +130,16 @@ impl<'a> Region<'a> {
         method_table.set(handle.0 as u64);
         first.set(0);
         rest.iter().for_each(|word| word.set(0));
-        Ok(Object(words))
+        Ok(Object(words, PhantomData))
     }
 }
 
 /// An object in a [`Region`].
 #[derive(Clone, Copy, Debug)]
-pub struct Object<'a>(&'a [Cell<u64>]);
+pub struct Object<'a>(&'a [Cell<u64>], Invariant<'a>);
+
+/// Keeps an object from passing as shorter-lived, and so from referring to one that is.
+type Invariant<'a> = PhantomData<Cell<&'a ()>>;
 
 impl<'a> Object<'a> {
     /// What managed code holds as a reference.
@@ -162,7 +167,7 @@ impl<'a> Object<'a> {
     #[inline]
     fn field(self, offset: usize, size: usize) -> Result<*mut u8, Error> {
         let last = size_of_val(self.0) - WORD - size;
-        if offset < FIELDS_AT || offset > last {
+        if offset < FIELDS_AT || offset > last || !offset.is_multiple_of(size) {
             return Err(Error::Field { offset, size });
         }
         Ok(self.as_ptr().wrapping_add(offset))
@@ -202,7 +207,7 @@ numbers!(u8 u16 u32 u64 i8 i16 i32 i64 f32 f64);
 
 impl sealed::Store for bool {}
 impl Value<'_> for bool {}
-impl<'a> Value<'a> for Option<Object<'a>> {}
+impl<'a, 'b: 'a> Value<'a> for Option<Object<'b>> {}
 
 impl sealed::Store for Option<Object<'_>> {
     const SIZE: usize = WORD;
@@ -227,7 +232,7 @@ pub enum Error {
     Size(usize),
     /// A string or an array cannot have this length.
     TooLong(usize),
-    /// The `size` bytes at `offset` are not among the object's fields.
+    /// The `size` bytes at `offset` are misaligned, or not among the object's fields.
     Field { offset: usize, size: usize },
 }
 
@@ -241,7 +246,7 @@ impl fmt::Display for Error {
             Self::Size(size) => write!(f, "an object's size is 24, 32, 40 and so on, not {size}"),
             Self::TooLong(length) => write!(f, "{length} elements are too many for .NET"),
             Self::Field { offset, size } => {
-                write!(f, "the {size} bytes at offset {offset} are outside the object's fields")
+                write!(f, "the {size} bytes at offset {offset} are not a field of the object")
             }
         }
     }

@@ -3,7 +3,7 @@
 
 use underpin_objforge::frozen::Bytes;
 
-#[path = "../../../tests/objforge/src/zoo.rs"]
+#[path = "../../../tests/objforge/tests/support/zoo.rs"]
 mod zoo;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

@@ -87,9 +87,11 @@ fn structure(name: &Ident, fields: &Fields) -> Parts {
                 .number(#offsets as u64)
                 .number(<#types as __frozen::Freeze<__S>>::SHAPE))*
         },
-        // The pattern fails to compile if another macro has since added a field.
+        // The `let`s fail to compile if the fields are not what the tokens seem to say: another
+        // macro may have changed the struct since.
         encode: quote! {
             let Self { #(#members: _),* } = self;
+            #(let _: *const #types = &raw const self.#members;)*
             #(<#types as __frozen::Freeze<__S>>::encode(&self.#members, __encoder, __at + #offsets);)*
         },
         validate: quote! {

@@ -219,6 +219,8 @@ impl Method {
         let abi = if self.noexcept { "C" } else { "C-unwind" };
         let generics = quote!(__T: __cxx::Class + #interface + 'static, __P: __cxx::Place);
         let value = quote!(__cxx::value::<__T, __P>(__this));
+        // Each shim first names the method's type, so that its own types are the trait's exactly. A
+        // direct call would let a coercion hide a difference.
         let Some(out) = &self.out else {
             return quote! {
                 #[allow(non_snake_case)]
@@ -226,7 +228,9 @@ impl Method {
                     __this: *mut u8,
                     #(#arguments: #types),*
                 ) -> #result {
-                    unsafe { <__T as #interface>::#method(#value, #(#arguments),*) }
+                    let __method: unsafe fn(&'static __T, #(#types),*) -> #result =
+                        <__T as #interface>::#method;
+                    unsafe { __method(#value, #(#arguments),*) }
                 }
             };
         };
@@ -238,11 +242,12 @@ impl Method {
                 __this: *mut u8,
                 #(#arguments: #types),*
             ) -> *mut #out {
-                unsafe {
-                    __cxx::fill(__place, |__out| {
-                        <__T as #interface>::#method(#value, __out, #(#arguments),*)
-                    });
-                }
+                let __method: for<'__r> unsafe fn(
+                    &'static __T,
+                    __cxx::Out<'__r, #out>,
+                    #(#types),*
+                ) -> __cxx::Returned<'__r, #out> = <__T as #interface>::#method;
+                unsafe { __cxx::fill(__place, |__out| __method(#value, __out, #(#arguments),*)) };
                 __place
             }
 

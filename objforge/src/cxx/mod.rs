@@ -66,7 +66,7 @@ pub mod expansion {
     pub use super::out::fill;
     pub use super::type_info::TypeInfo;
     pub use super::vtable::{Group, Implement, Place, Plus, Thunks, Top, Word};
-    pub use super::{Pass, Ref};
+    pub use super::{Out, Pass, Ref, Returned};
 }
 
 /// A `for` loop over a slice, which constant functions cannot yet have.

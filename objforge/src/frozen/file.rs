@@ -25,7 +25,7 @@ pub fn save(path: impl AsRef<Path>, segment: &[u8]) -> io::Result<()> {
         let replaceable = old.as_ref().is_none_or(|old| old.is_file());
         let folder = path.parent().filter(|_| replaceable).ok_or_else(not_a_file)?;
 
-        let (temporary, mut file) = create_temporary(folder)?;
+        let (temporary, mut file) = create_temporary(folder, old.is_some())?;
         old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))
             .and_then(|()| file.write_all(segment))
             .and_then(|()| file.sync_all())
@@ -39,12 +39,19 @@ pub fn save(path: impl AsRef<Path>, segment: &[u8]) -> io::Result<()> {
     })
 }
 
-fn create_temporary(folder: &Path) -> io::Result<(PathBuf, File)> {
+/// One that will take over the permissions of an old file is `private` until it has them.
+fn create_temporary(folder: &Path, private: bool) -> io::Result<(PathBuf, File)> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
+    let mut options = File::options();
+    options.write(true).create_new(true);
+    if private {
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    }
     loop {
         let serial = NEXT.fetch_add(1, Ordering::Relaxed);
         let path = folder.join(format!(".segment-{}-{serial}.tmp", process::id()));
-        match File::create_new(&path) {
+        match options.open(&path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
             result => return Ok((path, result?)),
         }

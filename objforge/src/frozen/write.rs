@@ -8,6 +8,7 @@ use alloc::{boxed::Box, string::String, vec, vec::Vec};
 use core::any::Any;
 use core::fmt;
 use core::marker::PhantomData;
+use core::sync::atomic::{AtomicI32, Ordering};
 
 /// Names an object of class `C` in one [`Writer`].
 pub struct Id<C>(u32, PhantomData<fn() -> C>);
@@ -39,7 +40,7 @@ impl<C> fmt::Debug for Id<C> {
 /// Builds a segment of schema `S`. The same calls always give the same bytes.
 ///
 /// Ids, lists and strings belong to the writer that made them. Mistakes are reported once, by
-/// [`finish`](Self::finish).
+/// [`finish`](Self::finish); another writer's draft can escape that only by a rare coincidence.
 pub struct Writer<S> {
     records: Records,
     schema: PhantomData<fn() -> S>,
@@ -59,13 +60,18 @@ struct Records {
     /// Where each string is, and its offset in the text.
     strings: Vec<(usize, usize)>,
     error: Option<Error>,
+    /// Added to the number in each draft, so that another writer's is far out of range.
+    salt: i32,
 }
 
 impl<S: Schema> Writer<S> {
     /// A writer with no objects.
     pub fn new() -> Self {
+        static NEXT_SALT: AtomicI32 = AtomicI32::new(0);
+        // Steps of the golden ratio keep successive salts far apart.
+        let salt = NEXT_SALT.fetch_add(0x4f1b_bcdd, Ordering::Relaxed);
         Writer {
-            records: Records { bytes: vec![0; HEADER_SIZE], ..Records::default() },
+            records: Records { bytes: vec![0; HEADER_SIZE], salt, ..Records::default() },
             schema: PhantomData,
         }
     }
@@ -79,7 +85,7 @@ impl<S: Schema> Writer<S> {
 
     /// Names an object that will be [filled](Self::fill) later, so that links can form a cycle.
     pub fn reserve<C: Class<Schema = S>>(&mut self) -> Id<C> {
-        let index = self.records.narrow(self.records.objects.len());
+        let index = self.records.draft(self.records.objects.len());
         self.records.objects.push(None);
         Id(index.cast_unsigned(), PhantomData)
     }
@@ -88,7 +94,8 @@ impl<S: Schema> Writer<S> {
     pub fn fill<C: Class<Schema = S>>(&mut self, id: Id<C>, object: C) {
         let records = &mut self.records;
         let fields = (records.bytes.len() + WORD).next_multiple_of(align_of::<C>().max(WORD));
-        match records.objects.get_mut(id.0 as usize) {
+        let index = records.index(id.0.cast_signed());
+        match records.objects.get_mut(index) {
             Some(place @ None) => *place = Some(fields - WORD),
             Some(Some(_)) => return records.fail(Error::Reservation),
             None => return records.fail(Error::ForeignDraft),
@@ -101,7 +108,7 @@ impl<S: Schema> Writer<S> {
     /// A string, to store in an object.
     pub fn str(&mut self, string: &str) -> Str {
         let records = &mut self.records;
-        let distance = records.narrow(records.text.len());
+        let distance = records.draft(records.text.len());
         let length = !records.narrow(string.len());
         records.text.push_str(string);
         Str(Span { distance, length })
@@ -111,7 +118,7 @@ impl<S: Schema> Writer<S> {
     pub fn list<T: Freeze<S>>(&mut self, elements: impl IntoIterator<Item = T>) -> List<T> {
         let records = &mut self.records;
         let elements = Vec::from_iter(elements);
-        let distance = records.narrow(records.lists.len());
+        let distance = records.draft(records.lists.len());
         let length = !records.narrow(elements.len());
         records.lists.push(Some(Box::new(elements)));
         List(Span { distance, length }, PhantomData)
@@ -145,6 +152,15 @@ impl Records {
         })
     }
 
+    /// The 31 bits that stand for `index` in a draft.
+    fn draft(&mut self, index: usize) -> i32 {
+        self.narrow(index).wrapping_add(self.salt) & i32::MAX
+    }
+
+    fn index(&self, draft: i32) -> usize {
+        (draft.wrapping_sub(self.salt) & i32::MAX) as usize
+    }
+
     fn put(&mut self, at: usize, bytes: &[u8]) {
         self.bytes[at..at + bytes.len()].copy_from_slice(bytes);
     }
@@ -173,7 +189,10 @@ impl Records {
             self.bytes[text_end + bit / 8] |= 1 << (bit % 8);
         }
         for (at, index) in core::mem::take(&mut self.links) {
-            self.put_distance(at, *objects.get(index as usize).ok_or(Error::ForeignDraft)?);
+            self.put_distance(
+                at,
+                *objects.get(self.index(index.cast_signed())).ok_or(Error::ForeignDraft)?,
+            );
         }
         for (at, offset) in core::mem::take(&mut self.strings) {
             self.put_distance(at, records_end + offset);
@@ -194,12 +213,13 @@ impl<S> Encoder<S> for Records {
     }
 
     fn string(&mut self, at: usize, Str(draft): &Str) {
-        self.strings.push((at, draft.distance as usize));
+        self.strings.push((at, self.index(draft.distance)));
         self.put(at + WORD, &(!draft.length).to_le_bytes());
     }
 
     fn elements<T: Freeze<S>>(&mut self, at: usize, List(draft, _): &List<T>) {
-        let elements = self.lists.get_mut(draft.distance as usize).and_then(Option::take);
+        let index = self.index(draft.distance);
+        let elements = self.lists.get_mut(index).and_then(Option::take);
         let Some(Ok(elements)) = elements.map(<Box<dyn Any>>::downcast::<Vec<T>>) else {
             return self.fail(Error::ForeignDraft);
         };

@@ -1,6 +1,9 @@
 //! A .NET object that escapes into a call: forged by Rust in the caller's frame, and from `new`.
 
-use tests_objforge::dotnet;
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use support::dotnet;
 use xtask::bench::{Table, self_timed};
 
 fn main() {

@@ -1,12 +1,15 @@
 //! Create an object, call it through a pointer that the optimiser cannot see through, and drop it.
 //! The ordinary tests count the allocations: a counting allocator here would slow `Box` down.
 
+#[path = "../tests/support/mod.rs"]
+mod support;
+
 use std::ffi::c_void;
 use std::hint::black_box;
 use std::time::Instant;
 
 use smallbox::{SmallBox, smallbox, space::S1};
-use tests_objforge::loaded;
+use support::loaded;
 use underpin_objforge::cxx::{self, Object};
 use underpin_objforge::forge;
 use xtask::bench::{Side, Table};

@@ -1,5 +1,7 @@
 //! Objects that Rust lays out, on a real .NET runtime.
 
+mod support;
+
 use std::io::Write;
 use std::sync::LazyLock;
 
@@ -7,7 +9,7 @@ use xtask::Run;
 
 /// Runs the fixture under both collectors, and shows what it printed.
 fn expect(scenario: &str, expected: &str) {
-    static PROGRAM: LazyLock<Run> = LazyLock::new(tests_objforge::dotnet::program);
+    static PROGRAM: LazyLock<Run> = LazyLock::new(support::dotnet::program);
     for (collector, server) in [("workstation", "0"), ("server", "1")] {
         let printed = PROGRAM.clone().arg(scenario).env("DOTNET_gcServer", server).stdout();
         // Unlike `println!`, this is not captured.

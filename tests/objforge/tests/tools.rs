@@ -1,7 +1,9 @@
 //! Classes defined in Rust, under clang and valgrind.
 
-use tests_objforge::rust::Panic;
-use tests_objforge::{classes, hierarchies};
+mod support;
+
+use support::rust::Panic;
+use support::{classes, hierarchies};
 use xtask::{Compiler, Run, tool};
 
 #[test]

@@ -1,7 +1,7 @@
 //! Classes defined in Rust, under g++.
 
-use tests_objforge::rust::Panic;
-use tests_objforge::{classes, hierarchies};
+use crate::support::rust::Panic;
+use crate::support::{classes, hierarchies};
 use xtask::{Compiler, Run};
 
 fn run(flags: &[&str], panic: Panic) {

@@ -32,7 +32,7 @@ fn bad_descriptions_and_offsets_are_errors() {
     assert_eq!(refused(HANDLE, 40), Error::Full { needed: 40, remaining: 32 });
 
     let object = region.object(Class { handle: HANDLE, size: 24 }).unwrap();
-    for offset in [0, 7, 13, usize::MAX] {
+    for offset in [0, 4, 9, 16, usize::MAX - 3] {
         assert_eq!(object.set(offset, 1_i32), Err(Error::Field { offset, size: 4 }));
     }
 }

@@ -1,6 +1,6 @@
 //! The crate's examples print what they promise.
 
-use tests_objforge::rust;
+use crate::support::rust;
 use xtask::Target;
 
 fn output(example: &str) -> String {

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::LazyLock;
 
-use tests_objforge::loaded;
+use crate::support::loaded;
 use underpin_objforge::cxx::{self, Interface, Ref};
 use underpin_objforge::rtti::{Class, Elf, Library};
 use xtask::{Target, paths};

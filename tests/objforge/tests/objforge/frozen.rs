@@ -3,10 +3,10 @@
 use std::hint::black_box;
 use std::panic::catch_unwind;
 
+use crate::support::allocations;
+use crate::support::zoo::{self, Animal, Ghost, Herd, Keeper, Otter, Zoo};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tests_objforge::allocations;
-use tests_objforge::zoo::{self, Animal, Ghost, Herd, Keeper, Otter, Zoo};
 use underpin_objforge::frozen::{self, Bytes, Error, Freeze, Link, Schema, Writer};
 use xtask::fixture_path;
 
@@ -219,6 +219,11 @@ fn writer_reports_its_misuse() {
     assert_eq!(Writer::new().finish(root).unwrap_err(), Error::ForeignDraft);
 
     let mut writer = Writer::new();
+    writer.add(Ghost);
+    assert_eq!(writer.finish(root).unwrap_err(), Error::ForeignDraft);
+
+    let mut writer = Writer::new();
+    writer.str("long enough to hold the other");
     let root = writer.add(Keeper { name: Writer::<Zoo>::new().str("elsewhere"), badge: 0 });
     assert_eq!(writer.finish(root).unwrap_err(), Error::ForeignDraft);
 }

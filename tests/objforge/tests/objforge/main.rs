@@ -9,6 +9,8 @@ mod rejected;
 mod rtti;
 mod segment_files;
 mod stack;
+#[path = "../support/mod.rs"]
+mod support;
 
 #[global_allocator]
-static ALLOCATOR: tests_objforge::allocations::Counting = tests_objforge::allocations::Counting;
+static ALLOCATOR: support::allocations::Counting = support::allocations::Counting;

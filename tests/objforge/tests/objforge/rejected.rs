@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use tests_objforge::rust::{self, Panic};
+use crate::support::rust::{self, Panic};
 use xtask::fixture_path;
 use xtask::paths::Scratch;
 
@@ -41,4 +41,9 @@ fn unsupported_cxx_is_a_compile_error_that_says_so() {
 #[test]
 fn what_a_segment_cannot_hold_is_a_compile_error() {
     all_cases_are_rejected("frozen.rs");
+}
+
+#[test]
+fn dotnet_object_cannot_refer_to_a_shorter_lived_one() {
+    all_cases_are_rejected("dotnet.rs");
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tests_objforge::{allocations, loaded};
+use crate::support::{allocations, loaded};
 use underpin_objforge::rtti::{Class, Elf, Error, Library, Text};
 use xtask::{Fixture, Run, Target, fixture_path, paths};
 

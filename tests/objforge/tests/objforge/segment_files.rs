@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::thread;
 
-use tests_objforge::zoo;
+use crate::support::zoo;
 use underpin_objforge::frozen::{self, Bytes, Error, Mapping};
 use xtask::paths::Scratch;
 

@@ -8,7 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::{ptr, thread};
 
-use tests_objforge::allocations;
+use crate::support::allocations;
 use underpin_objforge::stack::layout_of;
 use underpin_objforge::{Arena, Own, Slot, erase, forge};
 

@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use xtask::{Run, fixture_path, paths, tool};
 
-use crate::rust::{self, Panic};
+use super::rust::{self, Panic};
 
 /// The folder that holds `dotnet`, from `DOTNET_ROOT` or else `PATH`.
 pub fn root() -> Option<PathBuf> {

@@ -1,7 +1,6 @@
 //! A schema with every kind of field, for the tests of frozen segments and their fuzzer.
 //!
 //! Version 1's bytes were written from these types, so they must never change.
-#![allow(missing_docs)]
 
 use std::collections::HashSet;
 

@@ -1,4 +1,5 @@
 //! What the objforge suites and benchmarks share.
+#![allow(dead_code, reason = "each binary uses a part")]
 
 pub mod allocations;
 pub mod classes;

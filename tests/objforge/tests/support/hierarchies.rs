@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use xtask::{Compiler, Fixture, Run, fixture_path, paths};
 
-use crate::rust::{self, Panic};
+use super::rust::{self, Panic};
 
 /// The types of data members, in C++ and in Rust.
 const TYPES: [(&str, &str); 4] =

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use xtask::{Compiler, Fixture, fixture_path};
 
-use crate::rust::{self, Panic};
+use super::rust::{self, Panic};
 
 /// What the program prints, whoever compiled it.
 pub fn expected(panic: Panic) -> String {
