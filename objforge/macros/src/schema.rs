@@ -105,17 +105,14 @@ pub fn expand(schema: &Schema) -> Result<TokenStream> {
                     #(.number(<#classes as __frozen::Freeze<#name>>::SHAPE))*
                     #(#interface_shapes)*
                     .finish();
-                const CLASS_NAMES: &'static [&'static str] = &[#(#labels),*];
+                const CLASSES: &'static [__frozen::expansion::ClassInfo] =
+                    &[#(__frozen::expansion::ClassInfo::of::<#classes>()),*];
 
-                #[inline(always)]
                 fn validate(
-                    __class: u32,
                     __validator: &mut __frozen::expansion::Validator<'_>,
                 ) -> ::core::result::Result<(), __frozen::Error> {
-                    match __class {
-                        #(#numbers => __validator.object::<#classes>(),)*
-                        _ => __validator.unknown_class(__class),
-                    }
+                    #(__validator.objects::<#classes>()?;)*
+                    ::core::result::Result::Ok(())
                 }
             }
 
@@ -136,11 +133,11 @@ fn target(
     members: &[(u32, &Path)],
 ) -> TokenStream {
     let (numbers, classes): (Vec<_>, Vec<_>) = members.iter().copied().unzip();
+    let dispatch = dispatch(members);
     quote! {
         unsafe impl __frozen::Target for #target {
             type Schema = #schema;
             const NAME: &'static str = #label;
-            const CLASSES: &'static [u32] = &[#(#numbers),*];
 
             #[inline(always)]
             fn accepts(__class: u32) -> bool {
@@ -153,13 +150,34 @@ fn target(
                 __fields: *const u8,
                 __visit: impl ::core::ops::FnOnce(&'a Self) -> __R,
             ) -> __R {
-                match __class {
-                    #(#numbers => __visit(unsafe { &*__fields.cast::<#classes>() }),)*
-                    _ => unsafe { ::core::hint::unreachable_unchecked() },
-                }
+                #dispatch
             }
         }
 
         #(impl __frozen::Is<#target> for #classes {})*
+    }
+}
+
+/// Calls `__visit` with `__fields` as whichever of `members` has the number `__class`.
+///
+/// For a few classes, comparisons cost less than a jump table, whose target is harder to predict.
+fn dispatch(members: &[(u32, &Path)]) -> TokenStream {
+    match members {
+        [(_, class)] => quote!(__visit(unsafe { &*__fields.cast::<#class>() })),
+        _ if (2..=8).contains(&members.len()) => {
+            let (low, high) = members.split_at(members.len() / 2);
+            let (pivot, low, high) = (high[0].0, dispatch(low), dispatch(high));
+            quote!(if __class < #pivot { #low } else { #high })
+        }
+        _ => {
+            let numbers = members.iter().map(|(number, _)| number);
+            let calls = members.chunks(1).map(dispatch);
+            quote! {
+                match __class {
+                    #(#numbers => #calls,)*
+                    _ => unsafe { ::core::hint::unreachable_unchecked() },
+                }
+            }
+        }
     }
 }

@@ -8,8 +8,8 @@ pub trait Encoder<S> {
     /// Stores plain bytes.
     fn bytes(&mut self, at: usize, bytes: &[u8]);
 
-    /// Stores a link to the writer's object number `index`.
-    fn link(&mut self, at: usize, index: u32);
+    /// Stores a link to the writer's object `draft` of a `class`.
+    fn link(&mut self, at: usize, class: u32, draft: u32);
 
     /// Stores a string.
     fn string(&mut self, at: usize, draft: &Str);

@@ -20,21 +20,19 @@ pub enum Error {
     Header,
     /// The bytes are not at a multiple of 16.
     Unaligned,
-    /// An object has a `class` number that the schema lacks.
+    /// The class table gives a `class` a place that is misaligned, out of order or of a bad size.
+    BadClassTable { class: &'static str },
+    /// A link has a `class` number that the schema lacks.
     UnknownClass { at: usize, class: u32 },
-    /// An object is misaligned for its class, or runs past the last record.
-    BadObject { at: usize },
-    /// The map of object starts disagrees with the objects.
-    BadMap,
-    /// A link is null, or leads outside the records.
+    /// A link leads outside the objects.
     WildLink { at: usize },
-    /// A link leads to an offset that is not a multiple of 4.
+    /// A link leads to an offset that is misaligned for its class.
     MisalignedLink { at: usize },
-    /// A link leads into the middle of an object, or to padding.
+    /// A link leads into the middle of an object.
     InteriorLink { at: usize },
     /// A link that must lead to an `expected` leads to a `found`.
     WrongClass { at: usize, found: &'static str, expected: &'static str },
-    /// A list's elements are not in their place after their owner.
+    /// A list's elements are not where the previous list ended.
     BadList { at: usize },
     /// A string lies outside the text, or starts or ends inside a character.
     BadString { at: usize },
@@ -68,10 +66,11 @@ impl fmt::Display for Error {
             Self::Header => write!(f, "the sizes in the segment's header contradict each other"),
             Self::Unaligned => write!(f, "the segment is not aligned to {ALIGNMENT} bytes"),
             Self::UnknownClass { at, class } => {
-                write!(f, "the object at {at:#x} has unknown class {class}")
+                write!(f, "the link at {at:#x} has unknown class {class}")
             }
-            Self::BadObject { at } => write!(f, "the object at {at:#x} is misaligned or cut short"),
-            Self::BadMap => write!(f, "the map of object starts disagrees with the objects"),
+            Self::BadClassTable { class } => {
+                write!(f, "the objects of class {class} are misplaced")
+            }
             Self::WildLink { at } => write!(f, "the link at {at:#x} leads outside the objects"),
             Self::MisalignedLink { at } => write!(f, "the link at {at:#x} is misaligned"),
             Self::InteriorLink { at } => {

@@ -1,38 +1,52 @@
 //! The constants and the header of format version 1. Nothing here may ever change.
 
-use super::Error;
+use super::{Error, Schema};
+use core::ops::Range;
 
 pub(super) const MAGIC: [u8; 8] = *b"UPFROZEN";
 pub(super) const VERSION: u32 = 1;
 /// The alignment of a segment, and the most that anything in it may need.
 pub(super) const ALIGNMENT: usize = 16;
-/// The size of a class number or a link, and the least alignment of a record.
-pub(super) const WORD: usize = 4;
-/// The longest segment in which every distance fits a link.
+/// The longest segment in which every distance fits 32 bits.
 pub(super) const MAX_LENGTH: usize = i32::MAX as usize;
 
 const VERSION_AT: usize = 8;
-pub(super) const ROOT_AT: usize = 12;
-/// Where the header's four 64-bit numbers are: the fingerprint and the three ends.
-const NUMBERS_AT: usize = 16;
-pub(super) const HEADER_SIZE: usize = 48;
+const LENGTH_AT: usize = 12;
+const FINGERPRINT_AT: usize = 16;
+pub(super) const ROOT_AT: usize = 24;
+const TEXT_AT: usize = 32;
+const CLASS_COUNT_AT: usize = 40;
+/// Where the class table starts. It has an [`Extent`] for each class.
+pub(super) const HEADER_SIZE: usize = 44;
 
-/// Where each part of a segment ends. The parts are the header, the records, the text and the map
-/// of object starts, in that order.
-pub(super) struct Header {
-    pub records_end: usize,
-    pub text_end: usize,
-    pub length: usize,
+/// Where a part of a segment starts and ends.
+pub(super) type Extent = [u8; 8];
+
+/// The 32-bit word number `index` of `bytes`.
+#[inline(always)]
+pub(super) fn word(bytes: &[u8], index: usize) -> u32 {
+    u32::from_le_bytes(bytes.as_chunks().0[index])
 }
 
-/// The size of the map, which has a bit for each word up to the end of the records.
-pub(super) const fn map_size(records_end: usize) -> usize {
-    (records_end / WORD).div_ceil(8)
+#[inline(always)]
+pub(super) fn extent(bytes: &[u8]) -> Range<usize> {
+    word(bytes, 0) as usize..word(bytes, 1) as usize
+}
+
+/// Where the class table of schema `S` ends.
+pub(super) const fn table_end<S: Schema>() -> usize {
+    HEADER_SIZE + S::CLASSES.len() * size_of::<Extent>()
+}
+
+/// A segment is the header, the class table, each class's objects, the text and the lists.
+pub(super) struct Header {
+    pub text: Range<usize>,
+    pub length: usize,
 }
 
 impl Header {
     /// Checks all that can be checked without reading past the header.
-    pub fn read(bytes: &[u8], expected: u64) -> Result<Header, Error> {
+    pub fn read<S: Schema>(bytes: &[u8]) -> Result<Header, Error> {
         let truncated = |needed| Error::Truncated { length: bytes.len(), needed };
         if bytes.iter().zip(MAGIC).any(|(&byte, magic)| byte != magic) {
             return Err(Error::NotASegment);
@@ -40,22 +54,18 @@ impl Header {
         let Some(header) = bytes.first_chunk::<HEADER_SIZE>() else {
             return Err(truncated(HEADER_SIZE));
         };
-        let version = u32::from_le_bytes(header[VERSION_AT..].as_chunks().0[0]);
+        let [version, length, classes] =
+            [VERSION_AT, LENGTH_AT, CLASS_COUNT_AT].map(|at| word(&header[at..], 0));
         if version != VERSION {
             return Err(Error::Version { found: version });
         }
-        let numbers = header[NUMBERS_AT..].as_chunks().0;
-        let [found, ends @ ..] = [0, 1, 2, 3].map(|index| u64::from_le_bytes(numbers[index]));
-        if found != expected {
-            return Err(Error::Schema { found, expected });
+        let found = u64::from_le_bytes(header[FINGERPRINT_AT..].as_chunks().0[0]);
+        if found != S::FINGERPRINT {
+            return Err(Error::Schema { found, expected: S::FINGERPRINT });
         }
-        if !ends.is_sorted() || ends[2] > MAX_LENGTH as u64 {
-            return Err(Error::Header);
-        }
-        let [records_end, text_end, length] = ends.map(|end| end as usize);
-        if records_end < HEADER_SIZE
-            || !records_end.is_multiple_of(WORD)
-            || length - text_end != map_size(records_end)
+        let (text, length) = (extent(&header[TEXT_AT..]), length as usize);
+        if classes as usize != S::CLASSES.len()
+            || ![table_end::<S>(), text.start, text.end, length, MAX_LENGTH].is_sorted()
         {
             return Err(Error::Header);
         }
@@ -65,16 +75,24 @@ impl Header {
         if !bytes.as_ptr().addr().is_multiple_of(ALIGNMENT) {
             return Err(Error::Unaligned);
         }
-        Ok(Header { records_end, text_end, length })
+        Ok(Header { text, length })
     }
 
-    /// Fills in the header of `segment`, but for the root link.
+    /// Fills in the class table and the header of `segment`, but for the root link.
     #[cfg(feature = "alloc")]
-    pub fn write(&self, segment: &mut [u8], fingerprint: u64) {
-        let ends = [self.records_end, self.text_end, self.length].map(|end| end as u64);
-        let numbers = [fingerprint, ends[0], ends[1], ends[2]].map(u64::to_le_bytes);
+    pub fn write<S: Schema>(&self, segment: &mut [u8], classes: &[Range<usize>]) {
         segment[..VERSION_AT].copy_from_slice(&MAGIC);
-        segment[VERSION_AT..ROOT_AT].copy_from_slice(&VERSION.to_le_bytes());
-        segment[NUMBERS_AT..HEADER_SIZE].copy_from_slice(numbers.as_flattened());
+        segment[FINGERPRINT_AT..ROOT_AT].copy_from_slice(&S::FINGERPRINT.to_le_bytes());
+        let mut put = |at: usize, number: usize| {
+            segment[at..at + 4].copy_from_slice(&(number as u32).to_le_bytes());
+        };
+        put(VERSION_AT, VERSION as usize);
+        put(LENGTH_AT, self.length);
+        put(CLASS_COUNT_AT, classes.len());
+        let table = (HEADER_SIZE..).step_by(size_of::<Extent>()).zip(classes);
+        for (at, extent) in table.chain([(TEXT_AT, &self.text)]) {
+            put(at, extent.start);
+            put(at + 4, extent.end);
+        }
     }
 }

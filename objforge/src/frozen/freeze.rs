@@ -2,6 +2,7 @@
 
 use super::encode::Encoder;
 use super::fingerprint::Fingerprint;
+use super::format::word;
 use super::validate::Validator;
 use super::{Error, Link, List, Str, Target};
 
@@ -29,11 +30,6 @@ pub unsafe trait Freeze<S>: Sized + 'static {
     /// Validates `bytes`, which are the size of the type and were found at offset `at`.
     #[doc(hidden)]
     fn validate(validator: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error>;
-}
-
-#[inline(always)]
-fn word(bytes: &[u8], index: usize) -> i32 {
-    i32::from_le_bytes(bytes.as_chunks().0[index])
 }
 
 macro_rules! numbers {
@@ -80,7 +76,7 @@ unsafe impl<S> Freeze<S> for char {
 
     #[inline(always)]
     fn validate(_: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
-        Validator::value(char::from_u32(word(bytes, 0).cast_unsigned()).is_some(), at, "char")
+        Validator::value(char::from_u32(word(bytes, 0)).is_some(), at, "char")
     }
 }
 
@@ -105,16 +101,17 @@ unsafe impl<T: Target + ?Sized> Freeze<T::Schema> for Link<T> {
     const SHAPE: u64 = Fingerprint::of("link").name(T::NAME).finish();
 
     fn encode(&self, encoder: &mut impl Encoder<T::Schema>, at: usize) {
-        encoder.link(at, self.draft_index());
+        let (class, draft) = self.draft_parts();
+        encoder.link(at, class, draft);
     }
 
     #[inline(always)]
     fn validate(validator: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
-        validator.link::<T>(at, word(bytes, 0))
+        validator.link::<T>(at, word(bytes, 0), word(bytes, 1))
     }
 }
 
-// SAFETY: `Link` is a transparent `NonZeroI32`, so `None` is guaranteed to be zero.
+// SAFETY: `Link` is a transparent `NonZeroU64`, so `None` is guaranteed to be zero.
 unsafe impl<T: Target + ?Sized> Freeze<T::Schema> for Option<Link<T>> {
     const SHAPE: u64 = Fingerprint::of("optional link").name(T::NAME).finish();
 
@@ -126,9 +123,9 @@ unsafe impl<T: Target + ?Sized> Freeze<T::Schema> for Option<Link<T>> {
 
     #[inline(always)]
     fn validate(validator: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
-        match word(bytes, 0) {
-            0 => Ok(()),
-            distance => validator.link::<T>(at, distance),
+        match (word(bytes, 0), word(bytes, 1)) {
+            (0, 0) => Ok(()),
+            (distance, class) => validator.link::<T>(at, distance, class),
         }
     }
 }

@@ -3,11 +3,11 @@
 //! None can be copied or moved out of a segment, so one that is held by value is always a *draft*,
 //! made by a writer. A draft has a bit pattern that validation refuses, and following it panics.
 
-use super::format::{ROOT_AT, WORD};
+use super::format::ROOT_AT;
 use super::{Class, Target};
 use core::fmt;
 use core::marker::PhantomData;
-use core::num::NonZeroI32;
+use core::num::NonZeroU64;
 use core::ops::Deref;
 use core::{ptr, slice, str};
 
@@ -16,9 +16,9 @@ use core::{ptr, slice, str};
 /// A reference may only be used to reach its own bytes, so this goes by way of the whole segment,
 /// which [`Link::root`] exposed.
 #[inline]
-fn follow<T>(origin: &T, distance: i32) -> *const u8 {
+fn follow<T>(origin: &T, distance: u32) -> *const u8 {
     let address = ptr::from_ref(origin).addr();
-    ptr::with_exposed_provenance(address.wrapping_add_signed(distance as isize))
+    ptr::with_exposed_provenance(address.wrapping_add_signed(distance.cast_signed() as isize))
 }
 
 #[cold]
@@ -27,12 +27,15 @@ fn followed_a_draft() -> ! {
     panic!("a link, list or string can be followed only in an opened segment")
 }
 
+/// Set in the class number of a draft, whose distance means something to the writer.
+const DRAFT: u32 = 1 << 31;
+
 /// A link to an object of class `T`, or to any that implements `dyn Trait`. Links may share and
-/// may form cycles. `Option<Link<T>>` has the same four bytes.
+/// may form cycles. `Option<Link<T>>` has the same eight bytes.
 #[repr(transparent)]
 pub struct Link<T: ?Sized> {
-    /// The distance to the object's class number. Odd in a draft.
-    distance: NonZeroI32,
+    /// The class number above the distance, so that a call need not wait for the object's memory.
+    bits: NonZeroU64,
     /// Invariant, since two types that differ only in lifetimes may have different schemas.
     target: PhantomData<*mut T>,
 }
@@ -52,28 +55,30 @@ impl<T: Target + ?Sized> Link<T> {
         unsafe { &*start.add(ROOT_AT).cast() }
     }
 
-    /// A link to the writer's object number `index`.
     #[cfg(feature = "alloc")]
-    pub(super) fn draft(index: u32) -> Self {
-        Link {
-            distance: const { NonZeroI32::new(1).unwrap() } | (index << 1).cast_signed(),
-            target: PhantomData,
-        }
+    pub(super) fn draft(class: u32, draft: u32) -> Self {
+        let mark = const { NonZeroU64::new((DRAFT as u64) << 32).unwrap() };
+        Link { bits: mark | u64::from(class) << 32 | u64::from(draft), target: PhantomData }
     }
 
-    pub(super) fn draft_index(&self) -> u32 {
-        self.distance.get().cast_unsigned() >> 1
+    pub(super) fn draft_parts(&self) -> (u32, u32) {
+        let (class, draft) = self.halves();
+        (class & !DRAFT, draft)
     }
 
-    /// The class number and the fields of the target.
+    #[inline]
+    fn halves(&self) -> (u32, u32) {
+        ((self.bits.get() >> 32) as u32, self.bits.get() as u32)
+    }
+
+    /// The class number and the address of the target, which validation has checked.
     #[inline]
     fn object(&self) -> (u32, *const u8) {
-        if self.distance.get() & 1 != 0 {
+        let (class, distance) = self.halves();
+        if class & DRAFT != 0 {
             followed_a_draft();
         }
-        let object = follow(self, self.distance.get());
-        // SAFETY: this is no draft, so it is in a valid segment and leads to a class number.
-        unsafe { (object.cast::<u32>().read(), object.add(WORD)) }
+        (class, follow(self, distance))
     }
 
     /// Calls `visit` with the target. It means the same as `visit(&**self)`, but is compiled once
@@ -112,7 +117,7 @@ impl<T: Target + ?Sized> Deref for Link<T> {
 /// Does not follow the link, which may be part of a cycle.
 impl<T: Target + ?Sized> fmt::Debug for Link<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Link<{}>({:+})", T::NAME, self.distance)
+        write!(f, "Link<{}>({:#x})", T::NAME, self.bits)
     }
 }
 
@@ -121,7 +126,7 @@ impl<T: Target + ?Sized> fmt::Debug for Link<T> {
 #[derive(Debug)]
 #[repr(C)]
 pub(super) struct Span {
-    pub distance: i32,
+    pub distance: u32,
     pub length: i32,
 }
 

@@ -1,5 +1,5 @@
 //! Frozen segments: graphs of polymorphic objects that are used in place, from read-only bytes at
-//! any address. An object's table pointer is a class number, and its links are relative.
+//! any address. Links are relative, and carry a class number in place of a table pointer.
 //!
 //! ```
 //! # #[cfg(feature = "alloc")] {
@@ -76,19 +76,18 @@ pub use write::{Id, Writer};
 pub mod expansion {
     pub use super::encode::Encoder;
     pub use super::fingerprint::Fingerprint;
+    pub use super::schema::ClassInfo;
     pub use super::validate::Validator;
 }
 
 use format::Header;
-use validate::Validator;
 
 /// Validates a segment and returns the link to its root, which must be a `T`.
 ///
 /// It takes linear time, a fixed amount of stack and no heap. `bytes` must start at a multiple of
 /// 16, and may run on past the segment's end.
 pub fn open<T: Target + ?Sized>(bytes: &[u8]) -> Result<&Link<T>, Error> {
-    let header = Header::read(bytes, T::Schema::FINGERPRINT)?;
-    Validator::new(bytes, &header)?.segment::<T>()?;
+    validate::segment::<T>(bytes)?;
     // SAFETY: the whole segment was just validated.
     Ok(unsafe { Link::root(bytes) })
 }
@@ -98,7 +97,7 @@ pub fn open<T: Target + ?Sized>(bytes: &[u8]) -> Result<&Link<T>, Error> {
 /// # Safety
 /// If the header is right, [`open::<T>`](open) would accept these bytes.
 pub unsafe fn open_unchecked<T: Target + ?Sized>(bytes: &[u8]) -> Result<&Link<T>, Error> {
-    Header::read(bytes, T::Schema::FINGERPRINT)?;
+    Header::read::<T::Schema>(bytes)?;
     // SAFETY: the caller's contract.
     Ok(unsafe { Link::root(bytes) })
 }

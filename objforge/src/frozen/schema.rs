@@ -1,6 +1,7 @@
 //! The traits that [`schema!`](super::schema) implements: which classes a segment may hold, and
 //! what a link to each class or interface accepts.
 
+use super::format::{ALIGNMENT, MAX_LENGTH};
 use super::validate::Validator;
 use super::{Error, Freeze};
 
@@ -13,11 +14,39 @@ pub unsafe trait Schema: Sized + 'static {
     const FINGERPRINT: u64;
 
     #[doc(hidden)]
-    const CLASS_NAMES: &'static [&'static str];
+    const CLASSES: &'static [ClassInfo];
 
-    /// Calls [`Validator::object`] for the type whose number is `class`.
+    /// Calls [`Validator::objects`] for each class.
     #[doc(hidden)]
-    fn validate(class: u32, validator: &mut Validator<'_>) -> Result<(), Error>;
+    fn validate(validator: &mut Validator<'_>) -> Result<(), Error>;
+}
+
+/// How the objects of a class lie in their array.
+pub struct ClassInfo {
+    pub(super) name: &'static str,
+    /// The size, but never zero, so that each object has its own address.
+    pub(super) stride: usize,
+    pub(super) align: usize,
+    /// 2^64 over the stride, rounded up.
+    reciprocal: u64,
+}
+
+impl ClassInfo {
+    /// That of `C`.
+    pub const fn of<C: Target>() -> Self {
+        assert!(align_of::<C>() <= ALIGNMENT, "a segment aligns to 16 bytes at most");
+        assert!(size_of::<C>() <= MAX_LENGTH, "the class is larger than any segment");
+        let stride = if size_of::<C>() == 0 { align_of::<C>() } else { size_of::<C>() };
+        let reciprocal = (u64::MAX / stride as u64).wrapping_add(1);
+        ClassInfo { name: C::NAME, stride, align: align_of::<C>(), reciprocal }
+    }
+
+    /// Whether the stride divides `offset`, with no division: the product is the quotient's
+    /// fractional part, which is below one step only for a multiple.
+    #[inline(always)]
+    pub(super) fn divides(&self, offset: u32) -> bool {
+        self.reciprocal.wrapping_mul(offset.into()) <= self.reciprocal.wrapping_sub(1)
+    }
 }
 
 /// What a [`Link`](super::Link) can lead to: a class of a schema, or `dyn Trait` for one of its
@@ -32,10 +61,6 @@ pub unsafe trait Target: 'static {
 
     #[doc(hidden)]
     const NAME: &'static str;
-
-    /// The numbers of the classes that are a `Self`, each once.
-    #[doc(hidden)]
-    const CLASSES: &'static [u32];
 
     #[doc(hidden)]
     fn accepts(class: u32) -> bool;

@@ -1,92 +1,74 @@
-//! Validation: one sweep over the records, which never follows a link.
+//! Validation: one sweep over each class's objects, which never follows a link.
 //!
-//! A link is checked against the segment's own map of object starts, and the sweep proves that map
-//! exact. So sharing and cycles cost nothing, and there is no set of visited objects to allocate.
+//! The objects of a class form an array, so arithmetic alone says whether a link leads to the start
+//! of one. Sharing and cycles cost nothing, and there is no set of visited objects to allocate.
 
-use super::format::{ALIGNMENT, HEADER_SIZE, Header, ROOT_AT, WORD};
+use super::format::{ALIGNMENT, Extent, HEADER_SIZE, Header, ROOT_AT, extent, table_end};
+use super::schema::ClassInfo;
 use super::{Class, Error, Freeze, Link, Schema, Target};
 
 /// The state of the sweep.
 pub struct Validator<'a> {
-    /// The header and the records.
-    records: &'a [u8],
-    /// The text, which starts where the records end.
+    segment: &'a [u8],
+    /// Where each class's objects are.
+    table: &'a [Extent],
     text: &'a str,
-    map: &'a [u8],
-    /// The first byte that no object or list has claimed.
-    cursor: usize,
+    text_start: usize,
+    /// The end of the last class that was validated.
+    objects_end: usize,
+    /// The end of the last list that was validated.
+    lists_end: usize,
 }
 
 /// Fails with `$error` unless `$condition` holds.
 macro_rules! require {
     ($condition:expr, $error:expr) => {
         if !$condition {
-            return fail($error);
+            return Err($error);
         }
     };
 }
 
-#[cold]
-#[inline(always)]
-fn fail<T>(error: Error) -> Result<T, Error> {
-    Err(error)
-}
-
 /// Where `distance` leads from `at`. Before the segment's start is far beyond its end.
 #[inline(always)]
-fn offset(at: usize, distance: i32) -> usize {
-    at.wrapping_add_signed(distance as isize)
+fn offset(at: usize, distance: u32) -> usize {
+    at.wrapping_add_signed(distance.cast_signed() as isize)
 }
 
-impl<'a> Validator<'a> {
-    pub(super) fn new(bytes: &'a [u8], header: &Header) -> Result<Self, Error> {
-        let text = str::from_utf8(&bytes[header.records_end..header.text_end]);
-        Ok(Validator {
-            records: &bytes[..header.records_end],
-            text: text
-                .map_err(|error| Error::BadUtf8 { at: header.records_end + error.valid_up_to() })?,
-            map: &bytes[header.text_end..header.length],
-            cursor: HEADER_SIZE,
-        })
-    }
+/// Validates the segment that starts `bytes`, and the link to its root `T`.
+pub(super) fn segment<T: Target + ?Sized>(bytes: &[u8]) -> Result<(), Error> {
+    let Header { text, length } = Header::read::<T::Schema>(bytes)?;
+    let bad_text =
+        |error: core::str::Utf8Error| Error::BadUtf8 { at: text.start + error.valid_up_to() };
+    let validator = &mut Validator {
+        segment: &bytes[..length],
+        table: bytes[HEADER_SIZE..table_end::<T::Schema>()].as_chunks().0,
+        text: str::from_utf8(&bytes[text.clone()]).map_err(bad_text)?,
+        text_start: text.start,
+        objects_end: table_end::<T::Schema>(),
+        lists_end: text.end,
+    };
+    T::Schema::validate(validator)?;
+    Link::<T>::validate(validator, &bytes[ROOT_AT..][..size_of::<Link<T>>()], ROOT_AT)
+}
 
-    /// Validates every record, the map, and the link to the root `T`.
-    pub(super) fn segment<T: Target + ?Sized>(mut self) -> Result<(), Error> {
-        let mut objects = 0;
-        while let Some(class) = self.word(self.cursor) {
-            let at = self.cursor;
-            self.cursor += WORD;
-            if class != 0 {
-                require!(self.starts_object(at), Error::BadMap);
-                objects += 1;
-                T::Schema::validate(class, &mut self)?;
-                self.cursor = self.cursor.next_multiple_of(WORD);
-            }
+impl Validator<'_> {
+    /// Validates every `C`, and their lists. Classes must come in the order of their numbers.
+    pub fn objects<C: Class>(&mut self) -> Result<(), Error> {
+        let ClassInfo { name, stride, .. } = const { ClassInfo::of::<C>() };
+        let objects = extent(&self.table[C::NUMBER as usize - 1]);
+        require!(
+            [self.objects_end, objects.start, objects.end, self.text_start].is_sorted()
+                && objects.start.is_multiple_of(align_of::<C>())
+                && objects.len().is_multiple_of(stride),
+            Error::BadClassTable { class: name }
+        );
+        self.objects_end = objects.end;
+        let start = objects.start;
+        for (index, object) in self.segment[objects].chunks_exact(stride).enumerate() {
+            C::validate(self, &object[..size_of::<C>()], start + index * stride)?;
         }
-        // Every object has its bit, so if the counts agree no other bit is set.
-        let bits: u32 = self.map.iter().map(|byte| byte.count_ones()).sum();
-        require!(bits == objects, Error::BadMap);
-        let root = &self.records[ROOT_AT..ROOT_AT + WORD];
-        Link::<T>::validate(&mut self, root, ROOT_AT)
-    }
-
-    /// Validates the fields at the cursor as a `C`, and then its lists.
-    #[inline(always)]
-    pub fn object<C: Class>(&mut self) -> Result<(), Error> {
-        let at = self.cursor;
-        let error = Error::BadObject { at: at - WORD };
-        require!(align_of::<C>() <= WORD || at.is_multiple_of(align_of::<C>()), error);
-        match self.claim::<C>(at, 1) {
-            Some(bytes) => C::validate(self, bytes, at),
-            None => fail(error),
-        }
-    }
-
-    /// Refuses the object at the cursor.
-    #[inline(always)]
-    pub fn unknown_class(&self, class: u32) -> Result<(), Error> {
-        let at = self.cursor - WORD;
-        fail(Error::UnknownClass { at, class })
+        Ok(())
     }
 
     /// Refuses a `bool`, `char` or enum unless it is `valid`.
@@ -96,33 +78,31 @@ impl<'a> Validator<'a> {
         Ok(())
     }
 
+    /// The class table may not have been checked yet, but is before the segment is accepted.
     #[inline(always)]
-    pub(super) fn link<T: Target + ?Sized>(&self, at: usize, distance: i32) -> Result<(), Error> {
-        let target = offset(at, distance);
-        require!(distance != 0 && target < self.records.len(), Error::WildLink { at });
-        require!(target.is_multiple_of(WORD), Error::MisalignedLink { at });
-        require!(self.starts_object(target), Error::InteriorLink { at });
-        // When any class will do, spare the cache miss: the sweep checks every class number.
-        let names = T::Schema::CLASS_NAMES;
-        if T::CLASSES.len() == names.len() {
+    pub(super) fn link<T: Target + ?Sized>(
+        &self,
+        at: usize,
+        distance: u32,
+        class: u32,
+    ) -> Result<(), Error> {
+        let (target, index) = (offset(at, distance), (class as usize).wrapping_sub(1));
+        if T::accepts(class)
+            && let Some(objects) = self.table.get(index).map(|entry| extent(entry))
+            && objects.contains(&target)
+            && T::Schema::CLASSES[index].divides((target - objects.start) as u32)
+        {
             return Ok(());
         }
-        let class = self.word(target).unwrap_or(0);
-        if T::accepts(class) {
-            return Ok(());
-        }
-        fail(match names.get((class as usize).wrapping_sub(1)) {
-            Some(found) => Error::WrongClass { at, found, expected: T::NAME },
-            None => Error::UnknownClass { at: target, class },
-        })
+        Err(diagnose::<T>(self.table, at, target, class))
     }
 
     /// The text was checked once as a whole, so a string need only start and end on a character.
     #[inline(always)]
-    pub(super) fn string(&self, at: usize, distance: i32, length: i32) -> Result<(), Error> {
-        let start = offset(at, distance).wrapping_sub(self.records.len());
-        let string = self.text.get(start..offset(start, length));
-        require!(length >= 0 && string.is_some(), Error::BadString { at });
+    pub(super) fn string(&self, at: usize, distance: u32, length: u32) -> Result<(), Error> {
+        let start = offset(at, distance).wrapping_sub(self.text_start);
+        let string = self.text.get(start..start.wrapping_add(length as usize));
+        require!(string.is_some(), Error::BadString { at });
         Ok(())
     }
 
@@ -131,16 +111,17 @@ impl<'a> Validator<'a> {
     pub(super) fn list<S, T: Freeze<S>>(
         &mut self,
         at: usize,
-        distance: i32,
-        length: i32,
+        distance: u32,
+        length: u32,
     ) -> Result<(), Error> {
         const { assert!(size_of::<T>() != 0, "a `List` cannot hold a type of size zero") };
-        let start = self.cursor.next_multiple_of(align_of::<T>());
-        require!(length >= 0 && offset(at, distance) == start, Error::BadList { at });
-        match self.claim::<T>(start, length as usize) {
-            Some(bytes) => self.elements::<S, T>(bytes, start),
-            None => fail(Error::BadList { at }),
-        }
+        const { assert!(align_of::<T>() <= ALIGNMENT, "a segment aligns to 16 bytes at most") };
+        let start = self.lists_end.next_multiple_of(align_of::<T>());
+        let size = (length as usize).saturating_mul(size_of::<T>());
+        let bytes = self.segment.get(start..).and_then(|rest| rest.get(..size));
+        let bytes = bytes.filter(|_| offset(at, distance) == start).ok_or(Error::BadList { at })?;
+        self.lists_end = start + size;
+        self.elements::<S, T>(bytes, start)
     }
 
     #[inline(always)]
@@ -154,26 +135,25 @@ impl<'a> Validator<'a> {
         }
         Ok(())
     }
+}
 
-    /// Takes the bytes of `count` values from `start`, and moves the cursor past them.
-    #[inline(always)]
-    fn claim<T>(&mut self, start: usize, count: usize) -> Option<&'a [u8]> {
-        const { assert!(align_of::<T>() <= ALIGNMENT, "a segment aligns to 16 bytes at most") };
-        let size = count.checked_mul(size_of::<T>())?;
-        let bytes = self.records.get(start..)?.get(..size)?;
-        self.cursor = start + size;
-        Some(bytes)
-    }
-
-    #[inline(always)]
-    fn word(&self, at: usize) -> Option<u32> {
-        Some(u32::from_le_bytes(*self.records.get(at..)?.first_chunk()?))
-    }
-
-    #[inline(always)]
-    fn starts_object(&self, at: usize) -> bool {
-        let bit = at / WORD;
-        let byte = self.map.get(bit / 8);
-        byte.is_some_and(|&byte| u32::from(byte) & (1 << (bit % 8)) != 0)
+/// Says what is wrong with the link at `at`, which claims a `class` at `target`.
+#[cold]
+#[inline(never)]
+fn diagnose<T: Target + ?Sized>(table: &[Extent], at: usize, target: usize, class: u32) -> Error {
+    let classes = T::Schema::CLASSES;
+    let Some(index) = table.iter().position(|entry| extent(entry).contains(&target)) else {
+        return Error::WildLink { at };
+    };
+    let (found, number) = (&classes[index], index as u32 + 1);
+    let claimed = classes.get((class as usize).wrapping_sub(1));
+    match claimed {
+        None => Error::UnknownClass { at, class },
+        _ if !T::accepts(number) => Error::WrongClass { at, found: found.name, expected: T::NAME },
+        Some(claimed) if class != number => {
+            Error::WrongClass { at, found: found.name, expected: claimed.name }
+        }
+        _ if !target.is_multiple_of(found.align) => Error::MisalignedLink { at },
+        _ => Error::InteriorLink { at },
     }
 }

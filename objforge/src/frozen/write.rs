@@ -1,14 +1,15 @@
-//! The writer: objects are encoded as they are added, and links resolved at the end.
+//! The writer. It keeps objects as values, and encodes them all once every place is known.
 
 use super::encode::Encoder;
-use super::format::{HEADER_SIZE, Header, MAX_LENGTH, ROOT_AT, WORD, map_size};
+use super::format::{Header, MAX_LENGTH, ROOT_AT, table_end};
 use super::link::Span;
 use super::{Bytes, Class, Error, Freeze, Is, Link, List, Schema, Str, Target};
 use alloc::{boxed::Box, string::String, vec, vec::Vec};
 use core::any::Any;
 use core::fmt;
 use core::marker::PhantomData;
-use core::sync::atomic::{AtomicI32, Ordering};
+use core::ops::Range;
+use core::sync::atomic::{AtomicU32, Ordering};
 
 /// Names an object of class `C` in one [`Writer`].
 pub struct Id<C>(u32, PhantomData<fn() -> C>);
@@ -19,7 +20,7 @@ impl<C> Id<C> {
     where
         C: Is<T>,
     {
-        Link::draft(self.0)
+        Link::draft(C::NUMBER, self.0)
     }
 }
 
@@ -33,7 +34,7 @@ impl<C> Copy for Id<C> {}
 
 impl<C> fmt::Debug for Id<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Id({})", self.0)
+        write!(f, "Id({:#x})", self.0)
     }
 }
 
@@ -42,38 +43,55 @@ impl<C> fmt::Debug for Id<C> {
 /// Ids, lists and strings belong to the writer that made them. Mistakes are reported once, by
 /// [`finish`](Self::finish); another writer's draft can escape that only by a rare coincidence.
 pub struct Writer<S> {
-    records: Records,
-    schema: PhantomData<fn() -> S>,
+    /// For each class that has any, its objects.
+    classes: Vec<Option<Box<dyn Objects<S>>>>,
+    output: Output,
+}
+
+/// A `Vec<Option<C>>`, in which `None` is reserved and not yet filled.
+trait Objects<S>: Any {
+    fn count(&self) -> usize;
+    fn encode(&self, output: &mut Output, places: &mut dyn Iterator<Item = usize>);
+}
+
+impl<C: Class> Objects<C::Schema> for Vec<Option<C>> {
+    fn count(&self) -> usize {
+        self.len()
+    }
+
+    fn encode(&self, output: &mut Output, places: &mut dyn Iterator<Item = usize>) {
+        for (object, at) in self.iter().zip(places) {
+            match object {
+                Some(object) => object.encode(output, at),
+                None => output.fail(Error::Reservation),
+            }
+        }
+    }
 }
 
 /// The part of a writer that values encode themselves into.
 #[derive(Default)]
-struct Records {
+struct Output {
     bytes: Vec<u8>,
     text: String,
-    /// Where each object's class number is, once it has been filled.
-    objects: Vec<Option<usize>>,
     /// The `Vec` of elements of each list that no object has taken yet.
     lists: Vec<Option<Box<dyn Any>>>,
-    /// Where each link is, and the index of its object.
-    links: Vec<(usize, u32)>,
-    /// Where each string is, and its offset in the text.
-    strings: Vec<(usize, usize)>,
+    /// Where each class's objects and the text go, once the writer is finishing.
+    classes: Vec<Range<usize>>,
+    text_start: usize,
     error: Option<Error>,
     /// Added to the number in each draft, so that another writer's is far out of range.
-    salt: i32,
+    salt: u32,
 }
 
 impl<S: Schema> Writer<S> {
     /// A writer with no objects.
     pub fn new() -> Self {
-        static NEXT_SALT: AtomicI32 = AtomicI32::new(0);
+        static NEXT_SALT: AtomicU32 = AtomicU32::new(0);
         // Steps of the golden ratio keep successive salts far apart.
-        let salt = NEXT_SALT.fetch_add(0x4f1b_bcdd, Ordering::Relaxed);
-        Writer {
-            records: Records { bytes: vec![0; HEADER_SIZE], salt, ..Records::default() },
-            schema: PhantomData,
-        }
+        let salt = NEXT_SALT.fetch_add(0x9e37_79b9, Ordering::Relaxed);
+        let classes = S::CLASSES.iter().map(|_| None).collect();
+        Writer { classes, output: Output { salt, ..Output::default() } }
     }
 
     /// Adds an object.
@@ -85,52 +103,65 @@ impl<S: Schema> Writer<S> {
 
     /// Names an object that will be [filled](Self::fill) later, so that links can form a cycle.
     pub fn reserve<C: Class<Schema = S>>(&mut self) -> Id<C> {
-        let index = self.records.draft(self.records.objects.len());
-        self.records.objects.push(None);
-        Id(index.cast_unsigned(), PhantomData)
+        let index = self.objects::<C>().len();
+        self.objects::<C>().push(None);
+        Id(self.output.draft(index), PhantomData)
     }
 
     /// Adds the object that `id` was reserved for.
     pub fn fill<C: Class<Schema = S>>(&mut self, id: Id<C>, object: C) {
-        let records = &mut self.records;
-        let fields = (records.bytes.len() + WORD).next_multiple_of(align_of::<C>().max(WORD));
-        let index = records.index(id.0.cast_signed());
-        match records.objects.get_mut(index) {
-            Some(place @ None) => *place = Some(fields - WORD),
-            Some(Some(_)) => return records.fail(Error::Reservation),
-            None => return records.fail(Error::ForeignDraft),
+        let index = self.output.index(id.0);
+        match self.objects::<C>().get_mut(index) {
+            Some(place @ None) => *place = Some(object),
+            Some(Some(_)) => self.output.fail(Error::Reservation),
+            None => self.output.fail(Error::ForeignDraft),
         }
-        records.bytes.resize(fields + size_of::<C>(), 0);
-        records.put(fields - WORD, &C::NUMBER.to_le_bytes());
-        object.encode(records, fields);
     }
 
     /// A string, to store in an object.
     pub fn str(&mut self, string: &str) -> Str {
-        let records = &mut self.records;
-        let distance = records.draft(records.text.len());
-        let length = !records.narrow(string.len());
-        records.text.push_str(string);
-        Str(Span { distance, length })
+        let span = self.output.span(self.output.text.len(), string.len());
+        self.output.text.push_str(string);
+        Str(span)
     }
 
     /// A list, to store in an object.
     pub fn list<T: Freeze<S>>(&mut self, elements: impl IntoIterator<Item = T>) -> List<T> {
-        let records = &mut self.records;
         let elements = Vec::from_iter(elements);
-        let distance = records.draft(records.lists.len());
-        let length = !records.narrow(elements.len());
-        records.lists.push(Some(Box::new(elements)));
-        List(Span { distance, length }, PhantomData)
+        let span = self.output.span(self.output.lists.len(), elements.len());
+        self.output.lists.push(Some(Box::new(elements)));
+        List(span, PhantomData)
     }
 
     /// Completes the segment. It can be opened as `root`'s class, or as any of its interfaces.
-    pub fn finish<C: Class<Schema = S>>(mut self, root: Id<C>) -> Result<Bytes, Error> {
-        self.records.links.push((ROOT_AT, root.0));
-        let bytes = self.records.finish(S::FINGERPRINT)?;
-        // Only another writer's drafts can make this fail.
-        super::open::<C>(&bytes).map_err(|_| Error::ForeignDraft)?;
-        Ok(bytes)
+    pub fn finish<C: Class<Schema = S>>(self, root: Id<C>) -> Result<Bytes, Error> {
+        let Writer { classes, mut output } = self;
+        let mut end = table_end::<S>();
+        for (objects, class) in classes.iter().zip(S::CLASSES) {
+            let start = end.next_multiple_of(class.align);
+            end = start + objects.as_ref().map_or(0, |objects| objects.count()) * class.stride;
+            output.classes.push(start..end);
+        }
+        let text = end..end + output.text.len();
+        (output.text_start, output.bytes) = (end, vec![0; end]);
+        output.bytes.extend_from_slice(output.text.as_bytes());
+
+        for (index, objects) in classes.iter().enumerate() {
+            let places = &mut output.classes[index].clone().step_by(S::CLASSES[index].stride);
+            objects.iter().for_each(|objects| objects.encode(&mut output, places));
+        }
+        Encoder::<S>::link(&mut output, ROOT_AT, C::NUMBER, root.0);
+
+        let length = output.narrow(output.bytes.len()) as usize;
+        output.error.map_or(Ok(()), Err)?;
+        Header { text, length }.write::<S>(&mut output.bytes, &output.classes);
+        Ok(Bytes::from(&*output.bytes))
+    }
+
+    fn objects<C: Class<Schema = S>>(&mut self) -> &mut Vec<Option<C>> {
+        let objects = &mut self.classes[C::NUMBER as usize - 1];
+        let objects = objects.get_or_insert_with(|| Box::new(Vec::<Option<C>>::new()));
+        (&mut **objects as &mut dyn Any).downcast_mut().expect("each class has its own number")
     }
 }
 
@@ -140,81 +171,59 @@ impl<S: Schema> Default for Writer<S> {
     }
 }
 
-impl Records {
+impl Output {
     fn fail(&mut self, error: Error) {
         self.error.get_or_insert(error);
     }
 
-    fn narrow(&mut self, number: usize) -> i32 {
-        i32::try_from(number).unwrap_or_else(|_| {
+    fn narrow(&mut self, number: usize) -> u32 {
+        if number > MAX_LENGTH {
             self.fail(Error::TooLarge);
-            0
-        })
+        }
+        number.min(MAX_LENGTH) as u32
     }
 
-    /// The 31 bits that stand for `index` in a draft.
-    fn draft(&mut self, index: usize) -> i32 {
-        self.narrow(index).wrapping_add(self.salt) & i32::MAX
+    /// The number that stands for `index` in a draft.
+    fn draft(&mut self, index: usize) -> u32 {
+        self.narrow(index).wrapping_add(self.salt)
     }
 
-    fn index(&self, draft: i32) -> usize {
-        (draft.wrapping_sub(self.salt) & i32::MAX) as usize
+    fn index(&self, draft: u32) -> usize {
+        draft.wrapping_sub(self.salt) as usize
     }
 
-    fn put(&mut self, at: usize, bytes: &[u8]) {
-        self.bytes[at..at + bytes.len()].copy_from_slice(bytes);
+    fn span(&mut self, index: usize, length: usize) -> Span {
+        Span { distance: self.draft(index), length: !self.narrow(length).cast_signed() }
     }
 
-    /// Stores the distance from `at` to `target`. It fits, or else `finish` refuses the segment.
-    fn put_distance(&mut self, at: usize, target: usize) {
-        self.put(at, &(target.wrapping_sub(at) as i32).to_le_bytes());
-    }
-
-    fn finish(mut self, fingerprint: u64) -> Result<Bytes, Error> {
-        if let Some(error) = self.error {
-            return Err(error);
-        }
-        let records_end = self.bytes.len().next_multiple_of(WORD);
-        let text_end = records_end + self.text.len();
-        let length = text_end + map_size(records_end);
-        if length > MAX_LENGTH {
-            return Err(Error::TooLarge);
-        }
-        self.bytes.resize(length, 0);
-        self.bytes[records_end..text_end].copy_from_slice(self.text.as_bytes());
-
-        let objects: Option<Vec<usize>> = self.objects.drain(..).collect();
-        let objects = objects.ok_or(Error::Reservation)?;
-        for bit in objects.iter().map(|at| at / WORD) {
-            self.bytes[text_end + bit / 8] |= 1 << (bit % 8);
-        }
-        for (at, index) in core::mem::take(&mut self.links) {
-            self.put_distance(
-                at,
-                *objects.get(self.index(index.cast_signed())).ok_or(Error::ForeignDraft)?,
-            );
-        }
-        for (at, offset) in core::mem::take(&mut self.strings) {
-            self.put_distance(at, records_end + offset);
-        }
-        let header = Header { records_end, text_end, length };
-        header.write(&mut self.bytes, fingerprint);
-        Ok(Bytes::from(&*self.bytes))
+    /// Stores the distance from `at` to `target`, and a class number or a length. The distance
+    /// fits, or else `finish` refuses the segment.
+    fn put_reference(&mut self, at: usize, target: usize, second: u32) {
+        let words = [target.wrapping_sub(at) as u32, second].map(u32::to_le_bytes);
+        self.bytes[at..at + size_of_val(&words)].copy_from_slice(words.as_flattened());
     }
 }
 
-impl<S> Encoder<S> for Records {
+impl<S: Schema> Encoder<S> for Output {
     fn bytes(&mut self, at: usize, bytes: &[u8]) {
-        self.put(at, bytes);
+        self.bytes[at..at + bytes.len()].copy_from_slice(bytes);
     }
 
-    fn link(&mut self, at: usize, index: u32) {
-        self.links.push((at, index));
+    fn link(&mut self, at: usize, class: u32, draft: u32) {
+        let (objects, info) = (&self.classes[class as usize - 1], &S::CLASSES[class as usize - 1]);
+        let target = objects.start.saturating_add(self.index(draft).saturating_mul(info.stride));
+        match objects.contains(&target).then_some(target) {
+            Some(target) => self.put_reference(at, target, class),
+            None => self.fail(Error::ForeignDraft),
+        }
     }
 
     fn string(&mut self, at: usize, Str(draft): &Str) {
-        self.strings.push((at, self.index(draft.distance)));
-        self.put(at + WORD, &(!draft.length).to_le_bytes());
+        let (start, length) = (self.index(draft.distance), (!draft.length).cast_unsigned());
+        match self.text.get(start..start.wrapping_add(length as usize)) {
+            Some(_) => self.put_reference(at, self.text_start + start, length),
+            None => self.fail(Error::ForeignDraft),
+        }
     }
 
     fn elements<T: Freeze<S>>(&mut self, at: usize, List(draft, _): &List<T>) {
@@ -225,8 +234,7 @@ impl<S> Encoder<S> for Records {
         };
         let start = self.bytes.len().next_multiple_of(align_of::<T>());
         self.bytes.resize(start + size_of_val(elements.as_slice()), 0);
-        self.put_distance(at, start);
-        self.put(at + WORD, &(!draft.length).to_le_bytes());
+        self.put_reference(at, start, elements.len() as u32);
         for (index, element) in elements.iter().enumerate() {
             element.encode(self, start + index * size_of::<T>());
         }

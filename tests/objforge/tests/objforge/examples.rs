@@ -34,11 +34,11 @@ after 64 numbers, C++ caught a 9ArenaFull: the arena is full: 512 bytes needed";
 fn frozen_graph_walks_a_mapped_cycle() {
     assert_eq!(
         output("frozen_graph"),
-        "98 bytes, mapped read-only
+        "116 bytes, mapped read-only
 Zürich, platforms [3, 4]
 a tunnel of 900 m
 Zürich, platforms [3, 4]
-cut short: the segment is truncated: 60 bytes of 98
+cut short: the segment is truncated: 60 bytes of 116
 "
     );
 }

@@ -18,14 +18,16 @@ const TOUR: [&str; 4] = [
 ];
 
 /// Offsets in the sample, as its annotated bytes give them.
-const KEEPER: usize = 0x40;
-const OTTER: usize = 0x68;
-const GHOST: usize = 0xb0;
-const HERD: usize = 0xb8;
-const MEALS: usize = 0xd8;
-const MEMBERS: usize = 0xf8;
-const TEXT: usize = 0x108;
-const MAP: usize = 0x111;
+const ROOT: usize = 0x18;
+const TABLE: usize = 0x2c;
+const OTTER: usize = 0x50;
+const HERD: usize = 0xa0;
+const GHOST: usize = 0xc0;
+const KEEPER: usize = 0xd0;
+const TEXT: usize = 0xf0;
+const MEALS: usize = 0xfc;
+const MEMBERS: usize = 0x120;
+const LENGTH: usize = 0x140;
 
 fn version_1() -> Bytes {
     let text = std::fs::read_to_string(fixture_path!("version1.hex")).unwrap();
@@ -65,9 +67,9 @@ fn fingerprint_is_the_one_that_the_format_describes() {
         let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
         parts.concat().iter().fold(0xcbf2_9ce4_8422_2325, step).to_le_bytes()
     };
-    let [zero, one, four] = [0, 1, 4].map(u64::to_le_bytes);
+    let [zero, one, eight] = [0, 1, 8].map(u64::to_le_bytes);
     let link = hash(&[b"optional link\0Node\0"]);
-    let node = hash(&[b"struct\0Node\0", &four, &four, b"next\0", &zero, &link]);
+    let node = hash(&[b"struct\0Node\0", &eight, &eight, b"next\0", &zero, &link]);
     assert_eq!(Chain::FINGERPRINT.to_le_bytes(), hash(&[b"schema\0", &one, &node]));
 }
 
@@ -121,7 +123,7 @@ fn long_chain_validates_on_a_small_stack() {
 fn every_truncation_is_reported_by_both_opens() {
     let bytes = zoo::sample();
     for length in 0..bytes.len() {
-        let needed = if length < 48 { 48 } else { bytes.len() };
+        let needed = if length < TABLE { TABLE } else { bytes.len() };
         assert_eq!(zoo::tour(&bytes[..length]), Err(Error::Truncated { length, needed }));
         // SAFETY: the header is not right.
         let unchecked = unsafe { frozen::open_unchecked::<Herd>(&bytes[..length]) };
@@ -133,44 +135,84 @@ fn every_truncation_is_reported_by_both_opens() {
 fn bad_headers_are_named() {
     assert_eq!(patched(0, b"\x7fELF"), Error::NotASegment);
     assert_eq!(patched(8, &[2]), Error::Version { found: 2 });
-    assert_eq!(patched(24, &[0xff; 8]), Error::Header);
-    assert_eq!(patched(24, &[9]), Error::Header);
+    assert_eq!(patched(32, &[0xff; 8]), Error::Header);
+    assert_eq!(patched(40, &[9]), Error::Header);
     let shifted = Bytes::from(&*[&[0; 4], &*zoo::sample()].concat());
     assert_eq!(zoo::tour(&shifted[4..]), Err(Error::Unaligned));
 }
 
 #[test]
 fn bad_links_are_named() {
-    let at = OTTER + 20;
+    let at = OTTER + 24;
     assert_eq!(relinked(at, 1 << 20), Error::WildLink { at });
     assert_eq!(relinked(at, usize::MAX - 3), Error::WildLink { at });
-    assert_eq!(relinked(at, at), Error::WildLink { at });
-    assert_eq!(relinked(at, KEEPER - 2), Error::MisalignedLink { at });
-    assert_eq!(relinked(at, KEEPER + 4), Error::InteriorLink { at });
-    assert_eq!(
-        relinked(at, GHOST).to_string(),
-        "the link at 0x7c leads to class Ghost, not to Keeper"
-    );
-    let wrong = Error::WrongClass { at: MEMBERS, found: "Keeper", expected: "Animal" };
-    assert_eq!(relinked(MEMBERS, KEEPER - 4), wrong);
-    let wrong = Error::WrongClass { at: 12, found: "Herd", expected: "Ghost" };
-    assert_eq!(frozen::open::<Ghost>(&zoo::sample()).unwrap_err(), wrong);
+    assert_eq!(relinked(at, TEXT), Error::WildLink { at });
+    assert_eq!(relinked(at, KEEPER + 2), Error::MisalignedLink { at });
+    assert_eq!(relinked(at, KEEPER + 16), Error::InteriorLink { at });
+    assert_eq!(patched(at, &[0; 8]), Error::UnknownClass { at, class: 0 });
+    assert_eq!(patched(at + 7, &[0x80]), Error::UnknownClass { at, class: 0x8000_0004 });
+    let wrong = relinked(at, GHOST).to_string();
+    assert_eq!(wrong, "the link at 0x68 leads to class Ghost, not to Keeper");
+
+    let wrong = |at, found, expected| Error::WrongClass { at, found, expected };
+    assert_eq!(relinked(MEMBERS, KEEPER), wrong(MEMBERS, "Keeper", "Animal"));
+    assert_eq!(relinked(MEMBERS, HERD), wrong(MEMBERS, "Herd", "Otter"));
+    assert_eq!(frozen::open::<Ghost>(&zoo::sample()).unwrap_err(), wrong(ROOT, "Herd", "Ghost"));
 }
 
 #[test]
-fn map_cannot_vouch_for_the_middle_of_an_object() {
-    let mut bytes = zoo::sample();
-    // The keeper's name has length 4, which is also the number of its class.
-    let inside = KEEPER + 4;
-    bytes[MAP + inside / 32] |= 1 << (inside / 4 % 8);
-    bytes[OTTER + 20..][..4].copy_from_slice(&(inside as i32 - OTTER as i32 - 20).to_le_bytes());
-    assert_eq!(zoo::tour(&bytes), Err(Error::BadMap));
+fn link_is_accepted_only_at_the_start_of_an_object() {
+    let accepted = (0..LENGTH).filter(|&target| {
+        let mut bytes = zoo::sample();
+        bytes[MEMBERS..][..4].copy_from_slice(&(target as i32 - MEMBERS as i32).to_le_bytes());
+        zoo::tour(&bytes).is_ok()
+    });
+    assert_eq!(Vec::from_iter(accepted), [OTTER, OTTER + size_of::<Otter>()]);
 }
 
 #[test]
-fn bad_objects_lists_strings_and_values_are_named() {
-    assert_eq!(patched(GHOST, &[9]), Error::UnknownClass { at: GHOST, class: 9 });
-    assert_eq!(patched(GHOST, &[1]), Error::BadObject { at: GHOST });
+fn class_table_cannot_overlap_misalign_or_cut_objects() {
+    let bad = |class| Error::BadClassTable { class };
+    assert_eq!(patched(TABLE, &[0x28]), bad("Otter"));
+    assert_eq!(patched(TABLE, &[0x4c, 0, 0, 0, 0x9c]), bad("Otter"));
+    assert_eq!(patched(TABLE + 4, &[0x98]), bad("Otter"));
+    assert_eq!(patched(TABLE + 8, &[0x80]), bad("Herd"));
+    assert_eq!(patched(TABLE + 28, &[0x10, 0x01]), bad("Keeper"));
+}
+
+#[test]
+fn interface_with_many_classes_reaches_each() {
+    trait Named {
+        fn name(&self) -> &'static str;
+    }
+    #[derive(Freeze)]
+    #[repr(C)]
+    struct All(frozen::List<Link<dyn Named>>);
+    macro_rules! check {
+        ($($class:ident)*) => {
+            $(#[derive(Freeze)]
+            #[repr(C)]
+            struct $class;
+            impl Named for $class {
+                fn name(&self) -> &'static str {
+                    stringify!($class)
+                }
+            })*
+            frozen::schema!(Many { All; dyn Named: $($class),* });
+            let mut writer = Writer::new();
+            let links = [$(writer.add($class).link()),*];
+            let all = All(writer.list(links));
+            let root = writer.add(all);
+            let bytes = writer.finish(root).unwrap();
+            let all = frozen::open::<All>(&bytes).unwrap();
+            assert_eq!(String::from_iter(all.0.iter().map(|link| link.name())), "ABCDEFGHIJ");
+        };
+    }
+    check!(A B C D E F G H I J);
+}
+
+#[test]
+fn bad_lists_strings_and_values_are_named() {
     assert_eq!(relinked(HERD + 24, MEALS), Error::BadList { at: HERD + 24 });
     assert_eq!(patched(HERD + 28, &[0xff, 0xff, 0xff, 0x7f]), Error::BadList { at: HERD + 24 });
     assert_eq!(patched(TEXT + 3, &[0xff]), Error::BadUtf8 { at: TEXT + 2 });
@@ -246,7 +288,7 @@ proptest! {
 
     #[test]
     fn damaged_segment_is_refused_or_can_be_walked(
-        damage in prop::collection::vec((0_usize..MAP + 9, any::<u8>()), 1..4),
+        damage in prop::collection::vec((0_usize..LENGTH, any::<u8>()), 1..4),
     ) {
         let mut bytes = zoo::sample();
         damage.iter().for_each(|&(at, byte)| bytes[at] = byte);
