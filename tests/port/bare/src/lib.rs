@@ -181,8 +181,8 @@ unsafe impl Platform for Linux {
     }
 
     unsafe fn map(&self, request: &MapRequest) -> Result<NonNull<u8>, OsError> {
-        // SAFETY: the contract is the same.
         if self.maps.load(Relaxed) {
+            // SAFETY: the contract is the same.
             unsafe { self.mmap(request) }
         } else {
             Err(OsError::Unsupported)

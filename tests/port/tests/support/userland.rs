@@ -53,7 +53,7 @@ impl Port {
         fixture
             .flags(["-O2", "-Wall", "-Werror", "-nostdlib", "-fno-stack-protector"])
             .flags(folders.iter().flat_map(|folder| ["-I".as_ref(), folder.as_os_str()]))
-            .link_arg("-Wl,--gc-sections,--strip-debug,-z,noexecstack")
+            .link_arg("-Wl,--no-as-needed,--gc-sections,--strip-debug,-z,noexecstack")
     }
 
     /// An object of the libc, which must not be optimised into calls to itself.
