@@ -103,16 +103,16 @@ pub(super) fn allocation(kit: &Kit<'_>) -> Outcome {
 
 pub(super) fn reuse(kit: &Kit<'_>) -> Outcome {
     let pages = (1_usize << 20).div_ceil(kit.page()?);
-    let first = Block::allocate(kit, pages)?.address();
+    let mut previous = Block::allocate(kit, pages)?.address();
     for _ in 0..1024 {
         let block = Block::allocate(kit, pages);
         let block =
             block.map_err(|_| Stop::Wrong("memory ran out, though each block was freed"))?;
-        if block.address() == first {
-            break;
+        if mem::replace(&mut previous, block.address()) == block.address() {
+            return Ok(());
         }
     }
-    Ok(())
+    Err(Stop::Skipped("no address was used twice, but memory did not run out"))
 }
 
 pub(super) fn refusal(kit: &Kit<'_>) -> Outcome {

@@ -1,20 +1,23 @@
 //! What [`interpreter_for_libc!`](crate::interpreter_for_libc) expands to. Not for direct use.
 
+use core::mem;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use underpin_tls::Runtime;
 
-use super::threads::{error_slot, with_own_part};
+use super::threads::{kept, with_own_part};
 use super::{CLocation, PROCESS, Process};
 use crate::dl::ErrorSlot;
 use crate::embedder::{Arguments, Embedder};
+use crate::fallible::{TryVec, try_box};
 use crate::link_map::DebugInterface;
 use crate::object::Object;
 use crate::program::{LoadedProgram, MappedProgram};
 use crate::start::{self, Hooks, Plain, Request, Stack, ThreadPlan};
+use crate::unload::Pin;
 
-/// The plain interpreter's embedder, but with a `dlerror` state for each thread.
+/// The plain interpreter's embedder, but with some state for each thread.
 #[derive(Debug)]
 pub struct LibcEmbedder(pub Plain);
 
@@ -42,10 +45,24 @@ unsafe impl Embedder for LibcEmbedder {
     }
 
     fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
-        match error_slot() {
-            Some(slot) => action(slot),
-            None => self.0.with_error_slot(action),
+        // Before there is a thread block, no code has run that could call a `dl` function.
+        if let Some(kept) = kept() {
+            action(&kept.error_slot);
         }
+    }
+
+    fn thread_destructor_ran(&self, pin: Pin) {
+        let Some(kept) = kept() else { return mem::forget(pin) };
+        let mut pins = kept.pins.take();
+        // With no memory to remember it in, the library stays for good.
+        match pins.make_room(1).and_then(|()| try_box(None)) {
+            Ok(mut place) => {
+                *place = Some(pin);
+                pins.push(place);
+            }
+            Err(_) => mem::forget(pin),
+        }
+        kept.pins.set(pins);
     }
 }
 

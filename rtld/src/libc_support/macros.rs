@@ -46,7 +46,7 @@ macro_rules! interpreter_for_libc {
                     dl::cxa_thread_atexit(destructor, object, library)
                 }
                 fn dl_iterate_phdr(
-                    visit: unsafe extern "C" fn(*mut dl::PhdrInfo, usize, *mut c_void) -> c_int,
+                    visit: unsafe extern "C-unwind" fn(*mut dl::PhdrInfo, usize, *mut c_void) -> c_int,
                     data: *mut c_void
                 ) -> c_int {
                     dl::dl_iterate_phdr(visit, data)

@@ -12,7 +12,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use underpin_elf::{Elf, SegmentKind};
 use underpin_tls::{Destructor, Error, Module, Runtime, ThreadBlock};
 
-use super::threads::with_own_part;
+use super::threads::{kept, with_own_part};
 use super::{CLocation, PROCESS, Process, process};
 use crate::dl::PhdrInfo;
 use crate::platform::Platform;
@@ -23,6 +23,8 @@ type Finaliser = unsafe extern "C" fn();
 
 unsafe extern "C" {
     static __ehdr_start: u8;
+    static __rela_iplt_start: [u8; 0];
+    static __rela_iplt_end: [u8; 0];
     static __preinit_array_start: [Initialiser; 0];
     static __preinit_array_end: [Initialiser; 0];
     static __init_array_start: [Initialiser; 0];
@@ -57,6 +59,9 @@ fn image() -> Elf<'static> {
 ///
 /// This is the only thread of a static program, and it has no thread pointer yet.
 pub unsafe fn set_up(platform: &'static dyn Platform, tls: &'static Runtime, thread_block: usize) {
+    if entries(&raw const __rela_iplt_start, &raw const __rela_iplt_end).next().is_some() {
+        platform.abort(format_args!("a static program cannot have indirect functions (IFUNC)"))
+    }
     // SAFETY: the contract is the same.
     if let Err(error) = unsafe { try_set_up(platform, tls, thread_block) } {
         platform.abort(format_args!("cannot start the program: {error}"))
@@ -157,12 +162,10 @@ pub fn locate(address: usize) -> Option<CLocation> {
     (start..end).contains(&address).then_some(CLocation { start, end, eh_frame_hdr, serial: 0 })
 }
 
-static REFUSED: AtomicBool = AtomicBool::new(false);
-
 /// Fails a `dl` function.
 #[doc(hidden)]
 pub fn refuse<T>(failure: T) -> T {
-    REFUSED.store(true, Relaxed);
+    kept().inspect(|kept| kept.was_refused.set(true));
     failure
 }
 
@@ -170,5 +173,5 @@ pub fn refuse<T>(failure: T) -> T {
 #[doc(hidden)]
 pub fn refusal() -> *const c_char {
     let message = c"the program is statically linked, so it has no loader";
-    if REFUSED.swap(false, Relaxed) { message.as_ptr() } else { ptr::null() }
+    if kept().is_some_and(|kept| kept.was_refused.take()) { message.as_ptr() } else { ptr::null() }
 }

@@ -1,5 +1,9 @@
-//! The storage of a thread: its variables, the C library's block, and its `dlerror` state.
+//! The storage of a thread: its variables, the C library's block, and what we keep for it.
 
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+use core::any::Any;
+use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
@@ -8,11 +12,22 @@ use underpin_tls::{Error, ThreadBlock};
 use super::{PROCESS, process};
 use crate::dl::ErrorSlot;
 
-/// What we keep at the end of each thread block. All zeros is a valid one.
+/// What we keep for a thread.
+#[derive(Default)]
+pub(super) struct Kept {
+    pub error_slot: ErrorSlot,
+    /// A static program's `dlerror` state.
+    pub was_refused: Cell<bool>,
+    /// The libraries whose `thread_local` destructors have run. A libc may call them yet, for the
+    /// destructors of its keys. The type is erased so that a static program links no loader.
+    pub pins: Cell<Vec<Box<dyn Any>>>,
+}
+
+/// The end of each thread block. All zeros is a valid one.
 #[repr(C)]
 struct OwnPart {
-    has_error_slot: bool,
-    error_slot: MaybeUninit<ErrorSlot>,
+    is_made: bool,
+    kept: MaybeUninit<Kept>,
 }
 
 /// A thread block that starts with `libc`'s, and where our part is in it.
@@ -27,19 +42,16 @@ fn own_part(thread_pointer: *mut u8) -> *mut OwnPart {
     thread_block(thread_pointer).wrapping_add(process().own_part_at).cast()
 }
 
-/// The calling thread's `dlerror` state, once it has a thread block. It lasts as long as that does.
-pub(super) fn error_slot<'a>() -> Option<&'a ErrorSlot> {
+/// What is kept for the calling thread, once it has a thread block. It lasts as long as that does.
+pub(super) fn kept<'a>() -> Option<&'a Kept> {
     PROCESS.get()?;
     let part = own_part(underpin_tls::thread_pointer());
     // SAFETY: every thread block has such a part, which starts zeroed and only its thread uses.
     unsafe {
-        if !(*part).has_error_slot {
-            part.write(OwnPart {
-                has_error_slot: true,
-                error_slot: MaybeUninit::new(ErrorSlot::new()),
-            });
+        if !(*part).is_made {
+            part.write(OwnPart { is_made: true, kept: MaybeUninit::new(Kept::default()) });
         }
-        Some((*part).error_slot.assume_init_ref())
+        Some((*part).kept.assume_init_ref())
     }
 }
 
@@ -68,18 +80,19 @@ pub unsafe fn run_thread_destructors() {
     unsafe { process().tls.run_thread_destructors() }
 }
 
-/// Frees a thread's storage, its thread block included.
+/// Frees a thread's storage, its thread block included. A closed library that only this thread's
+/// `thread_local` objects kept loaded is unloaded now.
 ///
 /// # Safety
 ///
 /// `thread_pointer` came from [`create_thread`]. Its thread has ended or never started, so the caller
 /// is another one.
 pub unsafe fn destroy_thread(thread_pointer: NonNull<u8>) {
-    // SAFETY: the storage is ours now, and the flag says whether the slot was ever made.
+    // SAFETY: the storage is ours now, and the flag says whether our part was ever made.
     unsafe {
         let part = &mut *own_part(thread_pointer.as_ptr());
-        if part.has_error_slot {
-            part.error_slot.assume_init_drop();
+        if part.is_made {
+            part.kept.assume_init_drop();
         }
         process().threads.destroy_thread(thread_pointer);
     }

@@ -32,7 +32,8 @@ void *underpin_thread_block(void *thread_pointer);
 void underpin_run_thread_destructors(void);
 
 /* Frees a thread's storage, thread block included. Another thread calls this once that one has
- * ended, or failed to start. NULL is ignored. */
+ * ended, or failed to start. NULL is ignored. The libraries of its thread_local objects stay loaded
+ * until then. */
 void underpin_thread_destroy(void *thread_pointer);
 
 /* exit() calls this. It destroys the calling thread's thread_local objects, runs what was given to

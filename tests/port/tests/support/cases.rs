@@ -17,6 +17,8 @@ macro_rules! test_every_case {
             threads_get_fresh_storage_and_give_it_back,
             objects_can_be_listed_and_located,
             libraries_that_share_an_address_throw_and_have_their_own_tls,
+            closed_library_stays_until_its_last_thread_is_destroyed,
+            only_a_static_program_refuses_indirect_functions,
             uncaught_exception_terminates,
             code_without_unwind_tables_is_told_so,
             missing_library_is_named,
@@ -108,6 +110,21 @@ pub fn libraries_that_share_an_address_throw_and_have_their_own_tls(system: &dyn
     });
     let program = program(system, "reload.cpp", Dynamic).build();
     expect(system.run(&program, &[], &libraries), "unloaded\n", 0);
+}
+
+/// Not merely until that thread's destructors have run.
+pub fn closed_library_stays_until_its_last_thread_is_destroyed(system: &dyn System) {
+    let program = program(system, "closed_early.cpp", Dynamic).build();
+    let output = "worker: the plugin's thread_local is destroyed at 5\nstill loaded\n\
+                  plugin: a static object is destroyed\njoined\n";
+    expect(system.run(&program, &[], &demo_files(system).1), output, 0);
+}
+
+/// Nothing would relocate them.
+pub fn only_a_static_program_refuses_indirect_functions(system: &dyn System) {
+    let run = |linking| system.run(&program(system, "indirect.c", linking).build(), &[], &[]);
+    expect(run(Dynamic), "", 0);
+    expect(run(Static), "a static program cannot have indirect functions (IFUNC)\n", 127);
 }
 
 const TERMINATED: &str = "terminate called after throwing an instance of 'int'\n";
