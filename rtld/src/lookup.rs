@@ -159,6 +159,16 @@ impl Tables {
             // SAFETY: every object is in a `Shared`, and this one is borrowed from it.
             self.ensure_group(&unsafe { Shared::from_address(object.address()) })?;
         }
+        // `DT_SYMBOLIC` puts an object first in its own scope, unless `RTLD_DEEPBIND` reorders that.
+        if among == Among::Scope
+            && object.flags.symbolic
+            && !links.deep_bind.get()
+            && let Some((_, symbol)) = object.find(query)
+        {
+            // SAFETY: as above.
+            let itself = unsafe { Shared::from_address(object.address()) };
+            return self.settle(object, Among::Group, query, (&itself, symbol));
+        }
         let mut is_past = among != Among::Next;
         let mut visit = |definer: &Shared<Object>| {
             if !is_past || (among == Among::Next && definer.address() == object.address()) {
