@@ -145,21 +145,41 @@ fn version_script(text: &str) -> String {
     format!("-Wl,--version-script={}", path.display())
 }
 
+/// Whether `library` needs `other`, directly or not.
+pub fn depends_on(graph: &[Library], library: usize, other: usize) -> bool {
+    let (mut reached, mut pending) = (vec![false; graph.len()], graph[library].needs.clone());
+    while let Some(next) = pending.pop() {
+        if !std::mem::replace(&mut reached[next], true) {
+            pending.extend(&graph[next].needs);
+        }
+    }
+    reached[other]
+}
+
 /// Steps for the host's `follow_script`.
-pub fn script(random: &mut Random, libraries: usize) -> Vec<String> {
+pub fn script(random: &mut Random, graph: &[Library]) -> Vec<String> {
     const NOW: usize = 2;
     // RTLD_GLOBAL, RTLD_DEEPBIND, RTLD_NOLOAD and RTLD_NODELETE.
     const FLAGS: [(usize, usize); 4] = [(30, 0x100), (15, 8), (10, 4), (4, 0x1000)];
+    // When any library is unloaded, glibc gives each one that was never opened by name a search list
+    // of only its direct dependencies, and keeps that if it is opened later. We search them all, as
+    // POSIX says. Opening such a library before each close keeps glibc clear of that.
+    let has_indirect = |&library: &usize| {
+        let is_direct = |other| other == library || graph[library].needs.contains(&other);
+        (0..graph.len()).any(|other| !is_direct(other) && depends_on(graph, library, other))
+    };
+    let reopen = (0..graph.len()).filter(has_indirect).map(|n| format!("reopen ./lib{n}.so"));
     let (mut open, mut opens) = (Vec::new(), 0);
     let step = |_| {
         if !open.is_empty() && random.percent(45) {
-            return format!("close {}", open.swap_remove(random.below(open.len())));
+            let close = format!("close {}", open.swap_remove(random.below(open.len())));
+            return reopen.clone().chain([close]).collect();
         }
         open.push(opens);
         opens += 1;
         let flags: usize =
             FLAGS.iter().filter(|(chance, _)| random.percent(*chance)).map(|f| f.1).sum();
-        format!("open {} ./lib{}.so", NOW | flags, random.below(libraries))
+        vec![format!("open {} ./lib{}.so", NOW | flags, random.below(graph.len()))]
     };
-    (0..14).map(step).collect()
+    (0..14).flat_map(step).collect()
 }

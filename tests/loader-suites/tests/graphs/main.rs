@@ -8,7 +8,7 @@ mod support;
 
 mod generate;
 
-use generate::{Library, Random};
+use generate::{Library, Random, depends_on};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs};
 use support::{Runtime, check_each};
@@ -17,7 +17,8 @@ use xtask::paths;
 const SCRIPTS_FOR_EACH_GRAPH: usize = 12;
 
 fn seeds() -> Vec<u64> {
-    let range = env::var("UNDERPIN_SEEDS").unwrap_or("0..24".into());
+    // These include -Bsymbolic look-ups, cycles through the opened library, and survivors of a close.
+    let range = env::var("UNDERPIN_SEEDS").unwrap_or("30..54".into());
     let (start, end) = range.split_once("..").expect("UNDERPIN_SEEDS is START..END");
     (start.parse().unwrap()..end.parse().unwrap()).collect()
 }
@@ -29,16 +30,6 @@ fn normalised(trace: &str) -> Vec<&str> {
     let both_end = |a: &&str, b: &&str| a.starts_with("end ") && b.starts_with("end ");
     lines.chunk_by_mut(both_end).for_each(<[_]>::sort_unstable);
     lines
-}
-
-fn depends_on(graph: &[Library], library: usize, other: usize) -> bool {
-    let (mut reached, mut pending) = (vec![false; graph.len()], graph[library].needs.clone());
-    while let Some(next) = pending.pop() {
-        if !std::mem::replace(&mut reached[next], true) {
-            pending.extend(&graph[next].needs);
-        }
-    }
-    reached[other]
 }
 
 /// No library may end while one that needs it is still going, unless each needs the other.
@@ -80,7 +71,7 @@ fn generated_graphs_bind_and_initialise_as_under_glibc() {
         let graph = generate::graph(&mut random);
         generate::build(&graph, &folder);
         for round in 0..SCRIPTS_FOR_EACH_GRAPH {
-            let script = generate::script(&mut random, graph.len());
+            let script = generate::script(&mut random, &graph);
             let run = |runtime: Runtime| runtime.host("follow_script", &script).dir(&folder);
             let (glibc, runtime) =
                 (run(Runtime::System).stdout(), Runtime::OURS[round % Runtime::OURS.len()]);
