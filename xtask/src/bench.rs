@@ -11,6 +11,8 @@ use std::{env, io, mem};
 use crate::Run;
 
 const PAIRS: usize = 21;
+/// A program reads this close to 1.00 against itself, so a result this close to its goal is level.
+const NOISE: f64 = 0.02;
 
 /// One contestant. Each call takes one sample and returns its cost, in the table's unit.
 pub type Side<'a> = Box<dyn FnMut() -> f64 + 'a>;
@@ -149,7 +151,12 @@ impl Table {
             None => " not run | |".to_owned(),
         });
         let verdict = goal.map_or(String::new(), |goal| {
-            format!("{}x: {}", figure(goal), if first.speedup >= goal { "met" } else { "missed" })
+            let word = match first.speedup / goal {
+                share if (share - 1.0).abs() <= NOISE => "level",
+                1.0.. => "met",
+                _ => "missed",
+            };
+            format!("{}x: {word}", figure(goal))
         });
         println!("| {case} | {} |{} {verdict} |", figure(first.ours), cells.collect::<String>());
     }

@@ -35,9 +35,7 @@ fn access(later: &[PathBuf]) {
     ] {
         for (when, later) in [("", &[][..]), (", after 100 more dlopens", later)] {
             let arguments = arguments("value_address", model.variables(&[]), later);
-            // Static TLS is the same code under both loaders: equal, within the method's 2%.
-            let goal = if matches!(model, InitialExec | Descriptor) { 0.98 } else { 1.0 };
-            row(&table, &format!("{name}{when}"), Some(goal), "time_access", &arguments);
+            row(&table, &format!("{name}{when}"), Some(1.0), "time_access", &arguments);
         }
     }
     let importer = GeneralDynamic.importer("host_value").build();
