@@ -79,6 +79,7 @@ impl Mapping {
     ) -> Result<Self, ErrorKind> {
         let plan = Plan::new(platform, &candidate)?;
         let mapped = match &candidate.source {
+            _ if !cfg!(feature = "file-mapping") => Err(OsError::Unsupported),
             Source::File(open) if open.status.is_some() && plan.suits_mapping() => {
                 plan.map(open.file)
             }

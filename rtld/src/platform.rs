@@ -62,7 +62,7 @@ pub unsafe trait Platform: Sync {
     /// Maps a file, or zeroed memory, privately. The default refuses with
     /// [`OsError::Unsupported`], and the loader then copies into allocated pages, which serves
     /// everything but programs linked at a fixed address. A platform may support only the requests
-    /// that have no file.
+    /// that have no file. Libraries are mapped only with the feature `file-mapping`.
     ///
     /// # Safety
     ///

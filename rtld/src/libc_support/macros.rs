@@ -5,6 +5,8 @@
 /// It is [`interpreter!`](crate::interpreter) with more: `thread_block` is how many bytes the C
 /// library wants beside each thread pointer, and `hooks = ...` may follow it. Export
 /// `underpin_*; dl*; __cxa_*; __tls_get_addr; _dl_debug_state;` and link the libc against the result.
+///
+/// To save code, a panic says what and where only in a build with debug assertions.
 #[macro_export]
 macro_rules! interpreter_for_libc {
     ($platform:path, thread_block = $size:expr $(,)?) => {
@@ -19,7 +21,7 @@ macro_rules! interpreter_for_libc {
                     &UNDERPIN_TLS,
                 )),
             );
-            $crate::runtime_support!($platform, without_unwinder);
+            $crate::runtime_support!($platform, without_unwinder, panic_details = cfg!(debug_assertions));
             $crate::interpreter_entry!(
                 UNDERPIN_LOADER,
                 $crate::libc_support::interpreter::LibcHooks::new($hooks, $size)

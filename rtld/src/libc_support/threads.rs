@@ -81,7 +81,7 @@ pub unsafe fn run_thread_destructors() {
 }
 
 /// Frees a thread's storage, its thread block included. A closed library that only this thread's
-/// `thread_local` objects kept loaded is unloaded now.
+/// `thread_local` objects kept loaded goes at the next open or close.
 ///
 /// # Safety
 ///

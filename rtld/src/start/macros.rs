@@ -64,7 +64,11 @@ macro_rules! interpreter_entry {
 #[macro_export]
 macro_rules! runtime_support {
     ($platform:path, without_unwinder) => {
-        $crate::runtime_support!($platform);
+        $crate::runtime_support!($platform, without_unwinder, panic_details = true);
+    };
+    ($platform:path, without_unwinder, panic_details = $details:expr) => {
+        $crate::runtime_support!(@panics $platform, $details);
+        $crate::runtime_support!(@memory);
 
         const _: () = {
             #[unsafe(no_mangle)]
@@ -74,10 +78,17 @@ macro_rules! runtime_support {
         };
     };
     ($platform:path, beside_libc) => {
+        $crate::runtime_support!(@panics $platform, true);
+    };
+    (@panics $platform:path, $details:expr) => {
         const _: () = {
             #[panic_handler]
             fn panic(info: &::core::panic::PanicInfo<'_>) -> ! {
-                $crate::Platform::abort(&$platform, format_args!("underpin: {info}"))
+                if $details {
+                    $crate::Platform::abort(&$platform, format_args!("underpin: {info}"))
+                }
+                let message = format_args!("underpin: internal error; debug assertions say more");
+                $crate::Platform::abort(&$platform, message)
             }
 
             #[unsafe(no_mangle)]
@@ -88,7 +99,9 @@ macro_rules! runtime_support {
     };
     ($platform:path) => {
         $crate::runtime_support!($platform, beside_libc);
-
+        $crate::runtime_support!(@memory);
+    };
+    (@memory) => {
         const _: () = {
             use ::core::ffi::c_int;
             use $crate::start::memory;

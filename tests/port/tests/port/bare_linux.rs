@@ -61,6 +61,16 @@ fn static_program_holds_no_loader() {
 }
 
 #[test]
+fn further_dl_functions_are_exported() {
+    let userland = Linux::PLAIN.userland();
+    let library = userland.library("small.so").flag("-DPADDING=300");
+    let library = library.source(fixture_path!("library.cpp")).build();
+    let program = userland.program("program", Dynamic).source(fixture_path!("extensions.c"));
+    let ended = Linux::PLAIN.run(&program.build(), &[], &[library]);
+    assert_eq!(ended, Ended { output: "run\n".to_owned(), status: 0 });
+}
+
+#[test]
 fn kit_passes_with_no_libc() {
     let checks = Linux::checks();
     for linux in Linux::all() {

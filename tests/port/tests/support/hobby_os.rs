@@ -20,6 +20,7 @@ pub struct HobbyOs {
 pub static HOBBY_OS: LazyLock<HobbyOs> = LazyLock::new(|| {
     let userland = Userland::build(Port {
         glue: rust::of_example,
+        ld_exports: example("glue/ld/exports.map"),
         os_header: example("libc/os"),
         system_calls: Vec::new(),
         interpreter: Some("/lib/ld.so"),

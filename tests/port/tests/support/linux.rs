@@ -13,6 +13,7 @@ use super::{Ended, System, Userland, rust};
 static USERLAND: LazyLock<Userland> = LazyLock::new(|| {
     let mut port = Port {
         glue: |name| rust::of_bare_linux(&name.replace('-', "_")),
+        ld_exports: fixture_path!("linux/exports.map"),
         os_header: fixture_path!("linux"),
         system_calls: Vec::new(),
         interpreter: None,

@@ -11,6 +11,8 @@ use super::{example, rust};
 pub(crate) struct Port {
     /// Builds a part of the glue: `ld`, `unwinder` or `static-runtime`.
     pub glue: fn(&str) -> PathBuf,
+    /// The version script of `ld.so`.
+    pub ld_exports: PathBuf,
     /// The folder with `os.h`.
     pub os_header: PathBuf,
     /// Objects that everything which makes system calls must link.
@@ -67,9 +69,9 @@ impl Port {
     }
 
     /// A library made of a Rust archive, which exports only what `exports` lists.
-    fn rust_library(&self, name: &str, archive: PathBuf, exports: &str) -> Fixture {
+    fn rust_library(&self, name: &str, archive: PathBuf, exports: &Path) -> Fixture {
         self.library(name)
-            .link_arg(format!("-Wl,--version-script={}", example(exports).display()))
+            .link_arg(format!("-Wl,--version-script={}", exports.display()))
             .link_args(["-Wl,-z,defs,-z,now,-Bsymbolic", "-Wl,--whole-archive"])
             .link_arg(archive)
             .link_arg("-Wl,--no-whole-archive")
@@ -83,13 +85,14 @@ fn toolchain(name: &str) -> PathBuf {
 
 impl Userland {
     pub(crate) fn build(port: Port) -> Self {
-        let ld = port.rust_library("ld.so", (port.glue)("ld"), "glue/ld/exports.map");
+        let ld = port.rust_library("ld.so", (port.glue)("ld"), &port.ld_exports);
         let ld = ld.link_arg("-Wl,-e,_start").build();
         let libc = port.library("libc.so").link_args(LIBC.map(|name| port.libc_object(name)));
         let libc = libc.link_args(&port.system_calls).link_arg(toolchain("libgcc.a"));
         let libc = libc.link_arg(&ld).link_arg("-Wl,-z,defs").build();
         let unwinder = (port.glue)("unwinder");
-        let unwinder = port.rust_library("libunwind.so", unwinder, "glue/unwinder/exports.map");
+        let unwinder =
+            port.rust_library("libunwind.so", unwinder, &example("glue/unwinder/exports.map"));
         let unwinder = unwinder.link_args([&libc, &ld]).build();
         let cxx = port
             .library("libsupc++.so")
@@ -152,7 +155,8 @@ impl Userland {
     pub fn forged(&self) -> &Path {
         self.forged.get_or_init(|| {
             let archive = rust::forged();
-            let library = self.port.rust_library("libforged.so", archive, "forged/exports.map");
+            let library =
+                self.port.rust_library("libforged.so", archive, &example("forged/exports.map"));
             library.link_args(self.libraries()).build()
         })
     }
