@@ -10,7 +10,11 @@ pub mod cfi;
 mod cursor;
 mod error;
 pub mod lsda;
-#[allow(dead_code, reason = "a build plans for its own architecture; tests, for every one")]
+#[allow(
+    dead_code,
+    unused_imports,
+    reason = "a build plans for its own architecture; tests, for every one"
+)]
 mod plan;
 #[allow(unsafe_code)]
 mod region;

@@ -23,7 +23,7 @@ pub(super) struct Checkpoint {
 /// its own contexts to these accessors, and reads ours with its own.
 ///
 /// An entry point makes one on its stack, with the callee-saved registers, the stack pointer and
-/// `ip`. The rest is whatever was there, until [`Context::begin`].
+/// `ip`. The rest is whatever was there, until the context is begun.
 #[repr(C)]
 pub struct Context {
     /// Values in our contexts. In libgcc's, addresses of values, except where `by_value` says.
