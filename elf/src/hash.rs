@@ -22,6 +22,29 @@ impl<'a> Name<'a> {
         Self { bytes, hash: gnu_hash(bytes) }
     }
 
+    /// The string at the start of `table`, measured and hashed in one pass.
+    #[inline(always)]
+    pub(crate) fn at_start_of(table: Span<'a>) -> Option<Self> {
+        const ONES: u64 = u64::MAX / 255;
+        let (mut hash, mut length) = (HASH_OF_NOTHING, 0);
+        while let Some(word) = table.read(length).map(u64::from_le) {
+            // Its lowest set bit is in the first zero byte.
+            let zeros = word.wrapping_sub(ONES) & !word & (ONES << 7);
+            if zeros != 0 {
+                let count = zeros.trailing_zeros() / 8;
+                let hash = absorb(hash, word << (63 - 8 * count) << 1, count as usize);
+                return Some(Self { bytes: table.take(length + u64::from(count))?.bytes(), hash });
+            }
+            (hash, length) = (absorb(hash, word, 8), length + 8);
+        }
+        Self::at_end_of(table)
+    }
+
+    #[cold]
+    fn at_end_of(table: Span<'a>) -> Option<Self> {
+        Some(Self::new(table.string(0)?.to_bytes()))
+    }
+
     /// The name itself.
     #[inline]
     pub fn as_bytes(&self) -> &'a [u8] {
@@ -59,21 +82,67 @@ impl PartialHash {
     }
 }
 
-/// `hash * 33 + byte` for each byte, from 5381. C++ names are long, so it takes eight at a time,
-/// combining neighbours in lanes that are too wide to overflow.
+const HASH_OF_NOTHING: u32 = 5381;
+
+/// `hash * 33 + byte` for each byte.
 #[inline]
 fn gnu_hash(bytes: &[u8]) -> u32 {
+    let (words, rest) = bytes.as_chunks();
+    let hash =
+        words.iter().fold(HASH_OF_NOTHING, |hash, word| absorb(hash, u64::from_le_bytes(*word), 8));
+    rest.iter().fold(hash, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()))
+}
+
+/// Adds the top `count` bytes of `word`, whose others are zero, to a hash. C++ names are long, so
+/// it combines neighbours in lanes that are too wide to overflow.
+#[inline(always)]
+fn absorb(hash: u32, word: u64, count: usize) -> u32 {
     const BYTES: u64 = 0x00ff_00ff_00ff_00ff;
     const PAIRS: u64 = 0x0000_ffff_0000_ffff;
-    let step =
-        |hash: u32, width, next| hash.wrapping_mul(33_u32.wrapping_pow(width)).wrapping_add(next);
-    let (words, rest) = bytes.as_chunks();
-    let hash = words.iter().map(|word| u64::from_le_bytes(*word)).fold(5381, |hash, word| {
-        let pairs = (word & BYTES) * 33 + (word >> 8 & BYTES);
-        let quads = (pairs & PAIRS) * (33 * 33) + (pairs >> 16 & PAIRS);
-        step(hash, 8, step(quads as u32, 4, (quads >> 32) as u32))
-    });
-    rest.iter().fold(hash, |hash, &byte| step(hash, 1, byte.into()))
+    const POWERS: [u32; 9] = {
+        let (mut powers, mut exponent) = ([1; 9], 1);
+        while exponent < 9 {
+            powers[exponent] = 33_u32.wrapping_pow(exponent as u32);
+            exponent += 1;
+        }
+        powers
+    };
+    let pairs = (word & BYTES) * 33 + (word >> 8 & BYTES);
+    let quads = (pairs & PAIRS) * (33 * 33) + (pairs >> 16 & PAIRS);
+    let all = (quads as u32).wrapping_mul(POWERS[4]).wrapping_add((quads >> 32) as u32);
+    hash.wrapping_mul(POWERS[count]).wrapping_add(all)
+}
+
+/// A quick test of whether an object may define a name, small enough to keep one for each object
+/// of a search. It is the GNU table's Bloom filter; an object without one always passes.
+#[derive(Clone, Copy, Debug)]
+pub struct Filter<'a> {
+    words: Span<'a>,
+    mask: u32,
+    shift: u32,
+}
+
+impl Filter<'_> {
+    const PASS_ALL: Self = Self { words: Span::new(&[0xff; 8]), mask: 0, shift: 1 };
+
+    /// False if the object certainly does not define this name.
+    #[inline(always)]
+    pub fn may_have(&self, name: &Name<'_>) -> bool {
+        self.probe(name.hash, 0b01)
+    }
+
+    /// False if the object certainly defines no name with this hash.
+    #[inline(always)]
+    pub fn may_have_similar(&self, hash: PartialHash) -> bool {
+        self.probe(hash.0, 0b11)
+    }
+
+    #[inline(always)]
+    fn probe(&self, hash: u32, first_bits: u64) -> bool {
+        let word = self.words.word(Class::Elf64, ((hash / 64) & self.mask) as usize).unwrap_or(0);
+        let has_second = word >> ((hash >> self.shift) % 64) & 1;
+        (word >> (hash % 64) & first_bits) * has_second != 0
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -95,30 +164,66 @@ impl<'a> HashTable<'a> {
         }
     }
 
-    /// Offers `accept` the index of each symbol that may have this name, until it takes one.
-    #[inline]
-    pub(crate) fn find<T>(
-        &self,
-        name: &Name<'_>,
-        accept: impl FnMut(u32) -> Option<T>,
-    ) -> Option<T> {
+    /// The first symbol that may have this name.
+    #[inline(always)]
+    pub(crate) fn first_candidate(&self, name: &Name<'_>) -> Option<Candidate> {
         match self {
-            Self::Gnu(table) => table.find(name.hash, accept),
-            Self::SysV(table) => table.find(elf::hash(name.bytes), accept),
+            Self::Gnu(table) => table.first_candidate(name.hash),
+            Self::SysV(table) => table.first_candidate(name),
             Self::Absent => None,
         }
     }
 
+    /// The next one.
+    #[inline(never)]
+    pub(crate) fn next_candidate(&self, name: &Name<'_>, last: Candidate) -> Option<Candidate> {
+        let index = match self {
+            Self::Gnu(table) if table.hash_of(last.index)? & 1 == 0 => {
+                table.scan(last.index.checked_add(1)?, name.hash)?
+            }
+            // A chain with more links than there are symbols is a loop.
+            Self::SysV(table) if (last.passed as usize) < table.chains.len() / 4 => {
+                table.chains.u32(last.index as usize).filter(|&next| next != 0)?
+            }
+            _ => return None,
+        };
+        Some(Candidate { index, passed: last.passed.checked_add(1)? })
+    }
+
     /// False if no symbol has such a hash.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn may_have(&self, hash: PartialHash) -> bool {
         match self {
-            Self::Gnu(table) => {
-                [hash.0, hash.0 | 1].into_iter().any(|hash| table.find(hash, Some).is_some())
-            }
+            Self::Gnu(table) => (0..2).any(|bit| table.first_candidate(hash.0 | bit).is_some()),
             Self::SysV(_) => true,
             Self::Absent => false,
         }
+    }
+
+    pub(crate) fn filter(&self) -> Filter<'a> {
+        match *self {
+            // With no shift, the second bit would also depend on the one that a partial hash lacks.
+            Self::Gnu(table) if table.class == Class::Elf64 && table.bloom_shift != 0 => {
+                Filter { words: table.bloom, mask: table.bloom_mask, shift: table.bloom_shift }
+            }
+            _ => Filter::PASS_ALL,
+        }
+    }
+
+    /// The whole hash of each of the first `count` symbols that a GNU table covers. The table keeps
+    /// all but the lowest bit, and which bucket leads to the symbol gives that away, unless there is
+    /// only one.
+    #[inline]
+    pub(crate) fn whole_hashes(&self, count: u32) -> Option<impl Iterator<Item = u32> + use<'a>> {
+        let Self::Gnu(table) = *self else { return None };
+        let mut run = table.first_symbol;
+        let whole = move |index| {
+            let stored = table.hash_of(index).unwrap_or(1);
+            let hash = stored & !1 | u32::from(bucket(table.buckets, stored & !1) != Some(run));
+            run = if stored & 1 == 0 { run } else { index + 1 };
+            hash
+        };
+        (table.buckets.len() > 4).then(|| (table.first_symbol..count).map(whole))
     }
 
     #[inline]
@@ -209,18 +314,21 @@ impl<'a> GnuTable<'a> {
         self.hashes.u32(index.checked_sub(self.first_symbol)? as usize)
     }
 
-    #[inline]
-    fn find<T>(&self, hash: u32, mut accept: impl FnMut(u32) -> Option<T>) -> Option<T> {
+    #[inline(always)]
+    fn first_candidate(&self, hash: u32) -> Option<Candidate> {
         if !self.may_have(hash) {
             return None;
         }
-        let mut index = bucket(self.buckets, hash)?;
+        Some(Candidate { index: self.scan(bucket(self.buckets, hash)?, hash)?, passed: 0 })
+    }
+
+    /// The first symbol with this hash, from `index` to the end of its run.
+    #[inline(always)]
+    fn scan(&self, mut index: u32, hash: u32) -> Option<u32> {
         loop {
             let stored = self.hash_of(index)?;
-            if stored | 1 == hash | 1
-                && let Some(found) = accept(index)
-            {
-                return Some(found);
+            if stored | 1 == hash | 1 {
+                return Some(index);
             }
             if stored & 1 != 0 {
                 return None;
@@ -254,13 +362,19 @@ impl<'a> SysVTable<'a> {
         Some(Self { buckets: table.range(8, buckets)?, chains: table.range(8 + buckets, chains)? })
     }
 
-    fn find<T>(&self, hash: u32, accept: impl FnMut(u32) -> Option<T>) -> Option<T> {
-        let next = |&index: &u32| self.chains.u32(index as usize).filter(|&next| next != 0);
-        // A chain with more links than there are symbols is a loop.
-        core::iter::successors(bucket(self.buckets, hash), next)
-            .take(self.chains.len() / 4)
-            .find_map(accept)
+    #[inline(never)]
+    fn first_candidate(&self, name: &Name<'_>) -> Option<Candidate> {
+        Some(Candidate { index: bucket(self.buckets, elf::hash(name.bytes))?, passed: 0 })
     }
+}
+
+/// A place in the search for a name.
+#[derive(Clone, Copy)]
+pub(crate) struct Candidate {
+    /// The symbol that may have the name.
+    pub index: u32,
+    /// How many came before it.
+    passed: u32,
 }
 
 /// The first symbol in a hash's bucket, unless the bucket is empty.
@@ -277,6 +391,10 @@ mod tests {
         let bytes: [u8; 40] = core::array::from_fn(|index| 255 - (index * index % 7) as u8);
         for length in 0..=bytes.len() {
             assert_eq!(super::gnu_hash(&bytes[..length]), object::elf::gnu_hash(&bytes[..length]));
+            let mut table = bytes;
+            table.iter_mut().skip(length).step_by(2).for_each(|byte| *byte = 0);
+            let expected = (length < table.len()).then(|| super::Name::new(&bytes[..length]));
+            assert_eq!(super::Name::at_start_of(super::Span::new(&table)), expected);
         }
     }
 }

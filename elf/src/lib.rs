@@ -26,7 +26,7 @@ pub use address::Vaddr;
 pub use dynamic::{Dynamic, DynamicFlags, FunctionArray};
 pub use elf::Elf;
 pub use error::{Error, Format, Part};
-pub use hash::{Name, PartialHash};
+pub use hash::{Filter, Name, PartialHash};
 pub use header::{Class, FileKind, Header};
 pub use lookup::{DynamicSymbols, Query, Wanted};
 pub use machine::Machine;

@@ -9,7 +9,8 @@ use crate::error::Result;
 use crate::hash::HashTable;
 use crate::span::Span;
 use crate::{
-    Dynamic, Error, Name, Part, PartialHash, Symbol, SymbolVersion, Symbols, Versions, symbol,
+    Dynamic, Error, Filter, Name, Part, PartialHash, Symbol, SymbolVersion, Symbols, Versions,
+    symbol,
 };
 
 /// Which version of a name is wanted. An unversioned definition satisfies all but `Exactly`.
@@ -100,6 +101,14 @@ impl<'a> DynamicSymbols<'a> {
         self.symbols.name(symbol)
     }
 
+    /// The same, with its hash.
+    #[inline(always)]
+    pub fn hashed_name(&self, symbol: &Symbol) -> Result<Name<'a>> {
+        let offset = symbol.name.into();
+        let name = self.symbols.strings.skip(offset).and_then(Name::at_start_of);
+        name.ok_or(Error::OutsideTable(Part::Strings, offset))
+    }
+
     /// Whether one of these symbols has this name. It need not find the end of another name.
     #[inline]
     pub fn name_is(&self, symbol: &Symbol, name: &[u8]) -> bool {
@@ -132,16 +141,18 @@ impl<'a> DynamicSymbols<'a> {
         query: &Query<'_>,
         version_name: impl Fn(u16) -> Option<&'v CStr>,
     ) -> Option<(u32, Symbol)> {
-        let mut default = None;
-        let found =
-            self.hash.find(&query.name, |index| match self.fit(index, query, &version_name)? {
-                Fit::Exact(symbol) => Some((index, symbol)),
-                Fit::FailingBetter(symbol) => {
-                    default = default.or(Some((index, symbol)));
-                    None
+        let (mut candidate, mut default) = (self.hash.first_candidate(&query.name), None);
+        while let Some(found) = candidate {
+            match self.fit(found.index, query, &version_name) {
+                Some(Fit::Exact(symbol)) => return Some((found.index, symbol)),
+                Some(Fit::FailingBetter(symbol)) => {
+                    default = default.or(Some((found.index, symbol)))
                 }
-            });
-        found.or(default)
+                None => {}
+            }
+            candidate = self.hash.next_candidate(&query.name, found);
+        }
+        default
     }
 
     /// The symbol at `index`, if [`find_with`](Self::find_with) would stop there. For a loader
@@ -159,7 +170,7 @@ impl<'a> DynamicSymbols<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn fit<'v>(
         &self,
         index: u32,
@@ -199,6 +210,18 @@ impl<'a> DynamicSymbols<'a> {
     #[inline]
     pub fn may_define(&self, hash: PartialHash) -> bool {
         self.hash.may_have(hash)
+    }
+
+    /// Rules most names out more cheaply than a search can.
+    pub fn filter(&self) -> Filter<'a> {
+        self.hash.filter()
+    }
+
+    /// The [hash](Name::hash) of each of the [`searchable`](Self::searchable) symbols below `end`,
+    /// if the table can tell that without their names.
+    #[inline]
+    pub fn stored_hashes(&self, end: u32) -> Option<impl Iterator<Item = u32> + use<'a>> {
+        self.hash.whole_hashes(end)
     }
 
     /// The indices of the symbols that a search can find. It reads all the buckets.

@@ -160,13 +160,21 @@ fn entry_size(class: Class, has_addends: bool) -> usize {
 }
 
 impl Relocations<'_> {
+    /// The same table, if it is for this processor. The compiler then knows that too, and leaves the
+    /// other formats out of a loop over the result.
+    #[inline(always)]
+    pub fn if_native(self) -> Option<Self> {
+        let native = Self { class: Class::NATIVE, machine: Machine::NATIVE, ..self };
+        ((self.class, self.machine) == (native.class, native.machine)).then_some(native)
+    }
+
     /// Hands the relative relocations at the front to `apply`, as address and addend, for as long
     /// as it returns true. The first that it declines stays in the table, and so do all those of a
     /// table that is not 64-bit RELA.
     ///
     /// Linkers put these first, and they are most of a table: this is several times faster than
     /// iterating.
-    #[inline]
+    #[inline(always)]
     pub fn take_relative(&mut self, mut apply: impl FnMut(Vaddr, i64) -> bool) {
         let starts_relative =
             self.clone().next().is_some_and(|first| first.kind == RelocationKind::Relative);
@@ -188,7 +196,7 @@ impl Relocations<'_> {
 impl Iterator for Relocations<'_> {
     type Item = Relocation;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Relocation> {
         let (entry, class) = (self.rest, self.class);
         self.rest = entry.skip(entry_size(class, self.has_addends) as u64)?;

@@ -30,8 +30,8 @@ impl Default for Span<'_> {
 
 impl<'a> Span<'a> {
     #[inline]
-    pub(crate) fn new(bytes: &'a [u8]) -> Self {
-        Self { start: NonNull::from(bytes).cast(), len: bytes.len(), borrow: PhantomData }
+    pub(crate) const fn new(bytes: &'a [u8]) -> Self {
+        Self { start: NonNull::from_ref(bytes).cast(), len: bytes.len(), borrow: PhantomData }
     }
 
     /// # Safety

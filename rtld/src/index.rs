@@ -5,6 +5,7 @@
 //! define the name; if that symbol does not fit, the ordinary search goes on from there.
 
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use underpin_elf::{Name, PartialHash};
 
@@ -14,7 +15,7 @@ use crate::object::Object;
 use crate::shared::Shared;
 
 /// Adding a symbol costs about as much as asking this many objects for one.
-const PROBES_PER_INSERTION: usize = 5;
+const PROBES_PER_INSERTION: usize = 8;
 /// How many insertions are prefetched ahead.
 const LOOKAHEAD: u32 = 16;
 
@@ -50,6 +51,7 @@ const ENABLED: Option<Enabled> = None;
 
 impl Index {
     /// An index, if it would pay for `look_ups` searches of `scope` and there is room for it.
+    #[inline(never)]
     pub fn if_worthwhile(scope: &[Shared<Object>], look_ups: usize) -> Option<Self> {
         let _enabled = ENABLED?;
         let estimate: usize = scope.iter().map(|object| object.symbols.estimated_count()).sum();
@@ -66,55 +68,66 @@ impl Index {
         let count: usize = ranges.iter().map(|range| range.len()).sum();
         let mut index = Self { slots: try_filled(0, count + count / 2 + 1).ok()?, _enabled };
         for (position, (object, range)) in scope.iter().zip(ranges).enumerate() {
-            for symbol in range {
-                if let Some(ahead) = object.symbols.stored_hash(symbol + LOOKAHEAD) {
-                    index.prefetch(ahead);
-                }
-                if let Some(hash) =
-                    object.symbols.stored_hash(symbol).or_else(|| hash_by_name(object, symbol))
-                {
-                    index.insert(hash, Hint { position, symbol, _enabled });
-                }
-            }
+            index.add(object, position, range);
         }
         Some(index)
     }
 
-    /// Where the search for a hash starts, and the tag that it looks for.
-    #[inline]
-    fn home(&self, hash: PartialHash) -> (usize, u64) {
-        let mixed = hash.get().wrapping_mul(0x9e37_79b1);
-        let slot = (u64::from(mixed) * self.slots.len() as u64) >> 32;
-        (slot as usize, u64::from(hash.get() & 0x00ff_ffff | 1))
+    fn add(&mut self, object: &Object, position: usize, symbols: Range<u32>) {
+        if let Some(hashes) = object.symbols.stored_hashes(symbols.end) {
+            for (symbol, hash) in symbols.zip(hashes) {
+                if let Some(ahead) = object.symbols.stored_hash(symbol + LOOKAHEAD) {
+                    self.prefetch(ahead);
+                }
+                self.insert(hash, position, symbol);
+            }
+        } else {
+            for symbol in symbols {
+                if let Some(name) = definition_name(object, symbol) {
+                    self.insert(name.hash(), position, symbol);
+                }
+            }
+        }
     }
 
-    /// The slot with this hash's tag, or the empty one where it would go. There is always one.
-    #[inline]
-    fn probe(&self, hash: PartialHash) -> (usize, u64) {
-        let (mut slot, tag) = self.home(hash);
-        while self.slots[slot] != 0 && self.slots[slot] >> TAG_SHIFT != tag {
+    /// Where the search for a hash starts, whatever its lowest bit.
+    #[inline(always)]
+    fn home(&self, hash: u32) -> usize {
+        let mixed = (hash >> 1).wrapping_mul(0x9e37_79b1);
+        ((u64::from(mixed) * self.slots.len() as u64) >> 32) as usize
+    }
+
+    /// The first slot whose tag agrees with the hash in the bits of `known`, or else the empty one
+    /// that ends the search. There is always one. Whatever it passes was inserted earlier.
+    #[inline(always)]
+    fn probe(&self, hash: u32, known: u64) -> usize {
+        let (mut slot, tag) = (self.home(hash), u64::from(hash) << TAG_SHIFT);
+        while self.slots[slot] != 0 && (self.slots[slot] ^ tag) & known << TAG_SHIFT != 0 {
             slot = if slot + 1 == self.slots.len() { 0 } else { slot + 1 };
         }
-        (slot, tag)
+        slot
     }
 
-    fn insert(&mut self, hash: PartialHash, hint: Hint) {
-        let (slot, tag) = self.probe(hash);
+    #[inline(always)]
+    fn insert(&mut self, hash: u32, position: usize, symbol: u32) {
+        let slot = self.probe(hash, !0);
         if self.slots[slot] == 0 {
-            self.slots[slot] =
-                tag << TAG_SHIFT | (hint.position as u64) << SYMBOL_BITS | u64::from(hint.symbol);
+            let place = (position as u64) << SYMBOL_BITS | u64::from(symbol);
+            self.slots[slot] = u64::from(hash) << TAG_SHIFT | place;
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn prefetch(&self, hash: PartialHash) {
-        arch::prefetch(self.slots.as_ptr().wrapping_add(self.home(hash).0).cast());
+        arch::prefetch(self.slots.as_ptr().wrapping_add(self.home(hash.get())).cast());
     }
 
-    /// `None` if nothing in the scope defines a name with this hash.
-    #[inline]
-    pub fn get(&self, hash: PartialHash) -> Option<Hint> {
-        let found = Some(self.slots[self.probe(hash).0]).filter(|&found| found != 0)?;
+    /// `None` if nothing in the scope defines a name with this hash. Knowing the `name` tells apart
+    /// two that differ by one in their last letter.
+    #[inline(always)]
+    pub fn get(&self, hash: PartialHash, name: Option<&Name<'_>>) -> Option<Hint> {
+        let (hash, known) = name.map_or((hash.get(), !1), |name| (name.hash(), !0));
+        let found = Some(self.slots[self.probe(hash, known)]).filter(|&found| found != 0)?;
         let position = (found >> SYMBOL_BITS) as usize & ((1 << POSITION_BITS) - 1);
         Some(Hint {
             position,
@@ -124,12 +137,9 @@ impl Index {
     }
 }
 
-/// For an object with only the System V table, which stores no hashes.
-fn hash_by_name(object: &Object, index: u32) -> Option<PartialHash> {
-    let symbol = object
-        .symbols
-        .get(index)
-        .ok()
-        .filter(|symbol| symbol.is_defined() || symbol.value() != 0)?;
-    Some(Name::new(object.symbols.name(&symbol).ok()?.to_bytes()).partial_hash())
+#[inline(never)]
+fn definition_name(object: &Object, index: u32) -> Option<Name<'_>> {
+    let symbol = object.symbols.get(index).ok();
+    let symbol = symbol.filter(|symbol| symbol.is_defined() || symbol.value() != 0)?;
+    object.symbols.hashed_name(&symbol).ok()
 }

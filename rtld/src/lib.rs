@@ -16,6 +16,7 @@ mod program;
 pub mod search;
 
 mod find;
+mod large_pages;
 mod load;
 mod map;
 mod source;

@@ -9,6 +9,7 @@ use underpin_elf::{Class, FileKind, Part, Segment, SegmentKind, Segments, Vaddr}
 
 use crate::arch;
 use crate::error::ErrorKind;
+use crate::large_pages::LargePages;
 use crate::limits::Limit;
 use crate::object::Object;
 use crate::platform::{Access, File, MapRequest, OsError, Placement, Platform};
@@ -77,17 +78,25 @@ impl Mapping {
         platform: &'static dyn Platform,
         candidate: Candidate<'_>,
     ) -> Result<Self, ErrorKind> {
-        let plan = Plan::new(platform, &candidate)?;
+        let mut plan = Plan::new(platform, &candidate)?;
         let mapped = match &candidate.source {
             _ if !cfg!(feature = "file-mapping") => Err(OsError::Unsupported),
             Source::File(open) if open.status.is_some() && plan.suits_mapping() => {
+                plan.consider_large_pages();
                 plan.map(open.file)
             }
             _ => Err(OsError::Unsupported),
         };
         let (pages, bias) = match mapped {
             Err(OsError::Unsupported) => plan.copy(&candidate.source)?,
-            mapped => mapped.map_err(unmappable)?,
+            mapped => {
+                let (pages, bias) = mapped.map_err(unmappable)?;
+                if let Some(large) = &plan.large {
+                    // SAFETY: the object has just been mapped.
+                    unsafe { large.fill(platform, &candidate.source, bias)? };
+                }
+                (pages, bias)
+            }
         };
         let table = candidate.header.program_headers()?;
         let holds_table = |segment: &Segment| {
@@ -122,9 +131,10 @@ struct Plan<'a> {
     page: PageSize,
     /// The pages that the segments span, at link-time addresses.
     span: Range<usize>,
-    /// The bias must be a multiple of this.
+    /// The bias must be a multiple of this, or with `large` must make its start one.
     align: usize,
     placement: Placement,
+    large: Option<LargePages>,
 }
 
 impl<'a> Plan<'a> {
@@ -151,7 +161,14 @@ impl<'a> Plan<'a> {
             FileKind::Executable => (Placement::At(span.start), page.get()),
             _ => (Placement::Anywhere, (align as usize).max(page.get())),
         };
-        Ok(Self { platform, segments, page, span, align, placement })
+        Ok(Self { platform, segments, page, span, align, placement, large: None })
+    }
+
+    fn consider_large_pages(&mut self) {
+        if (self.placement, self.align) == (Placement::Anywhere, self.page.get()) {
+            self.large = LargePages::plan(self.platform, self.segments);
+            self.align = self.large.as_ref().map_or(self.align, |large| large.page_size);
+        }
     }
 
     fn loads(&self) -> impl Iterator<Item = Segment> + Clone {
@@ -164,7 +181,9 @@ impl<'a> Plan<'a> {
     }
 
     fn bias_in(&self, pages: &Pages) -> usize {
-        pages.start.wrapping_sub(self.span.start).wrapping_add(self.align - 1) & !(self.align - 1)
+        let aligned = self.large.as_ref().map_or(0, |large| large.range.start);
+        let lowest = pages.start.wrapping_sub(self.span.start).wrapping_add(aligned);
+        (lowest.wrapping_add(self.align - 1) & !(self.align - 1)).wrapping_sub(aligned)
     }
 
     /// Whether the file was laid out for pages at least as large as ours.
@@ -251,6 +270,8 @@ impl<'a> Plan<'a> {
                 .filter(|relro| access.write && segment.contains(relro.vaddr, 1));
             let relro = relro.map_or(0..0, |relro| self.page.covering(&relro, bias));
             let relro = relro.start..relro.end.clamp(relro.start, zeros_start.max(relro.start));
+            let in_large_pages = self.large.as_ref().map_or(0, |large| large.range.len());
+            let relro = (relro.start + in_large_pages).min(relro.end)..relro.end;
             let is_worthwhile = relro.len() >= MANY_PAGES * self.page.get();
             request.populate = is_worthwhile && size <= relro.len() + 2 * self.page.get();
             // SAFETY: the caller owns the pages. The tail is in the last of them, which is writable

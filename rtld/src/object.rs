@@ -106,7 +106,7 @@ pub(crate) struct Links {
     pub listed: Cell<bool>,
     /// The embedder has accepted it.
     pub announced: Cell<bool>,
-    /// When it was last relocated or initialised, relative to others.
+    /// When it was last initialised, relative to others.
     pub order: Cell<u64>,
     /// Which load brought it in, relative to others.
     pub load: Cell<u64>,

@@ -84,6 +84,14 @@ pub unsafe trait Platform: Sync {
     /// A hint that all these mapped, writable pages are about to be written.
     fn prepare_to_write(&self, _start: usize, _size: usize) {}
 
+    /// The size of a large page, a power of two, if zeroed memory can have such pages.
+    fn large_page_size(&self) -> Option<usize> {
+        None
+    }
+
+    /// A hint that this zeroed memory, aligned to that size and not yet touched, should have them.
+    fn prefer_large_pages(&self, _start: usize, _size: usize) {}
+
     /// Writes the working directory into `buffer` and returns its length. Without it (the default)
     /// the `$ORIGIN` of a file opened by a relative path stays relative.
     fn current_directory(&self, _buffer: &mut [u8]) -> Option<usize> {

@@ -5,17 +5,19 @@ use core::ffi::{CStr, c_void};
 use core::ptr;
 
 use underpin_elf::{
-    Binding, Name, PartialHash, Query, RelocationKind, Symbol, SymbolKind, Visibility, Wanted,
+    Binding, Filter, Name, PartialHash, Query, RelocationKind, Symbol, SymbolKind, Visibility,
+    Wanted,
 };
 
 use crate::arch;
 use crate::embedder::Event;
 use crate::error::{ErrorKind, SymbolName};
-use crate::fallible::{OutOfMemory, try_filled};
+use crate::fallible::{OutOfMemory, try_filled, try_with_capacity};
 use crate::index::{Hint, Index};
 use crate::loader::Loader;
 use crate::object::{Object, Stage};
 use crate::object_set::ObjectSet;
+use crate::shared::Shared;
 
 /// Decides imports: see [`OpenOptions::resolver`](crate::OpenOptions::resolver). It may be asked
 /// about one import more than once.
@@ -80,7 +82,8 @@ pub(crate) struct Searcher<'a> {
     loader: &'static Loader,
     /// The scope, and after it any outsider whose unique symbol was bound to.
     pub objects: ObjectSet,
-    scope_length: usize,
+    /// One for each object of the scope.
+    filters: Vec<Filter<'static>>,
     index: Option<Index>,
     /// For each object of the scope, the position of the last one that was made to hold it.
     held_by: Vec<usize>,
@@ -95,9 +98,11 @@ impl<'a> Searcher<'a> {
         look_ups: usize,
         resolver: Option<&'a Resolver<'a>>,
     ) -> Result<Self, OutOfMemory> {
+        let mut filters = try_with_capacity(scope.len())?;
+        filters.extend(scope.iter().map(|object| object.symbols.filter()));
         Ok(Self {
             loader,
-            scope_length: scope.len(),
+            filters,
             index: Index::if_worthwhile(&scope, look_ups),
             held_by: try_filled(usize::MAX, scope.len())?,
             objects: scope,
@@ -106,65 +111,69 @@ impl<'a> Searcher<'a> {
         })
     }
 
-    /// Reads the symbol at `index`, and starts fetching its slot of the index.
-    #[inline]
-    pub fn begin<'o>(&self, object: &'o Object, index: u32) -> Result<Reference<'o>, ErrorKind> {
-        let symbol = object.symbols.get(index)?;
-        let mut reference = Reference { index, symbol, hash: None, name: None, hint: None };
-        let is_preemptible = symbol.visibility() == Visibility::Default
-            && !(object.flags.symbolic && symbol.binding() != Binding::Unique);
-        if index == 0 || !symbol.is_visible() || (symbol.is_defined() && !is_preemptible) {
-            return Ok(reference);
+    /// Takes a batch through the steps before [`resolve`](Self::resolve) one step at a time, each
+    /// fetching what the next will read, so that the batch's cache misses overlap.
+    #[inline(never)]
+    pub fn prepare<'o>(
+        &self,
+        object: &'o Object,
+        indices: &[u32],
+        batch: &mut Vec<Reference<'o>>,
+    ) -> Result<(), ErrorKind> {
+        batch.clear();
+        for &index in indices {
+            let symbol = object.symbols.get(index)?;
+            let hash = symbol.is_defined().then(|| object.symbols.stored_hash(index)).flatten();
+            if hash.is_none() {
+                arch::prefetch(object.symbols.name_location(&symbol));
+            }
+            batch.push(Reference { index, symbol, hash, name: None, hint: None });
         }
-        let hash = match object.symbols.stored_hash(index).filter(|_| symbol.is_defined()) {
-            Some(hash) => hash,
-            None => reference.name(object)?.partial_hash(),
-        };
-        reference.hash = Some(hash);
-        if let Some(index) = &self.index {
-            index.prefetch(hash);
-        }
-        Ok(reference)
-    }
-
-    /// Takes a batch through the index one step at a time, so that its cache misses overlap.
-    #[inline]
-    pub fn prefetch<T>(&self, batch: &mut [(T, Reference<'_>)]) {
-        let Some(index) = &self.index else { return };
-        for (_, reference) in batch.iter_mut() {
-            reference.hint = reference.hash.and_then(|hash| index.get(hash));
-            if let Some(hint) = reference.hint {
-                self.objects[hint.position]
-                    .symbols
-                    .entry_locations(hint.symbol)
-                    .into_iter()
-                    .for_each(arch::prefetch);
+        for reference in batch.iter_mut() {
+            if !reference.needs_search(object) {
+                reference.hash = None;
+            } else if reference.hash.is_none() {
+                let name = object.symbols.hashed_name(&reference.symbol)?;
+                (reference.hash, reference.name) = (Some(name.partial_hash()), Some(name));
+            }
+            if let (Some(index), Some(hash)) = (&self.index, reference.hash) {
+                index.prefetch(hash);
             }
         }
-        for hint in batch
-            .iter()
-            .filter(|(_, reference)| reference.name.is_some())
-            .filter_map(|(_, reference)| reference.hint)
-        {
-            let symbols = &self.objects[hint.position].symbols;
-            if let Ok(symbol) = symbols.get(hint.symbol) {
-                arch::prefetch(symbols.name_location(&symbol));
+        let Some(index) = &self.index else { return Ok(()) };
+        for reference in batch.iter_mut() {
+            reference.hint =
+                reference.hash.and_then(|hash| index.get(hash, reference.name.as_ref()));
+            if let Some(Hint { position, symbol, .. }) = reference.hint {
+                let [entry, version] = self.objects[position].symbols.entry_locations(symbol);
+                arch::prefetch(entry);
+                arch::prefetch(version);
             }
         }
+        for reference in batch.iter() {
+            if let (Some(_), Some(hint)) = (reference.name, reference.hint) {
+                let symbols = &self.objects[hint.position].symbols;
+                if let Ok(symbol) = symbols.get(hint.symbol) {
+                    arch::prefetch(symbols.name_location(&symbol));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Binds a reference of `object`, which is at `position`, for a relocation of this `kind`.
-    #[inline]
-    pub fn resolve<'o>(
+    #[inline(always)]
+    pub fn resolve(
         &mut self,
-        (object, position): (&'o Object, usize),
-        mut reference: Reference<'o>,
+        (object, position): (&Object, usize),
+        reference: &Reference<'_>,
         kind: RelocationKind,
     ) -> Result<Target, ErrorKind> {
-        let symbol = reference.symbol;
+        let symbol = &reference.symbol;
+        let own = Target::Symbol(position, *symbol);
         let Some(hash) = reference.hash else {
             return Ok(if symbol.is_defined() || reference.index == 0 {
-                Target::Symbol(position, symbol)
+                own
             } else {
                 Target::Undefined
             });
@@ -173,38 +182,55 @@ impl<'a> Searcher<'a> {
         let start = match (&self.index, reference.hint) {
             // A copy is made from the definition after the program's own.
             _ if kind == RelocationKind::Copy => position + 1,
-            (Some(_), hint) => hint.map_or(self.scope_length, |hint| hint.position),
-            (None, _) if symbol.is_defined() => self.objects[..position]
-                .iter()
-                .position(|other| other.symbols.may_define(hash))
-                .unwrap_or(position),
+            (Some(_), hint) => hint.map_or(self.filters.len(), |hint| hint.position),
+            (None, _) if symbol.is_defined() => self.first_rival(position, hash),
             (None, _) => 0,
         };
         let needs_name =
             symbol.binding() == Binding::Unique || self.is_tracing || object.has_substitutes();
         if start == position && symbol.is_defined() && !needs_name {
-            return Ok(Target::Symbol(position, symbol));
+            return Ok(own);
         }
-        let mut query = Query::new(reference.name(object)?, object.wanted(reference.index)?);
-        query.plt_entries = !matches!(kind, RelocationKind::JumpSlot | RelocationKind::Copy);
-        let mut target = self.search(
-            object,
-            &query,
-            start,
-            reference.hint.filter(|hint| hint.position == start),
-        )?;
-        let definer = if let Target::Symbol(definer, _) = target {
-            Some(&*self.objects[definer])
-        } else {
-            None
+        self.resolve_by_name((object, position), reference, kind, start)
+    }
+
+    /// The first object before `position` that may define a name with this hash, or else `position`.
+    #[inline(always)]
+    fn first_rival(&self, position: usize, hash: PartialHash) -> usize {
+        let is_rival = |(filter, other): (&Filter<'_>, &Shared<Object>)| {
+            filter.may_have_similar(hash) && other.symbols.may_define(hash)
         };
+        self.filters[..position].iter().zip(&*self.objects).position(is_rival).unwrap_or(position)
+    }
+
+    #[inline(always)]
+    fn resolve_by_name(
+        &mut self,
+        (object, position): (&Object, usize),
+        reference: &Reference<'_>,
+        kind: RelocationKind,
+        start: usize,
+    ) -> Result<Target, ErrorKind> {
+        let name = reference.name.map_or_else(|| late_name(object, &reference.symbol), Ok)?;
+        let mut query = Query::new(name, object.wanted(reference.index)?);
+        query.plt_entries = !matches!(kind, RelocationKind::JumpSlot | RelocationKind::Copy);
+        let mut found =
+            self.search(&query, start, reference.hint.filter(|hint| hint.position == start));
+        if let Some((definer, symbol)) =
+            found.filter(|(_, symbol)| symbol.binding() == Binding::Unique)
+        {
+            found = Some(self.unify(object, &name, definer, symbol)?);
+        }
+        let definer = found.map(|(definer, _)| &*self.objects[definer]);
+        let mut target =
+            found.map_or(Target::Undefined, |(definer, symbol)| Target::Symbol(definer, symbol));
         if kind != RelocationKind::Copy
-            && let Some(address) = self.loader.substitute(definer, query.name.as_bytes())
+            && let Some(address) = self.loader.substitute(definer, name.as_bytes())
         {
             target = Target::Supplied(address);
         }
-        if let Some(resolver) = self.resolver.filter(|_| !symbol.is_defined()) {
-            target = self.ask(resolver, object, &reference, target)?;
+        if let Some(resolver) = self.resolver.filter(|_| !reference.symbol.is_defined()) {
+            target = self.ask(resolver, object, reference, target)?;
         }
         if let Target::Symbol(definer, _) = target {
             self.hold(position, definer)?;
@@ -215,42 +241,48 @@ impl<'a> Searcher<'a> {
         Ok(target)
     }
 
-    #[inline]
+    /// The first definition from `start` on, and its object's position.
+    #[inline(always)]
     fn search(
+        &self,
+        query: &Query<'_>,
+        mut start: usize,
+        hint: Option<Hint>,
+    ) -> Option<(usize, Symbol)> {
+        if let Some(Hint { position, symbol, .. }) = hint {
+            let definer = &self.objects[position];
+            if let Some(symbol) =
+                definer.symbols.confirm(symbol, query, |index| definer.version_name(index))
+            {
+                return Some((position, symbol));
+            }
+        }
+        loop {
+            start += self
+                .filters
+                .get(start..)?
+                .iter()
+                .position(|filter| filter.may_have(&query.name))?;
+            if let Some((_, symbol)) = self.objects[start].find(query) {
+                return Some((start, symbol));
+            }
+            start += 1;
+        }
+    }
+
+    /// The namespace's one definition of a unique symbol, given the one that a search found.
+    #[inline(never)]
+    fn unify(
         &mut self,
         object: &Object,
-        query: &Query<'_>,
-        start: usize,
-        hint: Option<Hint>,
-    ) -> Result<Target, OutOfMemory> {
-        let scope = &self.objects[..self.scope_length];
-        let hinted = hint.and_then(|Hint { position, symbol, .. }| {
-            let definer = &scope[position];
-            Some((
-                position,
-                definer.symbols.confirm(symbol, query, |index| definer.version_name(index))?,
-            ))
-        });
-        let found = hinted.or_else(|| {
-            scope
-                .iter()
-                .enumerate()
-                .skip(start)
-                .find_map(|(position, definer)| Some((position, definer.find(query)?.1)))
-        });
-        match found {
-            None => Ok(Target::Undefined),
-            Some((position, symbol)) if symbol.binding() == Binding::Unique => {
-                let (definer, symbol) = object.space.unify(
-                    &query.name,
-                    (&scope[position], symbol),
-                    &self.loader.tables(),
-                )?;
-                self.objects.add(&definer)?;
-                Ok(Target::Symbol(self.objects.position(&definer).unwrap_or(position), symbol))
-            }
-            Some((position, symbol)) => Ok(Target::Symbol(position, symbol)),
-        }
+        name: &Name<'_>,
+        position: usize,
+        symbol: Symbol,
+    ) -> Result<(usize, Symbol), OutOfMemory> {
+        let found = (&self.objects[position], symbol);
+        let (definer, symbol) = object.space.unify(name, found, &self.loader.tables())?;
+        self.objects.add(&definer)?;
+        Ok((self.objects.position(&definer).unwrap_or(position), symbol))
     }
 
     #[inline]
@@ -315,14 +347,20 @@ impl<'a> Searcher<'a> {
     }
 }
 
-impl<'a> Reference<'a> {
-    #[inline]
-    fn name(&mut self, object: &'a Object) -> Result<Name<'a>, ErrorKind> {
-        match self.name {
-            Some(name) => Ok(name),
-            None => Ok(*self.name.insert(Name::new(object.symbols.name(&self.symbol)?.to_bytes()))),
-        }
+impl Reference<'_> {
+    /// Whether another object's definition could be the one.
+    #[inline(always)]
+    fn needs_search(&self, object: &Object) -> bool {
+        let symbol = &self.symbol;
+        let is_preemptible = symbol.visibility() == Visibility::Default
+            && !(object.flags.symbolic && symbol.binding() != Binding::Unique);
+        self.index != 0 && symbol.is_visible() && (!symbol.is_defined() || is_preemptible)
     }
+}
+
+#[inline(never)]
+fn late_name<'a>(object: &'a Object, symbol: &Symbol) -> Result<Name<'a>, underpin_elf::Error> {
+    object.symbols.hashed_name(symbol)
 }
 
 pub(crate) fn version_of(wanted: Wanted<'_>) -> Option<&CStr> {

@@ -119,6 +119,7 @@ unsafe impl Hooks for Interpreter {
         let executed = linux::executed_file(stack).to_bytes();
         let (real, own_path) = match options.program {
             Some(program) => {
+                linux::name_process_after(program);
                 stack.set_auxiliary(AT_EXECFN, program.as_ptr().expose_provenance());
                 (paths::real(program.to_bytes()), Some(paths::absolute(executed)))
             }

@@ -102,6 +102,16 @@ unsafe impl Platform for Libc {
         unsafe { libc::madvise(pointer(start), size, libc::MADV_POPULATE_WRITE) };
     }
 
+    fn large_page_size(&self) -> Option<usize> {
+        // What one page of the page table covers.
+        Some(self.page_size() / size_of::<usize>() * self.page_size())
+    }
+
+    fn prefer_large_pages(&self, start: usize, size: usize) {
+        // SAFETY: this advice changes no contents.
+        unsafe { libc::madvise(pointer(start), size, libc::MADV_HUGEPAGE) };
+    }
+
     fn current_directory(&self, buffer: &mut [u8]) -> Option<usize> {
         // SAFETY: the buffer is writable for its length.
         let with_nul =

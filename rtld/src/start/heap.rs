@@ -113,7 +113,9 @@ unsafe impl underpin_tls::System for Heap {
     #[inline(never)]
     fn allocate(&self, layout: Layout) -> Option<NonNull<u8>> {
         if let Some(size) = self.own_pages(layout) {
-            return self.platform.allocate_pages(size).ok();
+            let pages = self.platform.allocate_pages(size).ok()?;
+            self.platform.prepare_to_write(pages.addr().get(), size);
+            return Some(pages);
         }
         let held = self.enter()?;
         let take = || self.search(&held, |arena| arena.blocks.allocate_first_fit(layout).ok());

@@ -15,6 +15,7 @@ pub const MADVISE: usize = 28;
 pub const FCNTL: usize = 72;
 pub const GETCWD: usize = 79;
 pub const READLINK: usize = 89;
+pub const PRCTL: usize = 157;
 pub const ARCH_PRCTL: usize = 158;
 pub const FUTEX: usize = 202;
 pub const SET_TID_ADDRESS: usize = 218;

@@ -8,6 +8,7 @@ mod vdso;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::fmt;
+use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicU32;
 
@@ -143,6 +144,16 @@ unsafe impl Platform for Linux {
         let _ = unsafe { call(call::MADVISE, [start, size, POPULATE_WRITE]) };
     }
 
+    fn large_page_size(&self) -> Option<usize> {
+        Some(2 << 20)
+    }
+
+    fn prefer_large_pages(&self, start: usize, size: usize) {
+        const HUGE_PAGE: usize = 14;
+        // SAFETY: it changes no contents.
+        let _ = unsafe { call(call::MADVISE, [start, size, HUGE_PAGE]) };
+    }
+
     fn current_directory(&self, buffer: &mut [u8]) -> Option<usize> {
         // SAFETY: the kernel writes only within the buffer.
         let size = unsafe { call(call::GETCWD, [buffer.as_mut_ptr() as usize, buffer.len()]) };
@@ -169,13 +180,22 @@ pub fn executed_file(stack: &Stack) -> &'static CStr {
     path.map_or(c"", |path| unsafe { CStr::from_ptr(path) })
 }
 
+/// Gives the process the name, in `ps` and the like, that executing `path` would have.
+pub fn name_process_after(path: &CStr) {
+    const PR_SET_NAME: usize = 15;
+    let name = crate::paths::file_name(path.to_bytes_with_nul());
+    // SAFETY: the kernel only reads the name, up to its terminator.
+    let _ = unsafe { call(call::PRCTL, [PR_SET_NAME, name.as_ptr() as usize]) };
+}
+
 /// Where a symbolic link leads.
 pub fn read_link(path: &CStr) -> Option<Vec<u8>> {
-    let mut buffer = [0u8; 4096];
+    let mut buffer = [MaybeUninit::<u8>::uninit(); PAGE];
     let arguments = [path.as_ptr() as usize, buffer.as_mut_ptr() as usize, buffer.len()];
     // SAFETY: the kernel reads the path, and writes only within the buffer.
     let length = unsafe { call(call::READLINK, arguments) }.ok()?;
-    (length < buffer.len()).then(|| buffer[..length].to_vec())
+    // SAFETY: it has written that many bytes.
+    (length < buffer.len()).then(|| unsafe { buffer[..length].assume_init_ref() }.to_vec())
 }
 
 /// Lets the main thread's stack, which holds `address`, be executed from there down.
