@@ -155,6 +155,12 @@ impl<'a> DynamicSymbols<'a> {
         default
     }
 
+    /// The first symbol that a search for `name` would look at. It reads only the hash table.
+    #[inline]
+    pub fn first_candidate(&self, name: &Name<'_>) -> Option<u32> {
+        Some(self.hash.first_candidate(name)?.index)
+    }
+
     /// The symbol at `index`, if [`find_with`](Self::find_with) would stop there. For a loader
     /// that keeps its own index of many objects' symbols.
     #[inline]

@@ -27,6 +27,12 @@ pub unsafe trait Embedder: Sync {
         Settings::new()
     }
 
+    /// The program's directory, if the loader was not told it. Finding that out can be slow, so
+    /// this is asked only when something uses `$ORIGIN`. Empty if it is unknown.
+    fn program_origin(&self) -> &[u8] {
+        b""
+    }
+
     /// The file to load when the library `name` is asked for, instead of searching for it.
     fn redirect(&self, _name: &[u8]) -> Option<&CStr> {
         None

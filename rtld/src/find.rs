@@ -16,7 +16,7 @@ use crate::namespace::Key;
 use crate::object::Object;
 use crate::platform::{Access, FileStatus, MapRequest, Placement};
 use crate::protect::PageSize;
-use crate::search::{self, Files, Reason};
+use crate::search::{self, Files, Reason, Requester};
 use crate::shared::Shared;
 use crate::source::{Candidate, OpenFile, Source};
 
@@ -30,14 +30,21 @@ impl Load {
     pub fn search(&mut self, need: Need<'_>) -> Result<Found, Error> {
         let settings = self.loader.embedder.search_settings();
         let sought = self.loader.embedder.redirect(need.name).map_or(need.name, CStr::to_bytes);
+        let with_origin;
+        let mut requester = need.requester;
+        if requester.origin().is_empty() && sought.contains(&b'$') {
+            let origin = self.loader.embedder.program_origin();
+            with_origin =
+                Requester::new(&settings, origin, None, None, Some(requester)).about(need.name)?;
+            requester = &with_origin;
+        }
         let mut probe = Probe {
             load: self,
             name: need.name,
             cache_path: settings.cache_path,
             attempts: Vec::new(),
         };
-        let outcome =
-            search::find(&settings, need.requester, sought, &mut probe).about(need.name)?;
+        let outcome = search::find(&settings, requester, sought, &mut probe).about(need.name)?;
         outcome.unwrap_or_else(|| Err(Error::new(need.name, ErrorKind::NotFound(probe.attempts))))
     }
 

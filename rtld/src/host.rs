@@ -81,9 +81,6 @@ pub(crate) unsafe trait Host: Sync {
     /// Looks a symbol up among those residents.
     fn later_global_symbol(&self, name: &[u8], version: Option<&CStr>) -> Option<usize>;
 
-    /// The directory of the program.
-    fn program_origin(&self) -> &[u8];
-
     /// The TLS module of the resident with this `tls_id`.
     ///
     /// # Safety

@@ -31,6 +31,17 @@ pub(crate) struct Hint {
     _enabled: Enabled,
 }
 
+impl Hint {
+    /// Whether hints are compiled in.
+    pub const ARE_USED: bool = ENABLED.is_some();
+
+    /// A hint that was found without an index.
+    #[inline(always)]
+    pub fn new(position: usize, symbol: u32) -> Option<Self> {
+        Some(Self { position, symbol, _enabled: ENABLED? })
+    }
+}
+
 pub(crate) struct Index {
     /// Open addressing. A slot is 0, or from the top a tag, a position and a symbol's index.
     slots: Vec<u64>,

@@ -169,12 +169,9 @@ impl Object {
         let (flags, extent) = (dynamic.flags(), segments.extent().unwrap_or_default());
         let (rpath, runpath) =
             (dynamic.rpath()?.map(CStr::to_bytes), dynamic.runpath()?.map(CStr::to_bytes));
-        // Finding the host program's directory takes a slow system call.
         let uses_origin = || rpath.or(runpath).is_some_and(|list| list.contains(&b'$'));
-        let origin = loader
-            .host()
-            .filter(|_| is_program && uses_origin())
-            .map_or(origin, |host| host.program_origin());
+        let must_ask = is_program && origin.is_empty() && uses_origin();
+        let origin = if must_ask { loader.embedder.program_origin() } else { origin };
         let requester =
             Requester::new(&loader.embedder.search_settings(), origin, rpath, runpath, parent)?;
         let listed_name = if is_program { c"" } else { path.as_c_str() };

@@ -241,17 +241,7 @@ impl Load {
         }
         let (caller, anonymous) =
             (self.loader.caller(options.caller).about(name)?, Requester::ANONYMOUS);
-        let mut requester = caller.as_ref().map_or(&anonymous, |caller| &caller.requester);
-        let with_origin;
-        if let Some(host) =
-            self.loader.host().filter(|_| requester.origin().is_empty() && name.contains(&b'$'))
-        {
-            let settings = self.loader.embedder.search_settings();
-            with_origin =
-                Requester::new(&settings, host.program_origin(), None, None, Some(requester))
-                    .about(name)?;
-            requester = &with_origin;
-        }
+        let requester = caller.as_ref().map_or(&anonymous, |caller| &caller.requester);
         let need = Need { name, requester, dependent: b"", may_load: !options.no_load };
         match options.bytes {
             None => self.satisfy(need),

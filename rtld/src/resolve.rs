@@ -140,10 +140,13 @@ impl<'a> Searcher<'a> {
                 index.prefetch(hash);
             }
         }
-        let Some(index) = &self.index else { return Ok(()) };
-        for reference in batch.iter_mut() {
-            reference.hint =
-                reference.hash.and_then(|hash| index.get(hash, reference.name.as_ref()));
+        for reference in batch.iter_mut().filter(|_| Hint::ARE_USED) {
+            reference.hint = match (&self.index, &reference.name) {
+                (Some(index), name) => {
+                    reference.hash.and_then(|hash| index.get(hash, name.as_ref()))
+                }
+                (None, name) => name.as_ref().and_then(|name| self.first_candidate(name)),
+            };
             if let Some(Hint { position, symbol, .. }) = reference.hint {
                 let [entry, version] = self.objects[position].symbols.entry_locations(symbol);
                 arch::prefetch(entry);
@@ -179,12 +182,15 @@ impl<'a> Searcher<'a> {
             });
         };
         // Nothing before `start` defines the name.
-        let start = match (&self.index, reference.hint) {
+        let start = match reference.hint {
             // A copy is made from the definition after the program's own.
             _ if kind == RelocationKind::Copy => position + 1,
-            (Some(_), hint) => hint.map_or(self.filters.len(), |hint| hint.position),
-            (None, _) if symbol.is_defined() => self.first_rival(position, hash),
-            (None, _) => 0,
+            Some(hint) => hint.position,
+            None if Hint::ARE_USED && (self.index.is_some() || reference.name.is_some()) => {
+                self.filters.len()
+            }
+            None if symbol.is_defined() => self.first_rival(position, hash),
+            None => 0,
         };
         let needs_name =
             symbol.binding() == Binding::Unique || self.is_tracing || object.has_substitutes();
@@ -192,6 +198,18 @@ impl<'a> Searcher<'a> {
             return Ok(own);
         }
         self.resolve_by_name((object, position), reference, kind, start)
+    }
+
+    /// The first symbol in the scope that may have this name.
+    #[inline(always)]
+    fn first_candidate(&self, name: &Name<'_>) -> Option<Hint> {
+        let passed = self.filters.iter().enumerate().filter(|(_, filter)| filter.may_have(name));
+        for (position, _) in passed {
+            if let Some(symbol) = self.objects[position].symbols.first_candidate(name) {
+                return Hint::new(position, symbol);
+            }
+        }
+        None
     }
 
     /// The first object before `position` that may define a name with this hash, or else `position`.
@@ -246,7 +264,7 @@ impl<'a> Searcher<'a> {
     fn search(
         &self,
         query: &Query<'_>,
-        mut start: usize,
+        start: usize,
         hint: Option<Hint>,
     ) -> Option<(usize, Symbol)> {
         if let Some(Hint { position, symbol, .. }) = hint {
@@ -257,6 +275,11 @@ impl<'a> Searcher<'a> {
                 return Some((position, symbol));
             }
         }
+        self.search_from(start, query)
+    }
+
+    #[inline(never)]
+    fn search_from(&self, mut start: usize, query: &Query<'_>) -> Option<(usize, Symbol)> {
         loop {
             start += self
                 .filters

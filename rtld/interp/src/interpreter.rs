@@ -1,12 +1,8 @@
 //! `ld-underpin.so`: the generic start-up, with Linux as its platform and glibc as its C library.
 
-use alloc::boxed::Box;
 use alloc::ffi::CString;
 use alloc::vec::Vec;
 use core::ffi::CStr;
-use core::ptr;
-use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use spin::Once;
 use underpin_elf::Text;
@@ -18,6 +14,7 @@ use underpin_rtld::{
 };
 use underpin_tls::Runtime;
 
+use crate::lazy::Lazy;
 use crate::linux::output::{self, Stream};
 use crate::linux::{self, AT_EXECFN, Linux, TLS_SYSTEM, Vdso};
 use crate::options::Options;
@@ -33,7 +30,8 @@ pub static LOADER: Loader = Loader::new(&Linux, &INTERPRETER);
 static INTERPRETER: Interpreter = Interpreter {
     start: Once::new(),
     named_interpreter: Once::new(),
-    unwinder: AtomicPtr::new(ptr::null_mut()),
+    unwinder: Lazy::new(),
+    origin: Lazy::new(),
 };
 
 underpin_rtld::runtime_support!(Linux, without_unwinder);
@@ -51,18 +49,18 @@ struct Interpreter {
     start: Once<Start>,
     /// The program's `PT_INTERP`, made absolute.
     named_interpreter: Once<CString>,
-    /// The file that answers to [`UNWINDER`], once that has been asked for. It is not a `Once`,
-    /// because the child of a `fork` could wait for ever for one.
-    unwinder: AtomicPtr<Option<CString>>,
+    /// The file that answers to [`UNWINDER`], if none was chosen.
+    unwinder: Lazy<Option<CString>>,
+    /// The directory of the program's real file.
+    origin: Lazy<Vec<u8>>,
 }
 
 /// What is known before anything is loaded.
 struct Start {
     options: Options,
-    /// The directory of the program's real file.
-    origin: Vec<u8>,
-    /// Absolute paths: ours, if we were run as a command, and the value of `--unwinder`.
-    own_path: Option<Vec<u8>>,
+    /// Absolute paths: the file that was executed, and the values of `PROGRAM` and `--unwinder`.
+    executed: Vec<u8>,
+    program: Option<Vec<u8>>,
     unwinder: Option<CString>,
 }
 
@@ -80,15 +78,14 @@ impl Interpreter {
         if let Some(chosen) = &self.start().unwinder {
             return Some(chosen);
         }
-        if self.unwinder.load(Acquire).is_null() {
-            let named = self.named_interpreter.get().map(|path| path.to_bytes());
-            let own = self.start().own_path.as_deref().or(named);
-            let found = own.and_then(|own| paths::beside(&paths::real(own), UNWINDER));
-            let found = Box::into_raw(Box::new(found));
-            let _ = self.unwinder.compare_exchange(ptr::null_mut(), found, AcqRel, Acquire);
-        }
-        // SAFETY: it now points to a box that is never freed or changed.
-        unsafe { &*self.unwinder.load(Acquire) }.as_deref()
+        let beside_us = || {
+            let own = match self.start().program {
+                Some(_) => &self.start().executed,
+                None => self.named_interpreter.get()?.to_bytes(),
+            };
+            paths::beside(&paths::real(own), UNWINDER)
+        };
+        self.unwinder.get(beside_us).as_deref()
     }
 
     /// The `ld-linux` that the program names, which belongs with its libc, unless the library path
@@ -116,27 +113,19 @@ unsafe impl Hooks for Interpreter {
             stack.retain_environment(|entry| !glibc::is_dangerous(entry.to_bytes()));
             linux::fill_standard_descriptors();
         }
-        let executed = linux::executed_file(stack).to_bytes();
-        let (real, own_path) = match options.program {
-            Some(program) => {
-                linux::name_process_after(program);
-                stack.set_auxiliary(AT_EXECFN, program.as_ptr().expose_provenance());
-                (paths::real(program.to_bytes()), Some(paths::absolute(executed)))
-            }
-            // For a script, the file that was executed is not the program.
-            None => {
-                (linux::read_link(c"/proc/self/exe").unwrap_or_else(|| paths::real(executed)), None)
-            }
-        };
-        let unwinder =
-            options.unwinder.and_then(|path| CString::new(paths::absolute(path.to_bytes())).ok());
-        let origin = paths::directory(&real).to_vec();
-        let start = INTERPRETER.start.call_once(|| Start { options, origin, own_path, unwinder });
+        let absolute = |path: &CStr| paths::absolute(path.to_bytes());
+        let (executed, program) =
+            (absolute(linux::executed_file(stack)), options.program.map(absolute));
+        let unwinder = options.unwinder.and_then(|path| CString::new(absolute(path)).ok());
+        let start = INTERPRETER.start.call_once(|| Start { options, executed, program, unwinder });
 
         let mut request = Request::new();
-        request.program = start.options.program;
-        request.origin = Some(&start.origin);
-        request.interpreter = start.own_path.as_deref();
+        if let Some(program) = start.options.program {
+            linux::name_process_after(program);
+            stack.set_auxiliary(AT_EXECFN, program.as_ptr().expose_provenance());
+            (request.program, request.interpreter) = (Some(program), Some(&*start.executed));
+        }
+        request.origin = Some(b"");
         request.bind_now = start.options.bind_now;
         request
     }
@@ -216,9 +205,25 @@ unsafe impl Embedder for Interpreter {
     fn search_settings(&self) -> Settings<'_> {
         let mut settings = Settings::native_linux();
         settings.library_path = self.options().library_path;
-        settings.program_origin = &self.start().origin;
+        if settings.library_path.contains(&b'$') {
+            settings.program_origin = self.program_origin();
+        }
         settings.untrusted = self.options().is_secure;
         settings
+    }
+
+    fn program_origin(&self) -> &[u8] {
+        self.origin.get(|| {
+            let Start { executed, program, .. } = self.start();
+            let real = match program {
+                Some(program) => paths::real(program),
+                // For a script, the file that was executed is not the program.
+                None => {
+                    linux::read_link(c"/proc/self/exe").unwrap_or_else(|| paths::real(executed))
+                }
+            };
+            paths::directory(&real).to_vec()
+        })
     }
 
     fn redirect(&self, name: &[u8]) -> Option<&CStr> {

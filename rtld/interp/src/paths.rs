@@ -37,11 +37,11 @@ pub fn absolute(path: &[u8]) -> Vec<u8> {
     path.to_vec()
 }
 
-/// Follows `path` for as long as it is a symbolic link. Links among its directories need no
+/// Follows an absolute `path` for as long as it is a symbolic link. Links among its directories need no
 /// following: the kernel does that when a path made from the result is opened.
 pub fn real(path: &[u8]) -> Vec<u8> {
     const MOST_LINKS: usize = 40;
-    let mut path = absolute(path);
+    let mut path = path.to_vec();
     for _ in 0..MOST_LINKS {
         let link = CString::new(&*path).ok().and_then(|path| linux::read_link(&path));
         path = match link {

@@ -54,7 +54,12 @@ unsafe fn describe(
         match request {
             RTLD_DI_LMID => answer.cast::<c_long>().write(object.space.id as c_long),
             RTLD_DI_LINKMAP => answer.cast::<usize>().write(object.address()),
-            RTLD_DI_ORIGIN => write_string(answer.cast(), object.requester.origin()),
+            RTLD_DI_ORIGIN => match object.requester.origin() {
+                b"" if object.is_program => {
+                    write_string(answer.cast(), object.loader.embedder.program_origin())
+                }
+                origin => write_string(answer.cast(), origin),
+            },
             RTLD_DI_TLS_MODID => answer
                 .cast::<usize>()
                 .write(object.tls_module()?.map_or(0, |module| module.id().get())),

@@ -98,10 +98,14 @@ unsafe impl Embedder for Guest {
             settings.lib = environment.lib.as_bytes();
             settings.untrusted = environment.untrusted;
             if settings.library_path.contains(&b'$') {
-                settings.program_origin = Residents.program_origin();
+                settings.program_origin = self.program_origin();
             }
         }
         settings
+    }
+
+    fn program_origin(&self) -> &[u8] {
+        residents::program_origin()
     }
 
     fn rebases_dynamic_tables(&self) -> bool {

@@ -142,23 +142,6 @@ unsafe impl Host for Residents {
         }
     }
 
-    fn program_origin(&self) -> &[u8] {
-        static ORIGIN: spin::Once<ByteString> = spin::Once::new();
-        let read = || {
-            let mut path = try_filled(0_u8, libc::PATH_MAX as usize)?;
-            // SAFETY: the buffer is writable for its length.
-            let length = unsafe {
-                libc::readlink(c"/proc/self/exe".as_ptr(), path.as_mut_ptr().cast(), path.len())
-            };
-            ByteString::new(
-                usize::try_from(length).map_or(b"", |length| directory(&path[..length])),
-            )
-        };
-        // Under the lock, so that `fork` never finds this half done.
-        let _tables = LOADER.tables();
-        ORIGIN.try_call_once(read).map_or(b"", ByteString::as_bytes)
-    }
-
     unsafe fn tls_module(&self, tls_id: usize) -> Result<Module, underpin_tls::Error> {
         // SAFETY: the caller upholds the same contract.
         unsafe { tls::host_module(tls_id) }
@@ -369,4 +352,20 @@ fn own_handle(handle: *mut c_void) -> Option<*mut c_void> {
 
 fn checked(status: c_int) -> Result<c_int, ErrorKind> {
     (status < 0).then(glibc::take_error).flatten().map_or(Ok(status), Err)
+}
+
+/// The directory of the program.
+pub(super) fn program_origin() -> &'static [u8] {
+    static ORIGIN: spin::Once<ByteString> = spin::Once::new();
+    let read = || {
+        let mut path = try_filled(0_u8, libc::PATH_MAX as usize)?;
+        // SAFETY: the buffer is writable for its length.
+        let length = unsafe {
+            libc::readlink(c"/proc/self/exe".as_ptr(), path.as_mut_ptr().cast(), path.len())
+        };
+        ByteString::new(usize::try_from(length).map_or(b"", |length| directory(&path[..length])))
+    };
+    // Under the lock, so that `fork` never finds this half done.
+    let _tables = LOADER.tables();
+    ORIGIN.try_call_once(read).map_or(b"", ByteString::as_bytes)
 }

@@ -54,6 +54,7 @@ pub struct Request {
     /// `AT_PHDR`, `AT_PHNUM` and `AT_ENTRY`.
     pub program: Option<&'static CStr>,
     /// What the program's `$ORIGIN` stands for; by default the directory in its path or `argv[0]`.
+    /// An empty one leaves it to [`Embedder::program_origin`](crate::Embedder::program_origin).
     pub origin: Option<&'static [u8]>,
     /// The interpreter's own path, for debuggers; by default the program's `PT_INTERP`.
     pub interpreter: Option<&'static [u8]>,

@@ -5,14 +5,14 @@ mod support;
 
 use std::fmt::Write;
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::support::installed::{copy_with, system};
 use crate::support::interpreter;
 use xtask::bench::{self, Side, Table};
-use xtask::paths::Scratch;
-use xtask::{Fixture, Run, fixture_path, tool};
+use xtask::paths::{self, Scratch};
+use xtask::{Fixture, Run, dist, fixture_path, tool};
 
 const LIBRARIES: u64 = 100;
 const SYMBOLS: u64 = 1000;
@@ -54,7 +54,11 @@ fn many_libraries() -> PathBuf {
 /// Ours, then glibc's. Both are edited alike, and reach their interpreter through one link.
 fn copies(scratch: &Scratch, program: &Path) -> [PathBuf; 2] {
     let name = program.file_name().expect("a program has a name").display();
-    [("a", interpreter()), ("b", "/lib64/ld-linux-x86-64.so.2".as_ref())].map(|(side, loader)| {
+    // As it would be installed: a linker leaves its output in the page cache in small pieces.
+    let installed = scratch.write("installed/ld-underpin.so", paths::read(interpreter()));
+    fs::set_permissions(&installed, fs::Permissions::from_mode(0o755)).expect("it is ours");
+    scratch.copy(dist::libgcc_s(), "installed/libgcc_s.so.1");
+    [("a", &*installed), ("b", "/lib64/ld-linux-x86-64.so.2".as_ref())].map(|(side, loader)| {
         let link = scratch.join(format!("{name}-{side}.so"));
         symlink(fs::canonicalize(loader).expect("it exists"), &link).expect("it is writable");
         copy_with(scratch, &format!("{name}-{side}"), program, &link)

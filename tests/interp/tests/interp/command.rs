@@ -61,6 +61,13 @@ fn origin_is_the_folder_of_the_real_file() {
     symlink("real/bin/program", scratch.join("link")).unwrap();
     assert_eq!(answer_of(Run::new(scratch.join("link"))), "4");
     assert_eq!(answer_of(directly().arg("link").dir(&*scratch)), "4");
+
+    scratch.copy(naming(interpreter(), reporter()), "real/bin/program");
+    for (name, value) in
+        [("LD_PRELOAD", "$ORIGIN/../lib/libanswer.so"), ("LD_LIBRARY_PATH", "$ORIGIN/../lib")]
+    {
+        assert_eq!(answer_of(Run::new(scratch.join("link")).env(name, value)), "4");
+    }
 }
 
 #[test]
