@@ -224,6 +224,7 @@ fn requests_past_the_limits_are_refused() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")] // An emulator takes minutes over so many mappings.
 fn a_chain_of_dependencies_loads_up_to_the_limit_and_no_further() {
     let folder = Scratch::new("chain");
     let source =

@@ -87,6 +87,7 @@ fn a_library_in_memory_meets_later_dependencies() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")] // An emulator takes minutes over so many mappings.
 fn a_thousand_namespaces_each_have_their_own_state_and_dependencies() {
     let folder = Scratch::new("namespaces");
     let counter = folder.copy(counter(), "libcounter.so");
