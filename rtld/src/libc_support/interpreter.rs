@@ -1,9 +1,11 @@
 //! What [`interpreter_for_libc!`](crate::interpreter_for_libc) expands to. Not for direct use.
 
-use core::mem;
+use core::ffi::CStr;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
+use core::{mem, ptr};
 
+use underpin_elf::Elf;
 use underpin_tls::Runtime;
 
 use super::threads::{kept, with_own_part};
@@ -30,6 +32,11 @@ unsafe impl Embedder for LibcEmbedder {
     /// This interpreter exports the `dl` functions, so they are found as any symbol is.
     fn substitute(&self, _definer: Option<&Object>, _name: &[u8]) -> Option<usize> {
         None
+    }
+
+    /// A second copy of the interpreter would know nothing of the process.
+    fn is_shared(&self, name: &[u8]) -> bool {
+        self.0.is_shared(name) || own_soname().is_some_and(|own| own.to_bytes() == name)
     }
 
     fn arguments(&self) -> Arguments {
@@ -64,6 +71,13 @@ unsafe impl Embedder for LibcEmbedder {
         }
         kept.pins.set(pins);
     }
+}
+
+fn own_soname() -> Option<&'static CStr> {
+    let header = start::process()?.loader().debug.interpreter.load(Relaxed);
+    // SAFETY: start-up noted where the kernel mapped the interpreter, which stays for good.
+    let interpreter = unsafe { Elf::from_mapped_header(ptr::with_exposed_provenance(header)) };
+    interpreter.ok()?.dynamic().ok()??.soname().ok()?
 }
 
 /// A porter's hooks, with ours around them.
