@@ -10,7 +10,8 @@ use underpin_rtld::dl::ErrorSlot;
 use underpin_rtld::search::Settings;
 use underpin_rtld::start::{self, Heap, Hooks, Process, Request, Stack, ThreadPlan};
 use underpin_rtld::{
-    Arguments, DebugInterface, Embedder, Error, Event, LoadedProgram, Loader, MappedProgram, Object,
+    Arguments, DebugInterface, Embedder, Error, Event, LoadedProgram, Loader, MappedProgram,
+    Object, Pin,
 };
 use underpin_tls::Runtime;
 
@@ -94,7 +95,7 @@ impl Interpreter {
         let named = self.named_interpreter.get()?;
         let has_one =
             |folder: &[u8]| paths::beside(&[folder, b"/"].concat(), glibc::HELPER).is_some();
-        let mut folders = words(self.options().library_path, b":;");
+        let mut folders = words(&self.options().library_path, b":;");
         let is_helper = paths::file_name(named.to_bytes()) == glibc::HELPER.to_bytes();
         (is_helper && !folders.any(has_one)).then_some(named)
     }
@@ -204,7 +205,7 @@ unsafe impl Embedder for Interpreter {
 
     fn search_settings(&self) -> Settings<'_> {
         let mut settings = Settings::native_linux();
-        settings.library_path = self.options().library_path;
+        settings.library_path = &self.options().library_path;
         if settings.library_path.contains(&b'$') {
             settings.program_origin = self.program_origin();
         }
@@ -256,6 +257,10 @@ unsafe impl Embedder for Interpreter {
 
     fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
         action(glibc::error_slot());
+    }
+
+    fn thread_destructor_ran(&self, pin: Pin) {
+        glibc::keep_until_dead(pin);
     }
 
     fn loaded(&self, object: &Object) -> Result<(), Error> {

@@ -1,5 +1,6 @@
 //! What the user asks for, in the environment and on the command line.
 
+use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::fmt;
 
@@ -25,8 +26,9 @@ pub struct Options {
     /// The program's file, if the interpreter was run as a command.
     pub program: Option<&'static CStr>,
     pub unwinder: Option<&'static CStr>,
-    pub library_path: &'static [u8],
-    /// `LD_PRELOAD`, and `--preload`.
+    /// A copy: programs that set their title write over their arguments and environment.
+    pub library_path: Vec<u8>,
+    /// `LD_PRELOAD`, and `--preload`. These are used only before the program runs.
     pub preload: [&'static [u8]; 2],
     pub bind_now: bool,
     pub trace: bool,
@@ -59,7 +61,7 @@ impl Options {
     fn read_environment(&mut self, stack: &Stack) {
         for (name, value) in stack.variables(b"LD_").chain(stack.variables(b"UNDERPIN_")) {
             match name {
-                b"LD_LIBRARY_PATH" => self.library_path = value,
+                b"LD_LIBRARY_PATH" => self.library_path = value.to_vec(),
                 b"LD_PRELOAD" => self.preload[0] = value,
                 b"LD_BIND_NOW" => self.bind_now = !value.is_empty(),
                 b"LD_TRACE_LOADED_OBJECTS" => self.only_list = true,
@@ -81,7 +83,7 @@ impl Options {
             let mut value = || stack.shift().unwrap_or_else(missing);
             match option {
                 b"--argv0" => name = Some(value()),
-                b"--library-path" => self.library_path = value().to_bytes(),
+                b"--library-path" => self.library_path = value().to_bytes().to_vec(),
                 b"--preload" => self.preload[1] = value().to_bytes(),
                 b"--unwinder" => self.unwinder = Some(value()),
                 b"--trace" => self.trace = true,

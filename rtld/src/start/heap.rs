@@ -93,6 +93,11 @@ impl Heap {
         let size = usual.unwrap_or(FIRST_ARENA).max(needed);
         let size = size.checked_next_multiple_of(self.platform.page_size())?;
         let arena = self.platform.allocate_pages(size).ok()?.cast::<Arena>().as_ptr();
+        if usual.is_none() {
+            // Even the smallest program needs about this much, and one call is cheaper than faults.
+            let needed_soon = (FIRST_ARENA / 8 * 3).next_multiple_of(self.platform.page_size());
+            self.platform.prepare_to_write(arena.addr(), needed_soon);
+        }
         // SAFETY: the pages are fresh, aligned, larger than the head and never freed.
         unsafe {
             let (start, room) = (arena.add(1).cast(), size - size_of::<Arena>());

@@ -92,8 +92,11 @@ macro_rules! runtime_support {
             }
 
             #[unsafe(no_mangle)]
-            extern "C" fn rust_eh_personality() -> ! {
-                panic!("an exception reached the interpreter")
+            extern "C" fn rust_eh_personality(_version: i32, actions: i32) -> i32 {
+                // No exception may pass, so report a fatal error of this phase. The thrower's own
+                // runtime then ends the process, and can say what was thrown.
+                const SEARCH_PHASE: i32 = 1;
+                if actions & SEARCH_PHASE != 0 { 3 } else { 2 }
             }
         };
     };

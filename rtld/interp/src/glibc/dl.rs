@@ -8,7 +8,7 @@ use core::ptr;
 use underpin_rtld::dl::{self, AddressInfo};
 use underpin_rtld::{Handle, OpenOptions};
 
-use super::glibc;
+use super::{exiting, glibc};
 use crate::interpreter::LOADER;
 
 type Raw = *mut c_void;
@@ -36,7 +36,7 @@ pub struct Hook {
 
 pub static HOOK: Hook = Hook {
     dlopen: dl::dlopen_from,
-    dlclose: dl::dlclose,
+    dlclose,
     dlsym: dl::dlsym_from,
     dlvsym: dl::dlvsym_from,
     dlerror: dl::dlerror,
@@ -49,6 +49,12 @@ pub static HOOK: Hook = Hook {
     versioned_symbol,
     close,
 };
+
+unsafe extern "C" fn dlclose(handle: Raw) -> c_int {
+    exiting::release_pins_of_the_dead();
+    // SAFETY: the contract is the same.
+    unsafe { dl::dlclose(handle) }
+}
 
 unsafe extern "C" fn open(name: Name, flags: c_int) -> Raw {
     let libc = glibc().early_init as usize;

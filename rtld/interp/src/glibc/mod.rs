@@ -5,7 +5,9 @@
 //! structures with their defaults, the processor's features and the tunables. We fill in what its
 //! start-up code would have, and take the place of whatever loads, binds or manages TLS.
 
+mod backtrace;
 mod dl;
+mod exiting;
 mod layout;
 mod library;
 mod stacks;
@@ -25,6 +27,7 @@ use underpin_rtld::start::{Aux, Process, Stack, ThreadPlan};
 use underpin_rtld::{LoadedProgram, Object};
 use underpin_tls::{Destructor, ThreadBlock, thread_pointer};
 
+pub use self::exiting::keep_until_dead;
 use self::layout::{Descriptor, Facts, LINK_MAP_INFO, LINK_MAP_WORDS, State};
 use self::library::{Library, Memory, Mismatch};
 pub use self::stacks::suit_stacks_to;

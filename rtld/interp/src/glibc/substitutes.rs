@@ -7,7 +7,7 @@ use core::ptr;
 use underpin_rtld::dl;
 use underpin_rtld::start::Aux;
 
-use super::{glibc, threads};
+use super::{backtrace, glibc, threads};
 use crate::interpreter::LOADER;
 
 /// What to use for glibc's definition of `name`. The loader itself supplies `__tls_get_addr`.
@@ -20,6 +20,8 @@ pub fn substitute(name: &[u8]) -> Option<usize> {
         b"dl_iterate_phdr" => dl::dl_iterate_phdr as *const (),
         b"_dl_find_object" => dl::dl_find_object as *const (),
         b"_r_debug" => ptr::from_ref(LOADER.debug_interface()).cast(),
+        b"backtrace_symbols" => backtrace::backtrace_symbols as *const (),
+        b"backtrace_symbols_fd" => backtrace::backtrace_symbols_fd as *const (),
         // These two walk lists of glibc's own, which do not exist.
         b"_dl_find_dso_for_object" => no_object as *const (),
         b"__libc_freeres" => keep_memory as *const (),

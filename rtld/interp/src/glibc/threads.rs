@@ -9,6 +9,7 @@ use underpin_rtld::Platform;
 use underpin_rtld::dl::ErrorSlot;
 use underpin_tls::{StaticArea, thread_pointer};
 
+use super::exiting::{self, PINS};
 use super::layout::Descriptor;
 use super::library::Memory;
 use super::{Glibc, glibc};
@@ -117,6 +118,7 @@ pub unsafe extern "C" fn reuse_tls(thread: NonNull<u8>) -> NonNull<u8> {
 
 /// `_dl_deallocate_tls`: a thread is dead, and its stack is about to go.
 pub unsafe extern "C" fn deallocate_tls(thread: NonNull<u8>, memory_is_ours: bool) {
+    exiting::forget_descriptors(|descriptor| descriptor == thread.addr().get());
     // SAFETY: the descriptor has been through `allocate_tls`, and its thread has ended.
     unsafe {
         drop(thread.add(ERROR_SLOT).cast().replace(ErrorSlot::new()));
@@ -145,6 +147,7 @@ pub unsafe extern "C" fn before_fork() {
     // SAFETY: libc calls one of the two below next.
     unsafe {
         LOADER.before_fork();
+        core::mem::forget(PINS.lock());
         HEAP.before_fork();
         TLS.before_fork();
     }
@@ -155,6 +158,7 @@ pub unsafe extern "C" fn after_fork_in_parent() {
     unsafe {
         TLS.after_fork();
         HEAP.after_fork();
+        PINS.force_unlock();
         LOADER.after_fork_in_parent();
     }
 }
@@ -165,7 +169,9 @@ pub unsafe extern "C" fn after_fork_in_child() {
     unsafe {
         TLS.after_fork();
         HEAP.after_fork();
+        PINS.force_unlock();
         LOADER.after_fork_in_child();
+        exiting::forget_descriptors(|descriptor| descriptor != thread_pointer().addr());
         // libc keeps the other threads' stacks for reuse, but forgets those that are the program's.
         area().release_threads(|thread| {
             let descriptor = layout.of(thread.as_ptr().expose_provenance());

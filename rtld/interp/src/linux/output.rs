@@ -20,14 +20,17 @@ struct Line {
 
 impl Line {
     fn flush(&mut self) {
-        let mut rest = &self.bytes[..core::mem::take(&mut self.length)];
-        while !rest.is_empty() {
-            let arguments = [self.stream as usize, rest.as_ptr() as usize, rest.len()];
-            // SAFETY: the kernel only reads the bytes.
-            match unsafe { call(call::WRITE, arguments) } {
-                Ok(written @ 1..) => rest = &rest[written..],
-                _ => break,
-            }
+        write_all(self.stream as usize, &self.bytes[..core::mem::take(&mut self.length)]);
+    }
+}
+
+/// Writes to a file descriptor, until that fails.
+pub fn write_all(file: usize, mut bytes: &[u8]) {
+    while !bytes.is_empty() {
+        // SAFETY: the kernel only reads the bytes.
+        match unsafe { call(call::WRITE, [file, bytes.as_ptr() as usize, bytes.len()]) } {
+            Ok(written @ 1..) => bytes = &bytes[written..],
+            _ => break,
         }
     }
 }

@@ -41,6 +41,23 @@ fn child_can_load_although_another_thread_was_loading() {
     assert_eq!(witnessed("ld-underpin.so", outcome).stdout, "every child loaded\n");
 }
 
+/// glibc would unmap it under the thread.
+#[test]
+fn closed_library_stays_until_its_last_thread_is_dead() {
+    let plugin = support::library("libkeyed.so", "keyed_plugin.cpp").build();
+    let output = directly().arg(program("exiting.c").build()).arg(plugin).stdout();
+    assert_eq!(output, "thread_local destroyed\nkey destroyed\n");
+}
+
+#[test]
+fn exception_from_a_constructor_terminates_as_on_glibc() {
+    let plugin = support::library("libkeyed.so", "keyed_plugin.cpp").flag("-DTHROWS").build();
+    let program = program("exiting.c").build();
+    let ours = witnessed("ld-underpin.so", directly().arg(&program).arg(&plugin).outcome());
+    assert!(ours.stderr.contains("from a constructor"), "{ours:?}");
+    assert_eq!(ours, witnessed(support::glibc::LOADER, Run::new(program).arg(plugin).outcome()));
+}
+
 #[test]
 fn tunable_makes_room_for_more_initial_exec_variables() {
     let text = "__thread char large[20000] __attribute__((tls_model(\"initial-exec\")));

@@ -28,7 +28,7 @@ fn dangerous_variables_are_ignored_and_removed() {
 }
 
 #[test]
-fn origin_is_not_searched() {
+fn origin_of_the_program_is_not_searched() {
     let scratch = Scratch::new("secure-origin");
     scratch.copy(answer("answer", 1).build(), "libanswer.so");
     let program = program("calls_answer.c").link_arg("-L").link_arg(&*scratch);
@@ -36,6 +36,12 @@ fn origin_is_not_searched() {
     let program = scratch.copy(program, "program");
     assert_eq!(Run::new(&program).stdout(), "started\n");
     assert_refused(&as_privileged(&program), &["libanswer.so: not found"]);
+}
+
+#[test]
+fn origin_of_a_library_is_still_searched() {
+    let outcome = as_privileged(&naming(interpreter(), program("converts.c"))).outcome();
+    assert!(witnessed("ld-underpin.so", outcome).status.success());
 }
 
 #[test]
