@@ -154,10 +154,6 @@ impl<'a> Library<'a> {
         }))
     }
 
-    pub(super) fn is_code(&self, at: Vaddr) -> bool {
-        self.elf.segments().containing(at, 1).is_some_and(|segment| segment.permissions.execute)
-    }
-
     /// The names of what `pointer` points to. Functions with the same code may share an address.
     pub(super) fn names(
         &self,

@@ -81,9 +81,12 @@ fn vtable<'a>(library: &Library<'a>, at: Vaddr) -> Option<Vtable<'a>> {
 }
 
 fn is_function(library: &Library, pointer: Pointer) -> bool {
-    // Older linkers put constants in the code segment, so a `type_info` can look like code.
+    // Some linkers put constants in the code segment, so RTTI and vtables can look like code.
     let is_data = |name: &[u8]| matches!(name, [b'_', b'Z', b'T', b'V' | b'I' | b'S' | b'T', ..]);
-    pointer.address.is_none_or(|at| library.is_code(at))
-        && !library.names(pointer).any(is_data)
-        && !TypeInfo::read(library, pointer).is_ok_and(|it| it.is_local())
+    let is_type_info = |pointer| TypeInfo::read(library, pointer).is_ok_and(|it| it.is_local());
+    let before = pointer.address.and_then(|at| library.word(library.step(at, -1)).ok());
+    let is_vtable = matches!(before, Some(Word::Pointer(before)) if is_type_info(before));
+    let segment = |at| library.elf().segments().containing(at, 1);
+    pointer.address.is_none_or(|at| segment(at).is_some_and(|it| it.permissions.execute))
+        && !(library.names(pointer).any(is_data) || is_type_info(pointer) || is_vtable)
 }

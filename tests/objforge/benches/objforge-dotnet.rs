@@ -12,6 +12,8 @@ fn main() {
         return println!("| not run: {} | | | | |", dotnet::MISSING);
     }
     let program = dotnet::program();
-    let [forged, heap] = ["time-forged", "time-heap"].map(|it| self_timed(program.clone().arg(it)));
-    table.row("two ints", Some(1.0 / 0.39), forged, vec![Some(heap)]);
+    let side = |way| self_timed(program.clone().arg(way));
+    for (case, way) in [("copy of a prototype", "Copied"), ("a call to Rust for each", "Forged")] {
+        table.row(case, Some(1.0 / 0.39), side(way), vec![Some(side("New"))]);
+    }
 }

@@ -26,8 +26,9 @@ fn object_forged_on_the_stack_answers_virtual_calls_and_allocates_nothing() {
 (8, 512) is a Point, in no generation, on the stack: True
 Rust reads back X = 64
 a new Point is in a generation
-1000 forged points sum to 515500 and allocate 0 bytes
-1000 new points sum to 515500 and allocate 24000 bytes
+Copied: 1000 points sum to 515500 and allocate 0 bytes
+Forged: 1000 points sum to 515500 and allocate 0 bytes
+New: 1000 points sum to 515500 and allocate 24000 bytes
 ",
     );
 }

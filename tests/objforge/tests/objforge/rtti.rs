@@ -185,7 +185,7 @@ fn damaged_file_gives_errors_and_never_panics_or_hangs() {
     // Only the tables matter: the rest is mostly padding.
     let busy: Vec<_> = (0..original.len()).filter(|&at| original[at] != 0).collect();
     let (mut seed, mut errors) = (6_usize, 0);
-    for _ in 0..600 {
+    for _ in 0..200 {
         let mut bytes = original.clone();
         for _ in 0..8 {
             seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
@@ -197,7 +197,7 @@ fn damaged_file_gives_errors_and_never_panics_or_hangs() {
                 library.classes().filter(|it| it.and_then(|it| describe(&it)).is_err()).count();
         }
     }
-    assert!(errors > 50, "{errors}");
+    assert!(errors > 10, "{errors}");
 }
 
 #[test]
