@@ -174,6 +174,12 @@ impl MappedProgram {
     /// Maps all the dependencies.
     pub fn load_libraries(mut self) -> Result<LoadedProgram, Error> {
         self.load.dependencies(&mut self.group)?;
+        // The interpreter is listed last, as in glibc. Sanitisers insist on being the first library,
+        // and unwinders take whatever precedes the interpreter to be loaded for good.
+        let mapped = &mut self.load.mapped;
+        if let Some(last_ready) = mapped.iter().rposition(|object| object.stage() == Stage::Ready) {
+            (last_ready + 1..mapped.len()).for_each(|next| mapped.swap(next - 1, next));
+        }
         let (tables, blame) = (self.load.loader.tables(), |cause| self.group[0].error(cause));
         tables.lay_foundation(&self.group).map_err(blame)?;
         let dependencies_first = self.group.dependencies_first(&tables).map_err(blame)?;

@@ -1,6 +1,7 @@
 //! The command line and the environment.
 
 use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use crate::support::{answer, directly, folder, interpreter, naming, program, witnessed};
@@ -41,6 +42,13 @@ fn library_path_and_preloads_come_from_either_place() {
     assert_eq!(answer_of(option("--preload", &three).env("LD_PRELOAD", &two)), "2");
     let both = option("--library-path", folder(&three)).env("LD_LIBRARY_PATH", folder(&two));
     assert_eq!(answer_of(both), "3");
+}
+
+#[test]
+fn argv0_cannot_stand_in_for_a_library() {
+    let mut command = Run::new(naming(interpreter(), reporter())).command();
+    let output = command.arg0("libanswer.so").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("\nanswer 1\n"), "{output:?}");
 }
 
 #[test]
