@@ -1,6 +1,4 @@
-//! The macros of `underpin-objforge`. Use them through that crate, which has the examples.
-//!
-//! They only describe types. Layouts and tables are computed by that crate's constant functions.
+#![doc = include_str!("../README.md")]
 
 mod class;
 mod freeze;

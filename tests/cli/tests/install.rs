@@ -132,10 +132,12 @@ fn from_the_packaged_crates() {
     let mut patches = String::from("[patch.crates-io]\n");
     for entry in fs::read_dir(machine.0.join("target/package")).unwrap().flatten() {
         let file = entry.file_name().into_string().unwrap();
-        let name = file.strip_suffix(&format!("-{VERSION}.crate"));
-        let Some(name) = name.filter(|name| name.starts_with("underpin")) else { continue };
+        let Some(name) = file.strip_suffix(&format!("-{VERSION}.crate")) else { continue };
         Run::host("tar").arg("-xf").arg(entry.path()).dir(&unpacked).stdout();
         let folder = unpacked.join(format!("{name}-{VERSION}"));
+        if fs::read_to_string(folder.join("Cargo.toml")).unwrap().contains("\npublish = false") {
+            continue;
+        }
         assert_is_complete(&folder);
         if name != "underpin" {
             patches += &format!("{name}.path = {folder:?}\n");
