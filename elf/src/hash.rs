@@ -90,7 +90,12 @@ fn gnu_hash(bytes: &[u8]) -> u32 {
     let (words, rest) = bytes.as_chunks();
     let hash =
         words.iter().fold(HASH_OF_NOTHING, |hash, word| absorb(hash, u64::from_le_bytes(*word), 8));
-    rest.iter().fold(hash, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()))
+    match bytes.last_chunk().map(|last| u64::from_le_bytes(*last)) {
+        Some(last) => absorb(hash, last & !(u64::MAX >> (8 * rest.len())), rest.len()),
+        None => {
+            rest.iter().fold(hash, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()))
+        }
+    }
 }
 
 /// Adds the top `count` bytes of `word`, whose others are zero, to a hash. C++ names are long, so
@@ -172,6 +177,13 @@ impl<'a> HashTable<'a> {
             Self::SysV(table) => table.first_candidate(name),
             Self::Absent => None,
         }
+    }
+
+    /// The same for a GNU table, without asking its Bloom filter.
+    #[inline(always)]
+    pub(crate) fn first_in_bucket(&self, name: &Name<'_>) -> Option<u32> {
+        let Self::Gnu(table) = self else { return None };
+        table.scan(bucket(table.buckets, name.hash)?, name.hash)
     }
 
     /// The next one.

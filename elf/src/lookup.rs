@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::hash::HashTable;
 use crate::span::Span;
 use crate::{
-    Dynamic, Error, Filter, Name, Part, PartialHash, Symbol, SymbolVersion, Symbols, Versions,
-    symbol,
+    Class, Dynamic, Error, Filter, Name, Part, PartialHash, Symbol, SymbolVersion, Symbols,
+    Versions, symbol,
 };
 
 /// Which version of a name is wanted. An unversioned definition satisfies all but `Exactly`.
@@ -159,6 +159,19 @@ impl<'a> DynamicSymbols<'a> {
     #[inline]
     pub fn first_candidate(&self, name: &Name<'_>) -> Option<u32> {
         Some(self.hash.first_candidate(name)?.index)
+    }
+
+    /// The default version of a name, if it is the first symbol with that hash, as it nearly always
+    /// is. This is a short cut for a name that has passed the [`filter`](Self::filter): after
+    /// `None`, search in full.
+    #[inline(always)]
+    pub fn find_quickly(&self, name: &Name<'_>) -> Option<(u32, Symbol)> {
+        let index =
+            self.hash.first_in_bucket(name).filter(|_| self.symbols.class == Class::Elf64)?;
+        let symbol =
+            self.get(index).ok().filter(|symbol| symbol.is_defined() && symbol.is_visible())?;
+        (!self.version(index).ok()?.is_hidden() && self.name_is(&symbol, name.as_bytes()))
+            .then_some((index, symbol))
     }
 
     /// The symbol at `index`, if [`find_with`](Self::find_with) would stop there. For a loader

@@ -55,7 +55,7 @@ pub(crate) enum Sought<'a> {
 ///
 /// Each [`Resident`] stays mapped as it describes while its `hold` lives.
 pub(crate) unsafe trait Host: Sync {
-    /// Lays the foundation from what the host started with, unless that is done.
+    /// Lays the foundation from what the host started with. Two threads may both ask.
     fn meet(&self) -> Result<(), ErrorKind>;
 
     /// Called while another thread holds the operation lock. If this thread holds the host's lock,

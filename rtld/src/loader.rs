@@ -15,7 +15,7 @@ use hashbrown::HashTable;
 use crate::address_map::{AddressMap, Location};
 use crate::embedder::{Embedder, Event};
 use crate::error::ErrorKind;
-use crate::fallible::{OutOfMemory, TryVec};
+use crate::fallible::{OutOfMemory, try_with_capacity};
 use crate::host::Host;
 use crate::link_map::{DebugInterface, List};
 use crate::lock::{Held, Lock};
@@ -33,6 +33,7 @@ pub struct Loader {
     host: Option<&'static dyn Host>,
     pub(crate) addresses: AddressMap,
     pub(crate) debug: DebugInterface,
+    foundation: spin::Once<Vec<Shared<Object>>>,
     operation_lock: Lock,
     tables_lock: Lock,
     state: Guarded<State>,
@@ -41,8 +42,6 @@ pub struct Loader {
 pub(crate) struct State {
     /// Every object, by its address.
     pub objects: RefCell<HashTable<Shared<Object>>>,
-    /// The program and what it started with, in search order. They are never unloaded.
-    pub foundation: RefCell<Vec<Shared<Object>>>,
     main_space: OnceCell<Shared<Space>>,
     pub list: List,
     pub collector: Collector,
@@ -131,11 +130,12 @@ impl Loader {
             host,
             addresses: AddressMap::new(),
             debug: DebugInterface::new(),
+            foundation: spin::Once::new(),
             operation_lock: Lock::new(),
             tables_lock: Lock::new(),
             state: Guarded::new(State {
                 objects: RefCell::new(HashTable::new()),
-                foundation: RefCell::new(Vec::new()),
+
                 main_space: OnceCell::new(),
                 list: List::new(),
                 collector: Collector::new(),
@@ -223,14 +223,21 @@ impl Loader {
         drop(Operation { loader: self, held: None });
     }
 
+    /// The program and what it started with, in search order. They never change, so need no lock.
+    #[inline]
+    pub(crate) fn foundation(&self) -> &[Shared<Object>] {
+        self.foundation.get().map_or(&[], Vec::as_slice)
+    }
+
     /// The other loader. Builds that cannot have one lose the code that deals with it.
     #[inline]
     pub(crate) fn host(&self) -> Option<&'static dyn Host> {
         self.host.filter(|_| cfg!(feature = "hosted"))
     }
 
+    #[inline]
     pub(crate) fn meet_host(&self) -> Result<(), ErrorKind> {
-        self.host().map_or(Ok(()), Host::meet)
+        self.host().filter(|_| self.foundation().is_empty()).map_or(Ok(()), Host::meet)
     }
 
     pub(crate) fn trace(&self, event: Event<'_>) {
@@ -261,7 +268,7 @@ impl Tables {
     }
 
     pub fn program(&self) -> Option<Shared<Object>> {
-        self.foundation.borrow().first().cloned()
+        self.loader.foundation().first().cloned()
     }
 
     /// Takes charge of a new object. Unless something holds it by then, the next collection drops it.
@@ -298,9 +305,9 @@ impl Tables {
 
     /// Makes `objects` the foundation.
     pub fn lay_foundation(&self, objects: &[Shared<Object>]) -> Result<(), OutOfMemory> {
-        let mut foundation = self.foundation.borrow_mut();
-        foundation.make_room(objects.len())?;
+        let mut foundation = try_with_capacity(objects.len())?;
         foundation.extend_from_slice(objects);
+        self.loader.foundation.call_once(|| foundation);
         for object in objects {
             object.links(self).permanent.set(true);
             object.in_foundation.store(true, Release);

@@ -16,7 +16,7 @@ use crate::loader::{Loader, Tables};
 use crate::object::{Object, Stage};
 use crate::open::Handle;
 use crate::resolve::version_of;
-use crate::scope::Scope;
+use crate::scope::{Members, Scope};
 use crate::shared::Shared;
 
 /// What a search under the lock comes to.
@@ -62,28 +62,82 @@ impl Handle {
     /// one given. For a thread-local variable it is the calling thread's.
     #[inline]
     pub fn symbol(&self, name: &[u8], version: Option<&CStr>) -> Result<*mut c_void, Error> {
-        self.object.exported(&query(name, version)).map(ptr::with_exposed_provenance_mut)
+        let plain = if version.is_none() { self.object.plain_export(name) } else { None };
+        plain
+            .map_or_else(|| self.object.exported(&query(name, version)), Ok)
+            .map(ptr::with_exposed_provenance_mut)
     }
 }
 
 impl Object {
+    /// The commonest `dlsym`, of one of the object's own plain symbols. `None` says nothing.
+    #[inline(always)]
+    pub(crate) fn plain_export(&self, name: &[u8]) -> Option<usize> {
+        if !cfg!(feature = "symbol-index") || self.has_substitutes() {
+            return None;
+        }
+        let name = Some(Name::new(name)).filter(|name| self.filter.may_have(name))?;
+        let (_, symbol) = self.symbols.find_quickly(&name)?;
+        let is_plain = matches!(symbol.kind(), SymbolKind::Function | SymbolKind::Object)
+            && symbol.binding() != Binding::Unique;
+        is_plain.then(|| self.address_of(&symbol))
+    }
+
     /// `dlsym` with this object's handle. Its own symbols, the usual case, need no lock.
     #[inline]
     pub(crate) fn exported(&self, query: &Query<'_>) -> Result<usize, Error> {
-        match self.find(query) {
+        match self.filter.may_have(&query.name).then(|| self.find_likely(query)).flatten() {
             Some((_, symbol)) if symbol.binding() != Binding::Unique => self.answer(query, &symbol),
             _ => self.look_up(Among::Group, query),
         }
     }
 
+    /// [`find`](Self::find), for a name that has passed the filter.
+    #[inline(always)]
+    fn find_likely(&self, query: &Query<'_>) -> Option<(u32, Symbol)> {
+        let has_short_cut =
+            cfg!(feature = "symbol-index") && matches!(query.wanted, Wanted::Default);
+        if has_short_cut && let Some(found) = self.symbols.find_quickly(&query.name) {
+            return Some(found);
+        }
+        self.find_in_full(query)
+    }
+
+    #[inline(never)]
+    fn find_in_full(&self, query: &Query<'_>) -> Option<(u32, Symbol)> {
+        self.find(query)
+    }
+
     #[inline(never)]
     pub(crate) fn look_up(&self, among: Among, query: &Query<'_>) -> Result<usize, Error> {
+        // The foundation never changes, and comes first for its own objects.
+        if cfg!(feature = "symbol-index")
+            && among == Among::Scope
+            && self.is_foundation()
+            && !self.flags.symbolic
+            && !self.loader.embedder.is_tracing()
+        {
+            let foundation = self.loader.foundation();
+            match first_definer(foundation, query) {
+                Some((position, symbol)) if symbol.binding() != Binding::Unique => {
+                    return foundation[position].answer(query, &symbol);
+                }
+                Some(_) => {}
+                None => {
+                    let outcome = self.loader.tables().search_globals(self, query);
+                    return self.conclude(outcome, among, query);
+                }
+            }
+        }
         let outcome = self.loader.tables().search(self, among, query);
+        if let Ok(Outcome::Address(address)) = outcome {
+            return Ok(address);
+        }
         self.conclude(outcome, among, query)
     }
 
     /// The part of a look-up that may run foreign code, and so is done without the lock.
-    #[inline]
+    #[inline(never)]
     fn conclude(
         &self,
         outcome: Result<Outcome, OutOfMemory>,
@@ -146,6 +200,14 @@ impl Object {
     }
 }
 
+/// The first of `objects` that has a definition.
+#[inline(never)]
+fn first_definer(objects: &[Shared<Object>], query: &Query<'_>) -> Option<(usize, Symbol)> {
+    let mut likely =
+        objects.iter().enumerate().filter(|(_, object)| object.filter.may_have(&query.name));
+    likely.find_map(|(position, object)| Some((position, object.find_likely(query)?.1)))
+}
+
 impl Tables {
     /// Finds a definition, and makes `object` hold it if it is not sure to outlive `object` anyway.
     fn search(
@@ -155,7 +217,7 @@ impl Tables {
         query: &Query<'_>,
     ) -> Result<Outcome, OutOfMemory> {
         let links = object.links(self);
-        if among != Among::Group && !object.is_resident() && !object.is_foundation() {
+        if among != Among::Group && links.is_orphan.get() {
             // SAFETY: every object is in a `Shared`, and this one is borrowed from it.
             self.ensure_group(&unsafe { Shared::from_address(object.address()) })?;
         }
@@ -170,34 +232,60 @@ impl Tables {
             return self.settle(object, Among::Group, query, (&itself, symbol));
         }
         let mut is_past = among != Among::Next;
-        let mut visit = |definer: &Shared<Object>| {
-            if !is_past || (among == Among::Next && definer.address() == object.address()) {
-                is_past |= definer.address() == object.address();
-            } else if let Some((_, symbol)) = definer.find(query)
+        let mut visit = |mut objects: &[Shared<Object>], members: Members<'_>| {
+            if !is_past {
+                let is_itself = |other: &Shared<Object>| other.address() == object.address();
+                let Some(itself) = objects.iter().position(is_itself) else {
+                    return ControlFlow::Continue(());
+                };
+                (objects, is_past) = (&objects[itself + 1..], true);
+            }
+            while let Some((position, symbol)) = first_definer(objects, query) {
+                let definer = &objects[position];
                 // What is being unloaded can still see its fellows, and what is loading, its own group.
-                && (links.withdrawn.get() || !definer.links(self).withdrawn.get())
-                && (definer.stage() >= Stage::Committed || object.stage() < Stage::Committed)
-            {
-                return ControlFlow::Break(self.settle(object, among, query, (definer, symbol)));
+                if members.include(definer)
+                    && (among != Among::Next || definer.address() != object.address())
+                    && (links.withdrawn.get() || !definer.links(self).withdrawn.get())
+                    && (definer.stage() >= Stage::Committed || object.stage() < Stage::Committed)
+                {
+                    return ControlFlow::Break(self.settle(
+                        object,
+                        among,
+                        query,
+                        (definer, symbol),
+                    ));
+                }
+                objects = &objects[position + 1..];
             }
             ControlFlow::Continue(())
         };
         let leaders = links.leaders.borrow();
         let leader = match among {
             Among::Group if !object.is_program => Some(object),
+            Among::Next if links.is_orphan.get() => Some(object),
             Among::Next => leaders.first().map(|leader| &**leader),
             _ => None,
         };
         let outcome = match leader {
-            Some(leader) => leader.links(self).group.borrow().iter().try_for_each(&mut visit),
+            Some(leader) => visit(&leader.links(self).group.borrow(), Members::All),
             None => Scope {
                 leaders: &leaders,
                 deep_bind: links.deep_bind.get(),
                 ..Scope::global(&object.space)
             }
-            .walk(self, &mut visit),
+            .walk_lists(self, &mut visit),
         };
         outcome.break_value().unwrap_or(Ok(Outcome::Undefined))
+    }
+
+    /// The rest of the scope of an object of the foundation.
+    #[inline]
+    fn search_globals(&self, object: &Object, query: &Query<'_>) -> Result<Outcome, OutOfMemory> {
+        let globals = object.space.globals(self);
+        let Some((position, symbol)) = first_definer(&globals, query) else {
+            return Ok(Outcome::Undefined);
+        };
+        self.settle(object, Among::Scope, query, (&globals[position], symbol))
     }
 
     #[inline(never)]
@@ -243,12 +331,15 @@ impl Loader {
         query: &Query<'_>,
     ) -> Result<usize, Error> {
         self.meet_host().about(b"")?;
-        let tables = self.tables();
-        let object = tables.known_object_at(caller).or_else(|| tables.program());
-        let object = object.ok_or_else(|| undefined(b"", query))?;
-        let outcome = tables.search(&object, among, query);
-        drop(tables);
-        object.conclude(outcome, among, query)
+        if self.locate(caller).is_some() {
+            let object = self.tables().object_at(caller);
+            if let Some(object) = object {
+                return object.look_up(among, query);
+            }
+        }
+        let foundation = self.foundation();
+        let object = foundation.iter().find(|object| object.range().contains(&caller));
+        object.or(foundation.first()).ok_or_else(|| undefined(b"", query))?.look_up(among, query)
     }
 }
 

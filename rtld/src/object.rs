@@ -9,7 +9,8 @@ use core::sync::atomic::{AtomicBool, AtomicU8};
 use core::{fmt, ptr};
 
 use underpin_elf::{
-    Dynamic, DynamicFlags, DynamicSymbols, Elf, Name, Part, Query, Segments, Symbol, Vaddr, Wanted,
+    Dynamic, DynamicFlags, DynamicSymbols, Elf, Filter, Name, Part, Query, Segment, SegmentKind,
+    Segments, Symbol, Vaddr, Wanted,
 };
 use underpin_tls::Module;
 
@@ -33,6 +34,8 @@ pub struct Object {
     /// Tells our handles from glibc's, which have a pointer here.
     pub(crate) mark: u64,
     pub(crate) symbols: DynamicSymbols<'static>,
+    /// Rules most names out before `symbols` is searched.
+    pub(crate) filter: Filter<'static>,
     pub(crate) versions: VersionNames,
     pub(crate) bias: usize,
     pub(crate) is_program: bool,
@@ -95,6 +98,8 @@ pub(crate) struct Links {
     pub group: RefCell<Vec<Shared<Object>>>,
     /// The objects whose `group` it is in, oldest first.
     pub leaders: RefCell<Vec<Shared<Object>>>,
+    /// The object that it was loaded for has been unloaded.
+    pub is_orphan: Cell<bool>,
     /// Its first group comes before the global scope.
     pub deep_bind: Cell<bool>,
     pub global: Cell<bool>,
@@ -174,11 +179,13 @@ impl Object {
         let origin = if must_ask { loader.embedder.program_origin() } else { origin };
         let requester =
             Requester::new(&loader.embedder.search_settings(), origin, rpath, runpath, parent)?;
+        let symbols = dynamic.symbols()?;
         let listed_name = if is_program { c"" } else { path.as_c_str() };
         let object = Self {
             link_map: LinkMap::new(bias, listed_name, dynamic.address().in_memory(bias)),
             mark: Self::MARK,
-            symbols: dynamic.symbols()?,
+            symbols,
+            filter: symbols.filter(),
             versions: VersionNames::new(&dynamic)?,
             bias,
             is_program,
@@ -388,12 +395,20 @@ impl Object {
 ///
 /// `elf` is mapped at `bias`, and nothing else is using it.
 unsafe fn rebase(elf: &Elf<'_>, bias: usize) -> Result<bool, ErrorKind> {
-    let is_writable = |table: &Dynamic<'_>| {
-        elf.segments()
-            .containing(table.address(), 1)
-            .is_some_and(|segment| segment.permissions.write)
+    let segments = elf.segments();
+    let is_writable = |table: &Segment| {
+        segments.containing(table.vaddr, 1).is_some_and(|segment| segment.permissions.write)
     };
-    let Some(dynamic) = elf.dynamic()?.filter(is_writable) else { return Ok(false) };
+    let Some(table) = segments.find(SegmentKind::DYNAMIC).filter(is_writable) else {
+        return Ok(false);
+    };
+    // This changes nothing, but is a write: the page then faults once, not for reading and again later.
+    // SAFETY: the byte is writable.
+    let first = unsafe {
+        AtomicU8::from_ptr(ptr::with_exposed_provenance_mut(table.vaddr.in_memory(bias)))
+    };
+    let _ = first.compare_exchange(0, 0, Acquire, Acquire);
+    let Some(dynamic) = elf.dynamic()? else { return Ok(false) };
     for slot in dynamic.rebased_slots() {
         let slot = ptr::with_exposed_provenance_mut::<usize>(slot.in_memory(bias));
         // SAFETY: the whole table is in the writable segment that its start is in.

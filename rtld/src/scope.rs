@@ -36,32 +36,52 @@ impl<'a> Scope<'a> {
         tables: &Tables,
         visit: &mut dyn FnMut(&Shared<Object>) -> ControlFlow<T>,
     ) -> ControlFlow<T> {
-        let groups = |leaders: &[Shared<Object>],
-                      keep: &dyn Fn(&Object) -> bool,
-                      visit: &mut dyn FnMut(&Shared<Object>) -> _| {
-            leaders.iter().try_for_each(|leader| {
-                leader
-                    .links(tables)
-                    .group
-                    .borrow()
-                    .iter()
-                    .filter(|object| keep(object))
-                    .try_for_each(&mut *visit)
-            })
-        };
-        if self.deep_bind {
-            groups(self.leaders.get(..1).unwrap_or_default(), &|_| true, visit)?;
+        self.walk_lists(tables, &mut |objects, members| {
+            objects.iter().filter(|object| members.include(object)).try_for_each(&mut *visit)
+        })
+    }
+
+    /// Visits the lists that it is made of, in order, each with which of its objects count.
+    #[inline]
+    pub fn walk_lists<T>(
+        &self,
+        tables: &Tables,
+        visit: &mut dyn FnMut(&[Shared<Object>], Members<'_>) -> ControlFlow<T>,
+    ) -> ControlFlow<T> {
+        let group = |leader: &'a Shared<Object>| leader.links(tables).group.borrow();
+        if let Some(first) = self.leaders.first().filter(|_| self.deep_bind) {
+            visit(&group(first), Members::All)?;
         }
         if self.space.is_isolated() {
-            self.space.globals(tables).iter().try_for_each(&mut *visit)?;
-            groups(self.leaders, &|object| object.space == *self.space, visit)?;
+            visit(&self.space.globals(tables), Members::All)?;
+            self.leaders
+                .iter()
+                .try_for_each(|leader| visit(&group(leader), Members::Of(self.space)))?;
         }
-        tables.foundation.borrow().iter().try_for_each(&mut *visit)?;
+        visit(tables.loader.foundation(), Members::All)?;
         if !self.space.is_isolated() {
-            self.space.globals(tables).iter().try_for_each(&mut *visit)?;
+            visit(&self.space.globals(tables), Members::All)?;
         }
-        self.later_globals.iter().try_for_each(&mut *visit)?;
-        groups(self.leaders, &|object| !object.is_foundation(), visit)
+        visit(self.later_globals, Members::All)?;
+        self.leaders.iter().try_for_each(|leader| visit(&group(leader), Members::NotFoundation))
+    }
+}
+
+/// Which objects of a list are in a scope at that point.
+#[derive(Clone, Copy)]
+pub(crate) enum Members<'a> {
+    All,
+    Of(&'a Shared<Space>),
+    NotFoundation,
+}
+
+impl Members<'_> {
+    pub fn include(self, object: &Object) -> bool {
+        match self {
+            Self::All => true,
+            Self::Of(space) => object.space == *space,
+            Self::NotFoundation => !object.is_foundation(),
+        }
     }
 }
 
@@ -92,14 +112,15 @@ impl Tables {
             let mut leaders = member.links(self).leaders.borrow_mut();
             if let Some(position) = leaders.iter().rposition(|known| known == leader) {
                 leaders.remove(position);
+                member.links(self).is_orphan.update(|was| was || position == 0);
             }
         }
     }
 
-    /// Gives a group of its own to an object that has outlived all those that it was in.
+    /// Gives a group of its own to an object that has outlived the one that it was loaded in.
     pub fn ensure_group(&self, object: &Shared<Object>) -> Result<(), OutOfMemory> {
         let links = object.links(self);
-        if object.is_foundation() || !links.leaders.borrow().is_empty() {
+        if !links.is_orphan.get() || !links.group.borrow().is_empty() {
             return Ok(());
         }
         let (mut group, mut position) = (ObjectSet::default(), 0);
@@ -114,8 +135,8 @@ impl Tables {
     /// The object at `address`, if it is one of ours or of the foundation.
     pub fn known_object_at(&self, address: usize) -> Option<Shared<Object>> {
         let in_foundation = || {
-            self.foundation
-                .borrow()
+            self.loader
+                .foundation()
                 .iter()
                 .find(|object| object.range().contains(&address))
                 .cloned()

@@ -185,7 +185,16 @@ pub unsafe extern "C" fn dlsym_from(
     caller: *const c_void,
 ) -> *mut c_void {
     // SAFETY: the caller upholds the same contract.
-    unsafe { dlvsym_from(handle, name, ptr::null(), caller) }
+    unsafe {
+        if !matches!(handle, RTLD_DEFAULT | RTLD_NEXT)
+            && let (Some(object), Some(name)) = (object_of(handle), c_string(name))
+            && let Some(address) = object.plain_export(name.to_bytes())
+        {
+            report(Ok(()));
+            return ptr::with_exposed_provenance_mut(address);
+        }
+        dlvsym_from(handle, name, ptr::null(), caller)
+    }
 }
 
 /// The address of one version of a symbol, or null.
@@ -207,6 +216,7 @@ pub unsafe extern "C" fn dlvsym(
 /// # Safety
 ///
 /// As for [`dlvsym`].
+#[inline(never)]
 pub unsafe extern "C" fn dlvsym_from(
     handle: *mut c_void,
     name: *const c_char,

@@ -44,7 +44,7 @@ pub(super) fn is_deadlocked(try_again: &mut dyn FnMut() -> bool) -> bool {
 
 fn held_by_this_thread() -> Option<&'static Mutex> {
     let query = Query::new(Name::new(b"_rtld_global"), Wanted::Default);
-    let (start, size) = LOADER.tables().foundation.borrow().iter().find_map(|object| {
+    let (start, size) = LOADER.foundation().iter().find_map(|object| {
         let (_, symbol) = object.find(&query)?;
         Some((object.address_of(&symbol), symbol.size() as usize))
     })?;

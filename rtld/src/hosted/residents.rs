@@ -45,7 +45,7 @@ fn is_hosts_own(soname: &[u8]) -> bool {
 /// The bias of a library that glibc has just loaded for us, and so is known not to be global.
 static JUST_LOADED: AtomicUsize = AtomicUsize::new(0);
 
-/// How many objects, at the front of glibc's list, the program started with. 0 until that is known.
+/// How many objects, at the front of glibc's list, the program started with.
 static STARTUP_COUNT: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) struct Residents;
@@ -53,7 +53,7 @@ pub(super) struct Residents;
 // SAFETY: a resident either was loaded at start-up, and so stays, or comes with an open handle.
 unsafe impl Host for Residents {
     fn meet(&self) -> Result<(), ErrorKind> {
-        if STARTUP_COUNT.load(Acquire) == 0 { lay_foundation() } else { Ok(()) }
+        lay_foundation()
     }
 
     fn is_deadlocked(&self, try_again: &mut dyn FnMut() -> bool) -> bool {
@@ -203,7 +203,7 @@ fn lay_foundation() -> Result<(), ErrorKind> {
     // Another library's constructor may have called us before ours has run.
     watch_forks();
     let _operation = LOADER.operation();
-    if STARTUP_COUNT.load(Acquire) != 0 {
+    if !LOADER.foundation().is_empty() {
         return Ok(());
     }
     let _postponed = LOADER.tables().postpone_unloading();
@@ -229,8 +229,8 @@ fn lay_foundation() -> Result<(), ErrorKind> {
     debugger::find_host(&objects);
     unwinder::find_host(&objects);
     let tables = LOADER.tables();
-    tables.lay_foundation(&objects)?;
     STARTUP_COUNT.store(count, Release);
+    tables.lay_foundation(&objects)?;
     drop(tables);
     // If this code is in a library that the host opened, it must stay: much will point into it.
     if let Some(ourselves) =

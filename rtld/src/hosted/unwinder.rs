@@ -120,7 +120,7 @@ fn redirect_imports() -> Result<(), ErrorKind> {
         let libgcc = Residents.find(Sought::Name(b"libgcc_s.so.1"))?;
         let libgcc = libgcc.map(|found| LOADER.adopt(found)).transpose()?;
         let (tables, mut slots) = (LOADER.tables(), Vec::new());
-        for object in tables.foundation.borrow().iter().chain(&libgcc) {
+        for object in LOADER.foundation().iter().chain(&libgcc) {
             find_slots(object, &mut slots)?;
             object.links(&tables).permanent.set(true);
         }

@@ -110,8 +110,10 @@ fn snapshot(
 fn symbolic_relocations(object: &Object) -> usize {
     let length = |table: Result<Relocations<'_>, _>| table.map_or(0, |table| table.len());
     let dynamic = &object.dynamic;
-    length(dynamic.relocations()).saturating_sub(dynamic.relative_count() as usize)
-        + length(dynamic.plt_relocations())
+    let count = length(dynamic.relocations()).saturating_sub(dynamic.relative_count() as usize)
+        + length(dynamic.plt_relocations());
+    // Many may name one symbol, which is then looked up once for the data and once for the PLT.
+    count.min(2 * (object.symbols.first_searchable() as usize + object.symbols.estimated_count()))
 }
 
 /// The first pass over one object.

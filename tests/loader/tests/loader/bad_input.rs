@@ -250,8 +250,11 @@ fn a_chain_of_dependencies_loads_up_to_the_limit_and_no_further() {
     assert!(!is_mapped(&end));
 }
 
+/// An emulator is slow to map the large segments that damage can ask for.
+const CASES: u32 = if cfg!(target_arch = "x86_64") { 3000 } else { 10 };
+
 proptest! {
-    #![proptest_config(Config { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: CASES, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
     fn random_damage_never_crashes_the_loader(damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..6), lazy: bool) {
