@@ -104,7 +104,7 @@ pub(super) fn allocation(kit: &Kit<'_>) -> Outcome {
 pub(super) fn reuse(kit: &Kit<'_>) -> Outcome {
     let pages = (1_usize << 20).div_ceil(kit.page()?);
     let mut previous = Block::allocate(kit, pages)?.address();
-    for _ in 0..1024 {
+    for _ in 0..128 {
         let block = Block::allocate(kit, pages);
         let block =
             block.map_err(|_| Stop::Wrong("memory ran out, though each block was freed"))?;

@@ -13,6 +13,7 @@ underpin_rtld::runtime_support!(OS, without_unwinder);
 #[global_allocator]
 static UNUSED: Heap = Heap::new(&OS);
 
+#[allow(improper_ctypes, reason = "C only passes the task on")]
 unsafe extern "C" {
     fn os_end_thread();
     fn os_spawn(
