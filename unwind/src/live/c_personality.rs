@@ -33,7 +33,12 @@ type Opaque = *mut c_void;
 ///
 /// An unwinder is calling this about a frame of C code.
 #[inline]
-pub unsafe fn c_personality(version: c_int, actions: c_int, exception: *mut Exception, context: Opaque) -> Reason {
+pub unsafe fn c_personality(
+    version: c_int,
+    actions: c_int,
+    exception: *mut Exception,
+    context: Opaque,
+) -> Reason {
     if version != VERSION {
         return Reason::FATAL_PHASE1_ERROR;
     } else if actions & action::CLEANUP_PHASE == 0 {
@@ -47,7 +52,8 @@ pub unsafe fn c_personality(version: c_int, actions: c_int, exception: *mut Exce
             Ok(None) => return Reason::CONTINUE_UNWIND,
             Err(_) => return Reason::FATAL_PHASE2_ERROR,
         };
-        for (register, value) in EXCEPTION_DATA.into_iter().zip([exception.expose_provenance(), 0]) {
+        for (register, value) in EXCEPTION_DATA.into_iter().zip([exception.expose_provenance(), 0])
+        {
             call!(_Unwind_SetGR(context => Opaque, register.into() => c_int, value => usize));
         }
         call!(_Unwind_SetIP(context => Opaque, landing_pad => u64));
@@ -67,13 +73,18 @@ unsafe fn landing_pad(context: Opaque) -> Result<Option<u64>> {
             return Ok(None);
         }
         let mut interrupted = 0;
-        let ip = call!(_Unwind_GetIPInfo(context => Opaque, &raw mut interrupted => *mut c_int) -> u64);
+        let ip =
+            call!(_Unwind_GetIPInfo(context => Opaque, &raw mut interrupted => *mut c_int) -> u64);
         let function = call!(_Unwind_GetRegionStart(context => Opaque) -> u64);
         let mut bases = Bases { function, ..Bases::default() };
         // LLVM's unwinder aborts if it is asked for these, so ask only if the first field needs one.
         match DwEhPe(memory().cursor(lsda).byte()?).application() {
-            dw::DW_EH_PE_textrel => bases.text = call!(_Unwind_GetTextRelBase(context => Opaque) -> u64),
-            dw::DW_EH_PE_datarel => bases.data = call!(_Unwind_GetDataRelBase(context => Opaque) -> u64),
+            dw::DW_EH_PE_textrel => {
+                bases.text = call!(_Unwind_GetTextRelBase(context => Opaque) -> u64)
+            }
+            dw::DW_EH_PE_datarel => {
+                bases.data = call!(_Unwind_GetDataRelBase(context => Opaque) -> u64)
+            }
             _ => {}
         }
         let pc = ip.wrapping_sub((interrupted == 0).into());

@@ -100,7 +100,9 @@ impl Layouts {
     pub(super) unsafe fn check(&self, thrown: Thrown, frame: &Frame, lsda: u64) {
         // SAFETY: any runtime's header is at least this long, and it is all integers.
         let (header, object) = unsafe { (&*thrown.header, thrown.object()) };
-        if (header.lsda, header.landing_pad, header.adjusted_object) == (lsda, frame.landing_pad, object) {
+        if (header.lsda, header.landing_pad, header.adjusted_object)
+            == (lsda, frame.landing_pad, object)
+        {
             self.0[thrown.class].store(true, Relaxed);
         }
     }
@@ -150,13 +152,15 @@ impl Thrown {
     pub(super) unsafe fn selector(self, frame: &Frame) -> Option<u64> {
         // SAFETY: see `of`.
         let header = unsafe { &*self.header };
-        (header.selector > 0 && header.landing_pad == frame.landing_pad).then_some(header.selector as u64)
+        (header.selector > 0 && header.landing_pad == frame.landing_pad)
+            .then_some(header.selector as u64)
     }
 
     /// What the routine has just left in the header.
     unsafe fn handler(self, frame: &Frame) -> Option<Catch> {
         // SAFETY: see `of`.
-        let (selector, object, header) = unsafe { (self.selector(frame)?, self.object(), &*self.header) };
+        let (selector, object, header) =
+            unsafe { (self.selector(frame)?, self.object(), &*self.header) };
         Some(Catch {
             selector: selector as i32,
             adjustment: header.adjusted_object.checked_sub(object)?.try_into().ok()?,
@@ -182,7 +186,12 @@ impl Record {
             }
         };
         let mut words = [Stamp::UNKNOWN.0; WORDS];
-        words[1..5].copy_from_slice(&[self.type_info, self.frame_stamp.0, self.type_stamp.0, offsets]);
+        words[1..5].copy_from_slice(&[
+            self.type_info,
+            self.frame_stamp.0,
+            self.type_stamp.0,
+            offsets,
+        ]);
         (tag as u32, words)
     }
 
@@ -218,12 +227,19 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// `frame` is on this thread's stack at `pc`. The exception is valid, and its layout is known.
     #[cold]
     #[inline(never)]
-    pub(super) unsafe fn remember_answer(&self, pc: u64, frame: &Frame, thrown: Thrown, caught: bool) {
+    pub(super) unsafe fn remember_answer(
+        &self,
+        pc: u64,
+        frame: &Frame,
+        thrown: Thrown,
+        caught: bool,
+    ) {
         // SAFETY: the caller vouches for both, and a type outlives the exceptions that have it.
         let (type_info, known) = unsafe {
             let type_info = thrown.type_info();
             let known = || {
-                let answer = if caught { Answer::Catch(thrown.handler(frame)?) } else { Answer::Pass };
+                let answer =
+                    if caught { Answer::Catch(thrown.handler(frame)?) } else { Answer::Pass };
                 // For `catch (...)` the routine never looks at the type, which may then be no type.
                 if !compares_types(pc, frame)? {
                     return Some((Stamp::FOREVER, answer));
@@ -236,7 +252,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             (type_info, known())
         };
         let (type_stamp, answer) = known.unwrap_or((Stamp::FOREVER, Answer::Ask));
-        let (half, words) = Record { type_info, frame_stamp: frame.step.stamp, type_stamp, answer }.pack();
+        let (half, words) =
+            Record { type_info, frame_stamp: frame.step.stamp, type_stamp, answer }.pack();
         self.cache.write(Record::key(pc, type_info), half, &words);
     }
 }
@@ -298,6 +315,7 @@ unsafe fn abi_kind<'a>(type_info: u64) -> Option<&'a [u8]> {
 unsafe fn name<'a>(type_info: u64) -> &'a [u8] {
     // SAFETY: its second word points to its mangled name.
     unsafe {
-        CStr::from_ptr(ptr::with_exposed_provenance::<c_char>(load(type_info + 8) as usize)).to_bytes()
+        CStr::from_ptr(ptr::with_exposed_provenance::<c_char>(load(type_info + 8) as usize))
+            .to_bytes()
     }
 }

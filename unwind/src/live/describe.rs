@@ -5,9 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 use underpin_elf::FileKind;
 
 use super::arch::ABI;
-use super::throw::is_missing_table;
 use super::frame::{Flags, Frame, Recipe, Step};
 use super::tables::{Found, Stamp, Tables, exports};
+use super::throw::is_missing_table;
 use super::{Unwinder, load, memory, os};
 use crate::Pointer;
 use crate::cfi::{Fde, Row, Rule};
@@ -85,7 +85,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         let pc = error.address() as usize;
         // SAFETY: the frame keeps its module loaded.
         let entry = unsafe { self.tables.image(pc) }.and_then(|(image, _)| {
-            let header = image.header().ok().filter(|header| header.kind == FileKind::Executable)?;
+            let header =
+                image.header().ok().filter(|header| header.kind == FileKind::Executable)?;
             Some(header.entry.in_memory(image.bias()?))
         });
         is_missing_table(error) && entry.is_some_and(|entry| pc.wrapping_sub(entry) < ENTRY_SIZE)
@@ -172,7 +173,8 @@ unsafe fn read_verdict(pc: u64, frame: &mut Frame) {
     let verdict = match frame.lsda {
         0 => Ok(Some(Verdict::default())),
         // SAFETY: the caller keeps the tables loaded.
-        lsda => Lsda::parse_at(unsafe { memory() }, lsda, frame.bases).and_then(|lsda| Verdict::of(&lsda, pc)),
+        lsda => Lsda::parse_at(unsafe { memory() }, lsda, frame.bases)
+            .and_then(|lsda| Verdict::of(&lsda, pc)),
     };
     if let Ok(Some(verdict)) = verdict {
         (frame.landing_pad, frame.shortcut) = (verdict.landing_pad, verdict.shortcut);

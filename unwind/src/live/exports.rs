@@ -253,7 +253,9 @@ pub unsafe fn backtrace<T: Tables, const SLOTS: usize>(
 /// `exception` is valid, and is not used again.
 pub unsafe fn delete(exception: *mut Exception) {
     // SAFETY: the exception's owner supplied this function to free it.
-    unsafe { (*exception).cleanup.inspect(|free| free(Reason::FOREIGN_EXCEPTION_CAUGHT, exception)) };
+    unsafe {
+        (*exception).cleanup.inspect(|free| free(Reason::FOREIGN_EXCEPTION_CAUGHT, exception))
+    };
 }
 
 /// The FDE's address, or zero. `bases` is a `struct dwarf_eh_bases`: text, data and function.

@@ -31,7 +31,8 @@ impl Flags {
     pub(super) const OUTERMOST: Self = Self(1 << 5);
     /// There is no recipe: this is the kernel's signal trampoline, and it has no FDE.
     pub(super) const TRAMPOLINE: Self = Self(1 << 6);
-    pub(super) const NO_RECIPE: Self = Self(Self::EVALUATE.0 | Self::OUTERMOST.0 | Self::TRAMPOLINE.0);
+    pub(super) const NO_RECIPE: Self =
+        Self(Self::EVALUATE.0 | Self::OUTERMOST.0 | Self::TRAMPOLINE.0);
 
     #[inline(always)]
     pub(super) fn any(self, others: Self) -> bool {
@@ -116,7 +117,13 @@ impl Frame {
         let distances = u64::from(function) | u64::from(landing_pad as u32) << 32;
 
         let mut words = [0; WORDS];
-        words[..SAVES].copy_from_slice(&[step.stamp.0, small, distances, self.personality, self.lsda]);
+        words[..SAVES].copy_from_slice(&[
+            step.stamp.0,
+            small,
+            distances,
+            self.personality,
+            self.lsda,
+        ]);
         words[SAVES..].copy_from_slice(&step.recipe.saves);
         Some((step.recipe.cfa_offset as u32, words))
     }

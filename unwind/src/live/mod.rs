@@ -57,7 +57,12 @@ pub struct Unwinder<T, const SLOTS: usize = DEFAULT_CACHE_SLOTS> {
 impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// An unwinder with an empty cache.
     pub const fn new(tables: T) -> Self {
-        Self { tables, cxx_personality: AtomicUsize::new(0), layouts: cxx::Layouts::new(), cache: Cache::new() }
+        Self {
+            tables,
+            cxx_personality: AtomicUsize::new(0),
+            layouts: cxx::Layouts::new(),
+            cache: Cache::new(),
+        }
     }
 
     /// The tables that it was made with.

@@ -20,10 +20,15 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
     pub(super) unsafe fn catches(&mut self, exception: *mut Exception) -> Result<bool> {
         // SAFETY: the exception is valid, and `known_exception` has checked its layout.
         unsafe {
-            let Some(thrown) = self.known_exception(exception) else { return self.search(exception) };
+            let Some(thrown) = self.known_exception(exception) else {
+                return self.search(exception);
+            };
             let (pc, type_info) = (self.context.pc(), thrown.type_info());
             let record = self.unwinder.recall_answer(pc, &self.frame, type_info);
-            match record.filter(|record| self.trusts(type_info, record.type_stamp)).map(|r| r.answer) {
+            match record
+                .filter(|record| self.trusts(type_info, record.type_stamp))
+                .map(|r| r.answer)
+            {
                 Some(Answer::Pass) => Ok(false),
                 Some(Answer::Catch(catch)) => {
                     thrown.set_handler(&self.frame, catch);
@@ -63,7 +68,11 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
 
     /// Phase 2 by way of the routine. Says whether the context is now a landing.
     #[inline(never)]
-    pub(super) unsafe fn clean_up(&mut self, actions: c_int, exception: *mut Exception) -> Result<bool> {
+    pub(super) unsafe fn clean_up(
+        &mut self,
+        actions: c_int,
+        exception: *mut Exception,
+    ) -> Result<bool> {
         self.show();
         // SAFETY: the caller's promise is the same.
         let lands = unsafe { self.ask(actions, exception, Reason::INSTALL_CONTEXT) }?;
@@ -110,7 +119,12 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
 
     /// Calls the routine, and says whether it answered `yes` rather than "continue".
     #[inline(always)]
-    unsafe fn ask(&mut self, actions: c_int, exception: *mut Exception, yes: Reason) -> Result<bool> {
+    unsafe fn ask(
+        &mut self,
+        actions: c_int,
+        exception: *mut Exception,
+        yes: Reason,
+    ) -> Result<bool> {
         let (personality, flags) = (self.frame.personality, self.frame.step.flags);
         // SAFETY: the frame's own tables name this word and this routine.
         let answer = unsafe {

@@ -22,10 +22,17 @@ pub(super) struct Progress {
 }
 
 impl Progress {
-    pub(super) const START: Self = Self { descents: 0, landmark: (0, 0), blind_steps: 0, blind_until: 0 };
+    pub(super) const START: Self =
+        Self { descents: 0, landmark: (0, 0), blind_steps: 0, blind_until: 0 };
 
     /// Notes the walk's step number `count`, and says whether the walk can still end.
-    pub(super) fn allows(&mut self, count: u64, from: Position, to: Position, read_stack: bool) -> bool {
+    pub(super) fn allows(
+        &mut self,
+        count: u64,
+        from: Position,
+        to: Position,
+        read_stack: bool,
+    ) -> bool {
         if !read_stack {
             self.blind_steps = if self.blind_until + 1 == count { self.blind_steps + 1 } else { 1 };
             self.blind_until = count;

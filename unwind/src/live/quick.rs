@@ -25,7 +25,12 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
 
     /// Passes frames that have none of `flags`. Gives the record of the next, if it has one.
     #[inline(always)]
-    pub(super) unsafe fn pass_frames(&self, context: &mut Context, flags: Flags, trusted: Stamp) -> Option<Reading<'_>> {
+    pub(super) unsafe fn pass_frames(
+        &self,
+        context: &mut Context,
+        flags: Flags,
+        trusted: Stamp,
+    ) -> Option<Reading<'_>> {
         if context.is_interrupted() {
             return None;
         }
@@ -55,12 +60,17 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// The usual course of `_Unwind_Resume`: on to a frame that has nothing but a cleanup. Says
     /// whether the context is now the landing there. If not, it may have moved up the stack.
     #[inline(always)]
-    pub(super) unsafe fn reach_cleanup(&self, context: &mut Context, exception: *mut Exception) -> bool {
+    pub(super) unsafe fn reach_cleanup(
+        &self,
+        context: &mut Context,
+        exception: *mut Exception,
+    ) -> bool {
         let trusted = self.trusted_stamp();
         // SAFETY: the caller vouches for the context.
         let next = unsafe { self.pass_frames(context, Flags::CATCHES | Flags::CLEANS_UP, trusted) };
         let Some(reading) = next else { return false };
-        let Frame { step, landing_pad, args_size, .. } = Frame::unpack(reading, context.ip.wrapping_sub(1));
+        let Frame { step, landing_pad, args_size, .. } =
+            Frame::unpack(reading, context.ip.wrapping_sub(1));
         let plain = step.flags.any(Flags::CLEANS_UP) && !step.flags.any(Flags::CATCHES);
         if !plain || args_size != 0 || !is_sound(reading, &step, trusted) {
             return false;
@@ -85,7 +95,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         let (mask, mut ip) = (self.cache.mask(), context.ip);
         while let Some(reading) = self.cache.find(ip, mask) {
             let step = Step::unpack(reading);
-            (context.function, context.lsda) = Frame::unpack_function_and_lsda(reading, ip.wrapping_sub(1));
+            (context.function, context.lsda) =
+                Frame::unpack_function_and_lsda(reading, ip.wrapping_sub(1));
             if step.flags.any(Flags::NO_RECIPE) || !is_sound(reading, &step, trusted) {
                 break;
             }
@@ -121,4 +132,3 @@ pub(super) unsafe fn follow_recipe(step: &Step, cfa: u64, context: &mut Context)
     let ip = step.recipe.restore(&ABI, cfa, &mut context.registers, load);
     step.signing_key.map_or(ip, |key| arch::authenticate(ip, cfa, key))
 }
-

@@ -61,7 +61,11 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// `context` is from the entry point that called this, and `exception` is valid.
     #[inline(always)]
-    pub(super) unsafe fn raise(&self, exception: *mut Exception, context: &mut Context) -> Result<(), Failure> {
+    pub(super) unsafe fn raise(
+        &self,
+        exception: *mut Exception,
+        context: &mut Context,
+    ) -> Result<(), Failure> {
         // SAFETY: the caller's promise is the same. The two walks take turns on the stack.
         unsafe {
             match self.search(exception, context)? {
@@ -77,7 +81,11 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// As for [`Self::raise`].
     #[inline(never)]
-    unsafe fn search(&self, exception: *mut Exception, context: &mut Context) -> Result<Next, Failure> {
+    unsafe fn search(
+        &self,
+        exception: *mut Exception,
+        context: &mut Context,
+    ) -> Result<Next, Failure> {
         context.begin();
         // SAFETY: the thrower's frame outlives this call.
         let mut walk = unsafe { Walk::new(self, context) };
@@ -90,7 +98,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             }
             let flags = walk.frame.step.flags;
             // SAFETY: the caller vouches for the exception.
-            if flags.any(Flags::CATCHES) && unsafe { walk.catches(exception) }.map_err(Failure::in_phase1)? {
+            if flags.any(Flags::CATCHES)
+                && unsafe { walk.catches(exception) }.map_err(Failure::in_phase1)?
+            {
                 break;
             }
             if matches!(first, FirstStop::None) && flags.any(Flags::OPAQUE) {
@@ -136,7 +146,10 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         unsafe {
             let mut walk = Walk::new(self, context);
             loop {
-                if !walk.advance_to(Flags::CATCHES | Flags::CLEANS_UP).map_err(Failure::in_phase2)? {
+                if !walk
+                    .advance_to(Flags::CATCHES | Flags::CLEANS_UP)
+                    .map_err(Failure::in_phase2)?
+                {
                     return Err(Failure::ABANDONED);
                 }
                 let flags = walk.frame.step.flags;
@@ -147,7 +160,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
                     walk.enter_landing_pad(exception, 0);
                     return Ok(());
                 } else if flags.any(Flags::OPAQUE)
-                    && walk.clean_up(action::CLEANUP_PHASE, exception).map_err(Failure::in_phase2)?
+                    && walk
+                        .clean_up(action::CLEANUP_PHASE, exception)
+                        .map_err(Failure::in_phase2)?
                 {
                     return Ok(());
                 }
@@ -181,7 +196,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
                 let end = if at_end { action::END_OF_STACK } else { 0 };
                 let actions = action::FORCE_UNWIND | action::CLEANUP_PHASE | end;
                 let (class, argument) = ((*exception).class, (*exception).target);
-                if stop(VERSION, actions, class, exception, walk.show(), argument) != Reason::NO_REASON {
+                if stop(VERSION, actions, class, exception, walk.show(), argument)
+                    != Reason::NO_REASON
+                {
                     return Err(Failure::ABANDONED);
                 } else if at_end {
                     return Err(Failure::END_OF_STACK);

@@ -85,7 +85,12 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// `start` is from the entry point that called this, and `trace` can be called with `argument`.
     #[inline(always)]
-    pub(super) unsafe fn backtrace(&self, trace: Trace, argument: *mut c_void, start: &mut Context) -> Reason {
+    pub(super) unsafe fn backtrace(
+        &self,
+        trace: Trace,
+        argument: *mut c_void,
+        start: &mut Context,
+    ) -> Reason {
         let mut stopped = false;
         let visit = |context: &mut Context| {
             // SAFETY: the caller vouches for the callback.

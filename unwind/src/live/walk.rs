@@ -91,7 +91,10 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
 
     /// Shows `visit` as many frames as can be passed quickly.
     #[inline(always)]
-    pub(super) fn visit_cached(&mut self, visit: &mut impl FnMut(&mut Context) -> ControlFlow<()>) -> ControlFlow<()> {
+    pub(super) fn visit_cached(
+        &mut self,
+        visit: &mut impl FnMut(&mut Context) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
         // SAFETY: `new` was promised the context, and the stamp has been checked.
         unsafe { self.unwinder.visit_frames(self.context, self.trusted, visit) }
     }
@@ -172,7 +175,8 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
     /// The general path.
     fn evaluate_rules(&mut self, pc: u64, thread: &ThisThread) -> Result<(), ErrorKind> {
         let mut row = Row::EMPTY;
-        let (column, is_signal_frame) = self.read_row(pc, &mut row).map_err(|error| error.kind())?;
+        let (column, is_signal_frame) =
+            self.read_row(pc, &mut row).map_err(|error| error.kind())?;
         let context = &mut *self.context;
         let caller = evaluate(&ABI, &row, column, &mut context.registers, thread)?;
         context.cfa = caller.cfa;
@@ -205,7 +209,8 @@ struct ThisThread {
 impl Thread for ThisThread {
     fn load(&self, address: u64, size: u8) -> Option<u64> {
         const RED_ZONE: u64 = 128;
-        self.read_stack.update(|read| read || address.saturating_add(RED_ZONE) >= self.stack_pointer);
+        self.read_stack
+            .update(|read| read || address.saturating_add(RED_ZONE) >= self.stack_pointer);
         // SAFETY: a live frame's rules lead to where it saved something.
         let bytes = unsafe { memory() }.bytes(address, size.into()).ok()?;
         Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))

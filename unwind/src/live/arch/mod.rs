@@ -7,7 +7,9 @@
 mod native;
 
 pub use native::land;
-pub(super) use native::{ABI, EXCEPTION_DATA, authenticate, capture, leave_signal_frame, pseudo_register};
+pub(super) use native::{
+    ABI, EXCEPTION_DATA, authenticate, capture, leave_signal_frame, pseudo_register,
+};
 #[allow(unused_imports, reason = "only Linux needs them")]
 pub(super) use native::{SIGRETURN, system_call};
 

@@ -79,7 +79,8 @@ unsafe impl Tables for DlFindObject {
             let object = object_at(find_object, address)?;
             // If the program has gaps between its segments, `start` is that of one segment.
             let image = image::at(object.start).or_else(|| {
-                let (table, count) = (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM));
+                let (table, count) =
+                    (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM));
                 let program = object_at(find_object, table as usize)?.link_map;
                 let bias = program.as_ref().filter(|_| program == object.link_map)?.bias;
                 let table = ptr::with_exposed_provenance(table as usize);
@@ -130,7 +131,8 @@ fn is_from_start_up(find_object: FindObject, module: *const LinkMap) -> bool {
     };
     let last = object_at(find_object, anchor as usize).map(|object| object.link_map);
     // SAFETY: these link maps are never freed or moved.
-    let previous = |&map: &*const LinkMap| Some(unsafe { (*map).previous }).filter(|p| !p.is_null());
+    let previous =
+        |&map: &*const LinkMap| Some(unsafe { (*map).previous }).filter(|p| !p.is_null());
     iter::successors(last.filter(|map| !map.is_null()), previous).any(|map| map == module)
 }
 

@@ -43,10 +43,16 @@ impl OwnSection {
     /// # Safety
     ///
     /// The section is well formed, and does not change.
-    pub(super) unsafe fn adopt(&self, start: usize, token: usize, allocator: &impl GlobalAlloc) -> Option<()> {
+    pub(super) unsafe fn adopt(
+        &self,
+        start: usize,
+        token: usize,
+        allocator: &impl GlobalAlloc,
+    ) -> Option<()> {
         let header = Some(weak_address!("__ehdr_start")).filter(|&header| header != 0)?;
         // SAFETY: the linker defines the symbol only if the header is mapped.
-        let capacity = image::constant_bytes_from(&unsafe { image::at(header) }?, start)? / MIN_FDE_SIZE + 1;
+        let capacity =
+            image::constant_bytes_from(&unsafe { image::at(header) }?, start)? / MIN_FDE_SIZE + 1;
         let layout = Layout::array::<Entry>(capacity).ok()?;
         (!self.claimed.swap(true, Relaxed)).then_some(())?;
         // SAFETY: the layout is not empty.
@@ -93,7 +99,9 @@ impl OwnSection {
             let fde = fde.ok().filter(|_| len < capacity)?;
             let function = (fde.range().start.wrapping_sub(start) as i64).try_into().ok()?;
             // SAFETY: there is room, and only the one builder touches the entries until it is done.
-            unsafe { ptr::write(entries.add(len), (function, (fde.address() - start).try_into().ok()?)) };
+            unsafe {
+                ptr::write(entries.add(len), (function, (fde.address() - start).try_into().ok()?))
+            };
             len += 1;
         }
         // SAFETY: as above; with any entries written, the pointer is not null.

@@ -66,7 +66,11 @@ struct Registration {
 enum Source {
     Module,
     /// `token` is what the C interface hands back when the registration is removed.
-    Fdes { text: u64, data: u64, token: usize },
+    Fdes {
+        text: u64,
+        data: u64,
+        token: usize,
+    },
 }
 
 impl<A> Registry<A> {
@@ -168,7 +172,9 @@ impl<A: GlobalAlloc> Registry<A> {
         token: usize,
     ) -> Result<()> {
         // SAFETY: the caller vouches for the section.
-        if (sections, text, data) == (&[name], 0, 0) && unsafe { self.own_section.adopt(name, token, &self.allocator) }.is_some() {
+        if (sections, text, data) == (&[name], 0, 0)
+            && unsafe { self.own_section.adopt(name, token, &self.allocator) }.is_some()
+        {
             self.renew_epoch();
             return Ok(());
         }
@@ -228,7 +234,10 @@ impl<A: GlobalAlloc> Registry<A> {
                         || after.is_some_and(|node| node.as_ref().key() < code.end);
                     linked += 1;
                 });
-                assert!(listed.is_ok() && linked == count, "an unwind table changed while it was registered");
+                assert!(
+                    listed.is_ok() && linked == count,
+                    "an unwind table changed while it was registered"
+                );
                 self.registrations.insert(header);
             }
             // The new tables may hide older ones that the cache has seen.
@@ -279,7 +288,8 @@ impl<A: GlobalAlloc> Registry<A> {
         // A reader who starts after this fence cannot reach what was unlinked before it.
         fence(SeqCst);
         let quiet = self.readers.load(SeqCst) == 0;
-        let mut garbage = if quiet { self.retired.swap(ptr::null_mut(), Relaxed) } else { ptr::null_mut() };
+        let mut garbage =
+            if quiet { self.retired.swap(ptr::null_mut(), Relaxed) } else { ptr::null_mut() };
         self.writer.store(0, Release);
 
         while let Some(header) = NonNull::new(garbage) {

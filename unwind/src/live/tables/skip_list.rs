@@ -55,10 +55,7 @@ impl<V> SkipList<V> {
     /// # Safety
     ///
     /// No node that is in the list during the call is freed while the results are used.
-    unsafe fn search(
-        &self,
-        order: (usize, u64),
-    ) -> (MaybeNode<V>, [&AtomicPtr<Node<V>>; LEVELS]) {
+    unsafe fn search(&self, order: (usize, u64)) -> (MaybeNode<V>, [&AtomicPtr<Node<V>>; LEVELS]) {
         let (mut last, mut links, mut path) = (None, &self.first, self.first.each_ref());
         for level in (0..LEVELS).rev() {
             while let Some(pointer) = NonNull::new(links[level].load(Acquire))
@@ -91,7 +88,8 @@ impl<V> SkipList<V> {
     /// stays valid until it has been removed and no reader can still see it.
     pub(super) unsafe fn insert(&self, pointer: NonNull<Node<V>>) -> [MaybeNode<V>; 2] {
         // SAFETY: the node is valid, and nothing else is freed while the caller is the writer.
-        let (node, (before, path)) = unsafe { (pointer.as_ref(), self.search(pointer.as_ref().order)) };
+        let (node, (before, path)) =
+            unsafe { (pointer.as_ref(), self.search(pointer.as_ref().order)) };
         for (link, next) in path.iter().zip(&node.next).take(node.height()) {
             next.store(link.load(Relaxed), Relaxed);
             link.store(pointer.as_ptr(), Release);

@@ -11,5 +11,5 @@ static UNWINDER: Unwinder<StaticImage, 0> = Unwinder::new(StaticImage);
 
 export_unwinder!(
     UNWINDER,
-    on_failure = |error| ::abi::print_line(format_args!("cannot unwind: {error}"))
+    on_failure = |error| abi::print_line(format_args!("cannot unwind: {error}"))
 );

@@ -11,7 +11,7 @@ static UNWINDER: Unwinder<tables::Loaded, 256> = Unwinder::new(tables::Loaded);
 
 export_unwinder!(
     UNWINDER,
-    on_failure = |error| ::abi::print_line(format_args!("cannot unwind: {error}"))
+    on_failure = |error| abi::print_line(format_args!("cannot unwind: {error}"))
 );
 
 #[panic_handler]
