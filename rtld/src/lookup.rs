@@ -63,9 +63,9 @@ impl Handle {
     #[inline]
     pub fn symbol(&self, name: &[u8], version: Option<&CStr>) -> Result<*mut c_void, Error> {
         let plain = if version.is_none() { self.object.plain_export(name) } else { None };
-        plain
-            .map_or_else(|| self.object.exported(&query(name, version)), Ok)
-            .map(ptr::with_exposed_provenance_mut)
+        // SAFETY: this handle is open.
+        let search = || unsafe { self.object.exported(&query(name, version)) };
+        plain.map_or_else(search, Ok).map(ptr::with_exposed_provenance_mut)
     }
 }
 
@@ -83,11 +83,23 @@ impl Object {
         is_plain.then(|| self.address_of(&symbol))
     }
 
-    /// `dlsym` with this object's handle. Its own symbols, the usual case, need no lock.
+    /// `dlsym` with this object's handle. It seldom needs a lock.
+    ///
+    /// # Safety
+    ///
+    /// A handle for the object stays open meanwhile.
     #[inline]
-    pub(crate) fn exported(&self, query: &Query<'_>) -> Result<usize, Error> {
-        match self.filter.may_have(&query.name).then(|| self.find_likely(query)).flatten() {
-            Some((_, symbol)) if symbol.binding() != Binding::Unique => self.answer(query, &symbol),
+    pub(crate) unsafe fn exported(&self, query: &Query<'_>) -> Result<usize, Error> {
+        let group = match self.is_program {
+            true => self.loader.foundation(),
+            // SAFETY: the caller upholds the same contract.
+            false => unsafe { self.group_while_open() },
+        };
+        match first_definer(group, query) {
+            Some((position, symbol)) if symbol.binding() != Binding::Unique => {
+                group[position].answer(query, &symbol)
+            }
+            None if !self.is_program => Err(undefined(self.path().to_bytes(), query)),
             _ => self.look_up(Among::Group, query),
         }
     }

@@ -5,7 +5,7 @@ use core::cell::{Cell, RefCell};
 use core::ffi::CStr;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Acquire, Release};
-use core::sync::atomic::{AtomicBool, AtomicU8};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
 use core::{fmt, ptr};
 
 use underpin_elf::{
@@ -41,6 +41,8 @@ pub struct Object {
     pub(crate) is_program: bool,
     stage: AtomicU8,
     has_substitutes: AtomicBool,
+    /// The start and length of the `group` in its links, once it has one.
+    pub(crate) group: (AtomicPtr<Shared<Object>>, AtomicUsize),
     pub(crate) in_foundation: AtomicBool,
     pub(crate) flags: DynamicFlags,
     pub(crate) loader: &'static Loader,
@@ -190,6 +192,7 @@ impl Object {
             bias,
             is_program,
             stage: AtomicU8::new(if is_resident { Stage::Ready } else { Stage::Mapped } as u8),
+            group: Default::default(),
             in_foundation: AtomicBool::new(false),
             has_substitutes: AtomicBool::new(is_resident),
             flags,

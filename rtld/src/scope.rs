@@ -6,6 +6,8 @@
 //! library must stay behind the program, which may interpose on `malloc` or hold a copy of `stdout`.
 
 use core::ops::ControlFlow;
+use core::slice;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::fallible::{OutOfMemory, TryVec, try_with_capacity};
 use crate::loader::Tables;
@@ -43,11 +45,7 @@ impl<'a> Scope<'a> {
 
     /// Visits the lists that it is made of, in order, each with which of its objects count.
     #[inline]
-    pub fn walk_lists<T>(
-        &self,
-        tables: &Tables,
-        visit: &mut dyn FnMut(&[Shared<Object>], Members<'_>) -> ControlFlow<T>,
-    ) -> ControlFlow<T> {
+    pub fn walk_lists<T>(&self, tables: &Tables, visit: &mut ListVisitor<'_, T>) -> ControlFlow<T> {
         let group = |leader: &'a Shared<Object>| leader.links(tables).group.borrow();
         if let Some(first) = self.leaders.first().filter(|_| self.deep_bind) {
             visit(&group(first), Members::All)?;
@@ -67,6 +65,8 @@ impl<'a> Scope<'a> {
     }
 }
 
+type ListVisitor<'a, T> = dyn FnMut(&[Shared<Object>], Members<'_>) -> ControlFlow<T> + 'a;
+
 /// Which objects of a list are in a scope at that point.
 #[derive(Clone, Copy)]
 pub(crate) enum Members<'a> {
@@ -82,6 +82,23 @@ impl Members<'_> {
             Self::Of(space) => object.space == *space,
             Self::NotFoundation => !object.is_foundation(),
         }
+    }
+}
+
+impl Object {
+    /// The group that it leads, without the lock.
+    ///
+    /// # Safety
+    ///
+    /// A handle for the object stays open while the result is used.
+    #[inline]
+    pub(crate) unsafe fn group_while_open(&self) -> &[Shared<Self>] {
+        let start = self.group.0.load(Acquire);
+        if start.is_null() {
+            return &[];
+        }
+        // SAFETY: a group never changes, and is dissolved only when its leader is unloaded.
+        unsafe { slice::from_raw_parts(start, self.group.1.load(Relaxed)) }
     }
 }
 
@@ -103,6 +120,8 @@ impl Tables {
             .clone()
             .try_for_each(|object| object.links(self).leaders.borrow_mut().make_room(1))?;
         followers.for_each(|object| object.links(self).leaders.borrow_mut().push(leader.clone()));
+        leader.group.1.store(members.len(), Relaxed);
+        leader.group.0.store(members.as_mut_ptr(), Release);
         leader.links(self).group.replace(members);
         Ok(())
     }

@@ -231,7 +231,8 @@ pub unsafe extern "C" fn dlvsym_from(
         RTLD_NEXT => loader().look_up_from(caller.addr(), Among::Next, &query),
         // SAFETY: the caller vouches that the handle is open.
         _ => match unsafe { object_of(handle) } {
-            Some(object) => object.exported(&query),
+            // SAFETY: as above.
+            Some(object) => unsafe { object.exported(&query) },
             None => loader()
                 .host()
                 .and_then(|host| host.handle_symbol(handle, name, version))

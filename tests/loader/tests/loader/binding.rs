@@ -211,7 +211,7 @@ fn a_large_load_binds_as_a_small_one_does() {
             // "Ab" and "BA" have the same hash. Each name is defined by two libraries.
             for name in [
                 format!("s{symbol}_{}_Ab", number / 2),
-                format!("s{symbol}_{}_BA", (number + 1) / 2),
+                format!("s{symbol}_{}_BA", number.div_ceil(2)),
             ] {
                 source += &format!(
                     ".data\n.globl {name}\n.type {name}, %object\n{name}: .8byte {number}\n"
