@@ -18,7 +18,8 @@ const SCRIPTS_FOR_EACH_GRAPH: usize = 12;
 
 fn seeds() -> Vec<u64> {
     // These include -Bsymbolic look-ups, cycles through the opened library, and survivors of a close.
-    let range = env::var("UNDERPIN_SEEDS").unwrap_or("30..54".into());
+    // In 142, a survivor uses RTLD_NEXT.
+    let Ok(range) = env::var("UNDERPIN_SEEDS") else { return (30..54).chain([142]).collect() };
     let (start, end) = range.split_once("..").expect("UNDERPIN_SEEDS is START..END");
     (start.parse().unwrap()..end.parse().unwrap()).collect()
 }
