@@ -126,6 +126,7 @@ fn the_extras_work_from_c() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")] // The emulator's own locks do not survive such a fork.
 fn child_forked_at_any_moment_of_another_threads_open_or_close_can_load() {
     // It needs libm, so that the other thread is sometimes inside glibc's loader.
     let plugin = library("counter", "counter.c").link_arg("-Wl,--no-as-needed,-lm").build();
