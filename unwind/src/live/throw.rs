@@ -97,8 +97,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
                 return Err(Failure::END_OF_STACK);
             }
             let flags = walk.frame.step.flags;
-            // SAFETY: the caller vouches for the exception.
             if flags.any(Flags::CATCHES)
+                // SAFETY: the caller vouches for the exception.
                 && unsafe { walk.catches(exception) }.map_err(Failure::in_phase1)?
             {
                 break;

@@ -171,8 +171,8 @@ impl<A: GlobalAlloc> Registry<A> {
         [text, data]: [u64; 2],
         token: usize,
     ) -> Result<()> {
-        // SAFETY: the caller vouches for the section.
         if (sections, text, data) == (&[name], 0, 0)
+            // SAFETY: the caller vouches for the section.
             && unsafe { self.own_section.adopt(name, token, &self.allocator) }.is_some()
         {
             self.renew_epoch();
