@@ -10,7 +10,8 @@ use underpin_rtld::{Library, Namespace, OpenOptions};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let namespace = Namespace::new().unwrap();
-    let options = OpenOptions::new().bytes(bytes).namespace(&namespace).lazy(bytes.len() % 2 == 0);
+    let options =
+        OpenOptions::new().bytes(bytes).namespace(&namespace).lazy(bytes.len().is_multiple_of(2));
     // SAFETY: nothing writes to the system's libraries.
     if let Err(error) = unsafe { Library::verify("fuzzed", options) } {
         assert!(!error.to_string().contains(char::is_control));
