@@ -117,6 +117,8 @@ pub(crate) struct Links {
     pub order: Cell<u64>,
     /// Which load brought it in, relative to others.
     pub load: Cell<u64>,
+    /// Its turn to be finalised at exit: a load, and a step after that load's own objects.
+    pub exit_rank: Cell<(u64, u32)>,
     /// The collector's notes.
     pub doubted: Cell<bool>,
     pub doubted_holders: Cell<usize>,

@@ -116,11 +116,11 @@ impl Collector {
     }
 }
 
-/// Latest initialised first, and if `by_load` only among the objects of one load.
-fn sort_for_finalising(objects: &mut [Shared<Object>], tables: &Tables, by_load: bool) {
+/// Latest initialised first, and `at_exit` only among objects of one rank.
+fn sort_for_finalising(objects: &mut [Shared<Object>], tables: &Tables, at_exit: bool) {
     sort::by_key(objects, |object| {
         let links = object.links(tables);
-        (if by_load { links.load.get() } else { 0 }, Reverse(links.order.get()))
+        (if at_exit { links.exit_rank.get() } else { (0, 0) }, Reverse(links.order.get()))
     });
 }
 
@@ -202,6 +202,11 @@ impl Tables {
     /// they are picked one at a time.
     fn finalise_next_or_detach(&self, position: &mut usize) -> Option<Shared<Object>> {
         let collector = &self.collector;
+        // A load that went ahead of the lock is under way. Nothing holds its objects yet, so no
+        // verdict can be trusted; that load collects when it ends.
+        if collector.postponements.get() > 1 {
+            return None;
+        }
         if !collector.verdict_stands.get() {
             collector.judge(self);
             *position = 0;
@@ -259,12 +264,21 @@ impl Tables {
     /// Puts the object to finalise first at the end. What was loaded earlier goes earlier, because its
     /// finalisers may use a library that it opened; but nothing goes before what holds it.
     fn order_for_exit(&self, objects: &mut [Shared<Object>]) {
-        let mut is_settled = false;
+        for links in objects.iter().map(|object| object.links(self)) {
+            links.exit_rank.set((links.load.get(), 0));
+        }
+        let (mut is_settled, mut passes) = (false, 0);
         while !mem::replace(&mut is_settled, true) {
+            passes += 1;
             for holder in objects.iter().map(|object| object.links(self)) {
                 holder.for_each_held(|held| {
-                    if !held.is_program && held.links(self).load.get() < holder.load.get() {
-                        held.links(self).load.set(holder.load.get());
+                    let (links, (load, step)) = (held.links(self), holder.exit_rank.get());
+                    // At an equal rank, what a later load initialised would go before its holder.
+                    // Only a cycle lasts for more passes than there are objects.
+                    let is_later = links.load.get() > holder.load.get() && passes <= objects.len();
+                    let least = (load, step + u32::from(is_later));
+                    if !held.is_program && links.exit_rank.get() < least {
+                        links.exit_rank.set(least);
                         is_settled = false;
                     }
                 });

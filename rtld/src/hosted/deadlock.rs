@@ -30,6 +30,13 @@ const PATIENCE: u32 = 50;
 
 #[cold]
 pub(super) fn is_deadlocked(try_again: &mut dyn FnMut() -> bool) -> bool {
+    // The search needs glibc's objects, which the holder of our lock may still be adopting.
+    while LOADER.foundation().is_empty() {
+        super::platform::sleep(1000);
+        if try_again() {
+            return false;
+        }
+    }
     let Some(mutex) = held_by_this_thread() else { return false };
     let mut waited = 0;
     while waited < PATIENCE {

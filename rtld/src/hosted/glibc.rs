@@ -108,7 +108,7 @@ static CHANGES: AtomicUsize = AtomicUsize::new(0);
 
 /// Makes a call that may change glibc's list. A `fork` in the middle of that would leave the child's
 /// copy locked for ever.
-fn changing_list<T>(call: impl FnOnce() -> T) -> T {
+pub(super) fn changing_list<T>(call: impl FnOnce() -> T) -> T {
     // Under the lock, so that none begins while `fork` holds it.
     drop((LOADER.tables(), CHANGES.fetch_add(1, AcqRel)));
     let outcome = call();

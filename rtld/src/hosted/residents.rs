@@ -159,7 +159,8 @@ unsafe impl Host for Residents {
 
     unsafe fn close_handle(&self, handle: *mut c_void) -> Option<Result<(), ErrorKind>> {
         // SAFETY: it is one of glibc's handles, and the caller gives it up.
-        own_handle(handle).map(|handle| checked(unsafe { libc::dlclose(handle) }).map(drop))
+        let close = |handle| glibc::changing_list(|| unsafe { libc::dlclose(handle) });
+        own_handle(handle).map(|handle| checked(close(handle)).map(drop))
     }
 
     unsafe fn handle_info(

@@ -110,6 +110,14 @@ fn failure_in_the_last_dependency_leaves_nothing_and_runs_nothing() {
 }
 
 #[test]
+fn at_exit_a_library_ends_before_one_that_it_was_bound_to_later() {
+    let (a, b) = (node("a").build(), node("b").build());
+    let e = node("e").needs(&a).build();
+    let commands = "open a @a; open b @b global; call a by_default; open e @e; say exit";
+    Script::new(&[&a, &b, &e], commands).both_print("+a, +b, b, +e, exit, -e, -a, -b");
+}
+
+#[test]
 fn at_exit_a_library_ends_before_one_that_it_opened_and_after_one_that_needs_it() {
     let (b, d) = (node("b").build(), node("d").build());
     let folder = b.parent().unwrap().display();
