@@ -39,8 +39,9 @@ impl Lock {
                 return held;
             }
             // Announce first and look again after: the holder then either sees the announcement
-            // when it lets go, or has already let go.
-            self.sleepers.store(1, SeqCst);
+            // when it lets go, or has already let go. Both sides write with a swap, since a load
+            // can overtake a plain store under qemu-user, which loses a wake-up.
+            self.sleepers.swap(1, SeqCst);
             if self.holder.load(SeqCst) != FREE {
                 platform.wait(&self.sleepers, 1);
             }
@@ -82,7 +83,7 @@ impl Held<'_> {
 impl Drop for Held<'_> {
     fn drop(&mut self) {
         if self.outermost {
-            self.lock.holder.store(FREE, SeqCst);
+            self.lock.holder.swap(FREE, SeqCst);
             if self.lock.sleepers.load(SeqCst) != 0 {
                 self.lock.sleepers.store(0, SeqCst);
                 self.platform.wake(&self.lock.sleepers);
