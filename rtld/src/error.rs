@@ -249,8 +249,11 @@ impl fmt::Display for ErrorKind {
             Self::BadRelocation(RelocationKind::Other(number), address) => {
                 write!(f, "unsupported relocation type {number} at {address}")
             }
-            Self::BadRelocation(kind, address) => {
-                write!(f, "the {kind:?} relocation at {address} cannot refer to its symbol")
+            Self::BadRelocation(_, address) => {
+                write!(
+                    f,
+                    "the relocation at {address} is of a kind that cannot refer to its symbol"
+                )
             }
             Self::UndefinedSymbol(symbol) => write!(f, "undefined symbol {symbol}"),
             Self::Denied(symbol) => write!(f, "the resolver denied the import of {symbol}"),
