@@ -7,7 +7,8 @@ use super::itanium::Exception;
 
 const REGISTERS: usize = ABI.registers as usize + 1;
 pub(super) const STACK_POINTER: usize = ABI.stack_pointer as usize;
-/// The last slot is no register's. It counts the frames that have been left, for a shadow stack.
+/// The last slot is no register's. It counts the frames that have been left, for a shadow stack
+/// and for [`Progress`](super::progress::Progress).
 pub(super) const FRAMES_LEFT: usize = ABI.registers as usize;
 
 /// All of a context that outlives a call, to come back to.

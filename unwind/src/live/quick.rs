@@ -109,6 +109,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             // SAFETY: the step is current, and is this frame's.
             ip = unsafe { follow_recipe(&step, cfa, context) };
             context.arrive(ip, cfa);
+            context.registers[FRAMES_LEFT] += 1;
         }
         ControlFlow::Continue(())
     }
