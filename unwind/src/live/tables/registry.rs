@@ -28,7 +28,9 @@ use crate::live::{memory, os};
 pub struct Registry<A> {
     /// The stamp of all registered code. It changes when any that may be cached is removed.
     epoch: AtomicU64,
-    code: SkipList<Code>,
+    /// These are kept apart, because a function may be registered in the middle of a module.
+    modules: SkipList<Code>,
+    functions: SkipList<Code>,
     own_section: OwnSection,
     /// Registrations, by the address that names them.
     registrations: SkipList<Registration>,
@@ -78,7 +80,8 @@ impl<A> Registry<A> {
     pub const fn new(allocator: A) -> Self {
         Self {
             epoch: AtomicU64::new(Stamp::UNKNOWN.0),
-            code: SkipList::new(),
+            modules: SkipList::new(),
+            functions: SkipList::new(),
             own_section: OwnSection::new(),
             registrations: SkipList::new(),
             readers: AtomicUsize::new(0),
@@ -94,16 +97,23 @@ impl<A> Registry<A> {
         self.epoch.store(Stamp::unique().0, SeqCst);
     }
 
-    /// Where the range that holds `pc` starts, where its table is, and what kind that is.
-    fn look_up(&self, pc: usize) -> Option<(usize, usize, Source)> {
-        if self.code.is_empty() {
+    fn list_for(&self, source: Source) -> &SkipList<Code> {
+        match source {
+            Source::Module => &self.modules,
+            Source::Fdes { .. } => &self.functions,
+        }
+    }
+
+    /// Where the range in `list` that holds `pc` starts, where its table is, and what kind that is.
+    fn look_up(&self, list: &SkipList<Code>, pc: usize) -> Option<(usize, usize, Source)> {
+        if list.is_empty() {
             return None;
         }
         self.readers.fetch_add(1, SeqCst);
         fence(SeqCst);
         // SAFETY: nothing that is in the list now is freed until `readers` falls.
         let found = unsafe {
-            let node = self.code.at_or_before(pc).map(|node| node.as_ref());
+            let node = list.at_or_before(pc).map(|node| node.as_ref());
             node.filter(|node| pc < node.value.end).map(|node| {
                 let owner = &node.value.owner.as_ref().value;
                 owner.used.store(true, SeqCst);
@@ -229,8 +239,12 @@ impl<A: GlobalAlloc> Registry<A> {
                     let node = range_of(header, linked);
                     let value = Code { end: code.end, table, owner: header };
                     node.write(Node::new(code.start, next_serial(), value));
-                    let [before, after] = self.code.insert(node);
-                    overlaps |= before.is_some_and(|node| node.as_ref().value.end > code.start)
+                    let [before, after] = self.list_for(source).insert(node);
+                    let hidden = matches!(source, Source::Module)
+                        .then(|| self.functions.at_or_before(code.end.wrapping_sub(1)));
+                    let reaches = |node: NonNull<Node<Code>>| node.as_ref().value.end > code.start;
+                    overlaps |= before.is_some_and(reaches)
+                        || hidden.flatten().is_some_and(reaches)
                         || after.is_some_and(|node| node.as_ref().key() < code.end);
                     linked += 1;
                 });
@@ -257,7 +271,7 @@ impl<A: GlobalAlloc> Registry<A> {
             let registration = &Some(header.as_ref()).filter(|node| node.key() == name)?.value;
             self.registrations.remove(header.as_ref());
             for index in 0..registration.ranges {
-                self.code.remove(range_of(header, index).as_ref());
+                self.list_for(registration.source).remove(range_of(header, index).as_ref());
             }
             if registration.used.load(SeqCst) {
                 self.renew_epoch();
@@ -328,17 +342,17 @@ unsafe impl<A> Tables for Registry<A> {
     unsafe fn find(&self, pc: usize) -> Result<Found> {
         // Read first, so that a change during the search leaves the result with an old stamp.
         let stamp = Stamp(self.epoch.load(SeqCst));
-        let Some((_, table, source)) = self.look_up(pc) else {
-            let fde = self.own_section.find(pc).ok_or(ErrorKind::NoModule.at(pc as u64))?;
-            return Ok(Found::at(fde, stamp));
-        };
-        match source {
+        let in_module = match self.look_up(&self.modules, pc) {
             // SAFETY: the caller keeps the code at `pc`, and its tables stay as long as it does.
-            Source::Module => unsafe { Found::in_eh_frame_hdr(table, pc, stamp) },
-            Source::Fdes { text, data, .. } => {
-                Ok(Found { fde: table as u64, text_base: text, data_base: data, stamp })
+            Some((_, table, _)) => unsafe { Found::in_eh_frame_hdr(table, pc, stamp) },
+            None => Err(ErrorKind::NoModule.at(pc as u64)),
+        };
+        in_module.or_else(|error| match self.look_up(&self.functions, pc) {
+            Some((_, fde, Source::Fdes { text, data, .. })) => {
+                Ok(Found { fde: fde as u64, text_base: text, data_base: data, stamp })
             }
-        }
+            _ => self.own_section.find(pc).map(|fde| Found::at(fde, stamp)).ok_or(error),
+        })
     }
 
     #[inline(always)]
@@ -353,7 +367,7 @@ unsafe impl<A> Tables for Registry<A> {
 
     unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
         let stamp = Stamp(self.epoch.load(SeqCst));
-        let Some((start, _, Source::Module)) = self.look_up(address) else { return None };
+        let (start, ..) = self.look_up(&self.modules, address)?;
         // SAFETY: the module's first byte is readable, and the caller keeps it loaded.
         Some((unsafe { image::at(start) }?, stamp))
     }

@@ -106,7 +106,10 @@ impl<V> SkipList<V> {
         // SAFETY: nothing is freed while the caller is the writer.
         let (_, path) = unsafe { self.search(node.order) };
         for (link, next) in path.iter().zip(&node.next).take(node.height()).rev() {
-            link.store(next.load(Relaxed), Release);
+            // A writer who was lost in a `fork` may not have linked it on every level.
+            if ptr::eq(link.load(Relaxed), node) {
+                link.store(next.load(Relaxed), Release);
+            }
         }
     }
 }
