@@ -2,4 +2,6 @@
 
 mod lsda;
 mod registry;
+#[cfg(feature = "linux")]
+mod stamps;
 mod walks;

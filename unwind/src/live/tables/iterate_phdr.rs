@@ -6,14 +6,14 @@ use core::mem::offset_of;
 use libc::dl_phdr_info;
 use underpin_elf::{Elf, Segments};
 
-use super::stamp::Kind;
+use super::stamp::{Kind, mix};
 use super::{Found, Stamp, Tables, image};
 use crate::error::{ErrorKind, Result};
 
 /// Every module that the C library has loaded, by way of `dl_iterate_phdr`.
 ///
 /// That function takes the loader's lock on most systems. It is called for each address that is
-/// not in the cache and, except on musl, once in each walk to see whether anything was unloaded.
+/// not in the cache and, except on musl, once in each walk to see whether the list has changed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DlIteratePhdr;
 
@@ -28,7 +28,7 @@ unsafe impl Tables for DlIteratePhdr {
     }
 
     unsafe fn is_current(&self, _pc: usize, stamp: Stamp) -> bool {
-        stamp.payload(Kind::Unloads).is_some() && first(&mut |_, now| Some(now)) == Some(stamp)
+        stamp.payload(Kind::Changes).is_some() && first(&mut |_, now| Some(now)) == Some(stamp)
     }
 
     unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
@@ -71,7 +71,9 @@ fn first<R>(visit: &mut dyn FnMut(&Module, Stamp) -> Option<R>) -> Option<R> {
             let stamp = if cfg!(target_env = "musl") {
                 Stamp::FOREVER
             } else if size > offset_of!(dl_phdr_info, dlpi_subs) {
-                Stamp::new(Kind::Unloads, (*info).dlpi_subs)
+                // glibc miscounts unloads once there is a second namespace: a load can take the
+                // number back to an earlier one. The two counts together never repeat.
+                Stamp::new(Kind::Changes, mix(mix(0, (*info).dlpi_adds), (*info).dlpi_subs))
             } else {
                 Stamp::UNKNOWN
             };

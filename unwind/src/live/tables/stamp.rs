@@ -16,8 +16,8 @@ pub(super) enum Kind {
     Fingerprint,
     /// From a module's build-id and address, so it outlives an unload and a reload.
     BuildId,
-    /// From the number of modules that the C library has unloaded.
-    Unloads,
+    /// From the numbers of modules that the C library has loaded and unloaded.
+    Changes,
 }
 
 const KIND_BITS: u32 = 3;
