@@ -2,22 +2,13 @@
 
 use std::cell::OnceCell;
 
-use underpin_elf::{
-    DynamicSymbols, Elf, Error, Relocation, RelocationKind, Symbol, SymbolKind, Vaddr,
-};
+use underpin_elf::{Elf, Error, Pointee, Pointers, Relocation, Symbol, SymbolKind, Vaddr};
 
 /// A symbol that has an address.
 #[derive(Clone, Copy)]
 pub struct Named<'a> {
     pub name: &'a [u8],
     pub symbol: Symbol,
-}
-
-/// What a word will point to once the file is loaded.
-#[derive(Clone, Copy)]
-pub enum Pointee<'a> {
-    Symbol(Named<'a>),
-    Address(u64),
 }
 
 /// A file's named symbols, from the dynamic table and from the full one if it has that.
@@ -42,9 +33,9 @@ pub struct Names<'a> {
     elf: Elf<'a>,
     /// By address, with the plainest name first.
     symbols: Vec<Named<'a>>,
-    dynamic_symbols: Option<DynamicSymbols<'a>>,
+    pointers: Pointers<'a>,
     /// By address. Sorted at first use, since a large library has a great many.
-    relocations: OnceCell<Result<Vec<Relocation>, Error>>,
+    relocations: OnceCell<Vec<Relocation>>,
 }
 
 impl<'a> Names<'a> {
@@ -59,8 +50,7 @@ impl<'a> Names<'a> {
             (named.symbol.value(), named.symbol.size() == 0, named.name.len(), named.name)
         });
         symbols.dedup_by_key(|named| (named.symbol.value(), named.name));
-        let dynamic_symbols = elf.dynamic()?.map(|dynamic| dynamic.symbols()).transpose()?;
-        Ok(Self { elf: *elf, symbols, dynamic_symbols, relocations: OnceCell::new() })
+        Ok(Self { elf: *elf, symbols, pointers: elf.pointers()?, relocations: OnceCell::new() })
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Named<'a>> + Clone {
@@ -81,51 +71,24 @@ impl<'a> Names<'a> {
     }
 
     /// What a relocation will make of the word at `slot`, if there is one.
-    pub fn relocated(&self, slot: u64) -> Result<Option<Pointee<'a>>, Error> {
-        let relocations = self.relocations.get_or_init(|| self.sorted_relocations());
-        let relocations = relocations.as_ref().map_err(|error| *error)?;
-        let found = relocations.binary_search_by_key(&Vaddr(slot), |found| found.address);
-        let (Ok(index), Some(symbols)) = (found, &self.dynamic_symbols) else { return Ok(None) };
-        Ok(Some(match relocations[index] {
-            Relocation { kind: RelocationKind::Relative, addend: Some(addend), .. } => {
-                Pointee::Address(addend as u64)
-            }
-            Relocation { symbol: 0, .. } => Pointee::Address(self.elf.word(Vaddr(slot))?),
-            Relocation { symbol, .. } => {
-                let symbol = symbols.get(symbol)?;
-                Pointee::Symbol(Named { name: symbols.name(&symbol)?.to_bytes(), symbol })
-            }
-        }))
+    pub fn relocated(&self, slot: Vaddr) -> Result<Option<Pointee<'a>>, Error> {
+        let relocations = self.relocations.get_or_init(|| {
+            let mut relocations: Vec<_> = self.pointers.relocations().collect();
+            relocations.sort_by_key(|relocation| relocation.address);
+            relocations
+        });
+        let found = relocations.binary_search_by_key(&slot, |relocation| relocation.address);
+        found.ok().map(|index| self.pointers.follow(&relocations[index])).transpose()
     }
 
     /// What the word at `slot` points to.
-    pub fn pointee(&self, slot: u64) -> Result<Pointee<'a>, Error> {
-        let in_place = || self.elf.word(Vaddr(slot)).map(Pointee::Address);
+    pub fn pointee(&self, slot: Vaddr) -> Result<Pointee<'a>, Error> {
+        let in_place = || Ok(Vaddr(self.elf.word(slot)?).into());
         self.relocated(slot)?.map_or_else(in_place, Ok)
     }
 
     /// The symbol of a pointee, where the file has one.
     pub fn name_of(&self, pointee: Pointee<'a>) -> Option<&'a [u8]> {
-        match pointee {
-            Pointee::Symbol(named) => Some(named.name),
-            Pointee::Address(address) => self.at(address).map(|named| named.name),
-        }
-    }
-
-    fn sorted_relocations(&self) -> Result<Vec<Relocation>, Error> {
-        let table = self.elf.dynamic()?.map(|dynamic| dynamic.relocations()).transpose()?;
-        let mut relocations: Vec<_> = table.into_iter().flatten().collect();
-        relocations.sort_by_key(|relocation| relocation.address);
-        Ok(relocations)
-    }
-}
-
-impl Pointee<'_> {
-    /// Its address in this file; 0 for an import.
-    pub fn address(self) -> u64 {
-        match self {
-            Self::Symbol(named) => named.symbol.value(),
-            Self::Address(address) => address,
-        }
+        pointee.symbol.or_else(|| Some(self.at(pointee.address?.0)?.name))
     }
 }

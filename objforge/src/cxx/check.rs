@@ -176,8 +176,8 @@ impl<'a> Class<'_, 'a> {
         if owner == Some(name) {
             return Ok(table.slots().len());
         }
-        let own_table = match self.library().class(declared.name) {
-            Some(class) => class?.table_at(0)?,
+        let own_table = match self.library().class(declared.name)? {
+            Some(class) => class.table_at(0)?,
             None => None,
         };
         Ok(own_table.map_or(declared.slots, |table| table.slots().len()))

@@ -1,8 +1,8 @@
 //! A class's bases, from its `std::type_info` (Itanium C++ ABI, 2.9.5), with no recursion.
 
-use super::library::{Pointer, Word};
+use super::library::Word;
 use super::{Class, Error, Library};
-use underpin_elf::Vaddr;
+use underpin_elf::{Pointee, Vaddr};
 
 const MAX_DEPTH: usize = 64;
 const MAX_BASES: usize = 1 << 16;
@@ -47,7 +47,7 @@ enum Record {
 }
 
 impl<'a> TypeInfo<'a> {
-    pub fn read(library: &Library<'a>, pointer: Pointer<'a>) -> Result<Self, Error> {
+    pub fn read(library: &Library<'a>, pointer: Pointee<'a>) -> Result<Self, Error> {
         let malformed = Error::TypeInfo(pointer.address.unwrap_or_default());
         let Some(at) = pointer.address.filter(|&at| !library.is_copy(at)) else {
             let name = library.names(pointer).find_map(|name| name.strip_prefix(b"_ZTI"));
@@ -99,8 +99,9 @@ fn name_in<'a>(library: &Library<'a>, at: Vaddr) -> Option<&'a [u8]> {
 
 /// The class of a `type_info`, given its vtable pointer: from that vtable's symbol or, where the
 /// C++ runtime is linked in and stripped, from that vtable's own RTTI.
-fn runtime_class<'a>(library: &Library<'a>, vtable: Pointer<'a>) -> Option<&'a [u8]> {
-    let start = Pointer { address: vtable.address.map(|at| library.step(at, -2)), ..vtable };
+fn runtime_class<'a>(library: &Library<'a>, vtable: Pointee<'a>) -> Option<&'a [u8]> {
+    let mut start = vtable;
+    start.address = vtable.address.map(|at| library.step(at, -2));
     library.names(start).find_map(|name| name.strip_prefix(b"_ZTV")).or_else(|| {
         match library.word(library.step(vtable.address?, -1)).ok()? {
             Word::Pointer(type_info) => name_in(library, type_info.address?),
@@ -120,7 +121,7 @@ struct Frame<'a> {
 pub(super) struct Bases<'l, 'a> {
     class: Class<'l, 'a>,
     /// The whole class's `type_info`, until the walk begins.
-    root: Option<Pointer<'a>>,
+    root: Option<Pointee<'a>>,
     path: [Frame<'a>; MAX_DEPTH + 1],
     depth: usize,
     count: usize,

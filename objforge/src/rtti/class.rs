@@ -9,17 +9,17 @@
 //! to something other than code, and the offsets are numbers.
 
 use super::bases::Bases;
-use super::library::{Pointer, Word};
+use super::library::Word;
 use super::{Base, Error, Library, Table};
 use core::{fmt, iter};
-use underpin_elf::{Symbol, Text, Vaddr};
+use underpin_elf::{Pointee, Symbol, Text, Vaddr};
 
 /// Where a group of vtables is.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Vtable<'a> {
     pub name: &'a [u8],
     /// `None` in code built without RTTI, where the word is zero.
-    pub type_info: Option<Pointer<'a>>,
+    pub type_info: Option<Pointee<'a>>,
     /// The first slot of the first table.
     pub first: Vaddr,
     pub end: Vaddr,
@@ -114,7 +114,8 @@ impl<'l, 'a> Class<'l, 'a> {
         })
     }
 
-    /// The table for the vtable pointer at `offset` in an object.
+    /// The table for the vtable pointer at `offset` in an object. It fails if that table or an
+    /// earlier one is malformed.
     pub fn table_at(&self, offset: u64) -> Result<Option<Table<'l, 'a>>, Error> {
         let wanted = |table: &Result<Table, _>| !matches!(table, Ok(it) if it.offset() != offset);
         self.tables().find(wanted).transpose()
@@ -159,7 +160,7 @@ impl<'l, 'a> Class<'l, 'a> {
     }
 }
 
-fn is_type_info(library: &Library, pointer: Pointer) -> bool {
+fn is_type_info(library: &Library, pointer: Pointee) -> bool {
     match library.names(pointer).next() {
         Some(name) => name.starts_with(b"_ZTI"),
         None => super::bases::TypeInfo::read(library, pointer).is_ok(),

@@ -1,14 +1,13 @@
 //! Sorted copies of the relocations and symbols, which turn each search into a bisection.
 
 use super::class::Vtable;
-use super::library::Fixup;
 use super::{Library, unnamed};
 use alloc::vec::Vec;
-use underpin_elf::Vaddr;
+use underpin_elf::{Relocation, Vaddr};
 
 #[derive(Clone, Debug)]
 pub(super) struct Index<'a> {
-    fixups: Vec<Fixup>,
+    relocations: Vec<Relocation>,
     symbols: Vec<(Vaddr, &'a [u8])>,
     /// The vtables that have no symbol.
     pub unnamed: Vec<Vtable<'a>>,
@@ -19,11 +18,11 @@ impl Library<'_> {
     /// vtables whose symbols were stripped.
     #[must_use]
     pub fn indexed(mut self) -> Self {
-        let mut fixups: Vec<_> = self.fixups().collect();
-        fixups.sort_by_key(|fixup| fixup.address);
+        let mut relocations: Vec<_> = self.pointers.relocations().collect();
+        relocations.sort_by_key(|relocation| relocation.address);
         let mut symbols: Vec<_> = self.addresses_and_names(None).collect();
         symbols.sort_by_key(|&(address, _)| address);
-        self.index = Some(Index { fixups, symbols, unnamed: Vec::new() });
+        self.index = Some(Index { relocations, symbols, unnamed: Vec::new() });
 
         let unnamed = unnamed::vtables(&self);
         self.index = self.index.map(|index| Index { unnamed, ..index });
@@ -32,9 +31,9 @@ impl Library<'_> {
 }
 
 impl<'a> Index<'a> {
-    pub fn fixup(&self, at: Vaddr) -> Option<Fixup> {
-        let first = self.fixups.partition_point(|fixup| fixup.address < at);
-        self.fixups.get(first).copied().filter(|fixup| fixup.address == at)
+    pub fn relocation(&self, at: Vaddr) -> Option<Relocation> {
+        let first = self.relocations.partition_point(|relocation| relocation.address < at);
+        self.relocations.get(first).copied().filter(|relocation| relocation.address == at)
     }
 
     pub fn symbols_at(&self, at: Vaddr) -> impl Iterator<Item = &'a [u8]> + use<'_, 'a> {

@@ -4,8 +4,8 @@
 
 use super::name::{is_named, plain};
 use super::{Class, Error};
-use underpin_elf::{self as elf, Dynamic, Elf, FileKind, RelocationKind, Symbol, SymbolKind};
-use underpin_elf::{RelativeAddresses, Relocations, Symbols, Vaddr};
+use underpin_elf::{self as elf, Elf, FileKind, Pointee, Pointers, Relocation, RelocationKind};
+use underpin_elf::{Symbol, SymbolKind, Symbols, Vaddr};
 
 /// The classes of one ELF object.
 ///
@@ -16,7 +16,7 @@ pub struct Library<'a> {
     elf: Elf<'a>,
     /// Whether pointers are plain numbers, with no relocation to mark them.
     pub(super) is_fixed: bool,
-    relocations: Option<(Relocations<'a>, RelativeAddresses<'a>)>,
+    pub(super) pointers: Pointers<'a>,
     dynamic_symbols: Option<Symbols<'a>>,
     /// `.symtab`, or else the dynamic symbols.
     symbols: Option<Symbols<'a>>,
@@ -24,42 +24,25 @@ pub struct Library<'a> {
     pub(super) index: Option<super::index::Index<'a>>,
 }
 
-/// A relocation, from whichever table.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Fixup {
-    pub address: Vaddr,
-    kind: RelocationKind,
-    symbol: u32,
-    addend: Option<i64>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Word<'a> {
     Number(i64),
-    Pointer(Pointer<'a>),
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Pointer<'a> {
-    /// `None` if the target is in another object.
-    pub address: Option<Vaddr>,
-    /// The symbol that a relocation names.
-    pub symbol: Option<&'a [u8]>,
+    Pointer(Pointee<'a>),
 }
 
 impl<'a> Library<'a> {
-    /// Finds the symbols and relocations of a file or an image.
+    /// Finds the symbols and relocations of a file or an image. It fails if those that a loader
+    /// needs are damaged.
     pub fn new(elf: Elf<'a>) -> Result<Self, Error> {
-        let dynamic = elf.dynamic_in_use()?;
-        let tables = |it: &Dynamic<'a>| Ok((it.relocations()?, it.relative_addresses()?));
-        let relocations = dynamic.as_ref().map(tables).transpose().map_err(Error::Elf)?;
-        let dynamic_symbols = dynamic.as_ref().map(Dynamic::all_symbols).transpose()?;
+        let dynamic_symbols = elf.dynamic_in_use()?.map(|it| it.all_symbols()).transpose()?;
+        // A damaged section table costs only names: nothing that runs depends on it.
+        let full = elf.sections().and_then(|sections| sections.symbols()).unwrap_or(None);
         Ok(Library {
             elf,
             is_fixed: elf.header().is_ok_and(|header| header.kind == FileKind::Executable),
-            relocations,
+            pointers: elf.pointers()?,
             dynamic_symbols,
-            symbols: elf.sections()?.symbols()?.or(dynamic_symbols),
+            symbols: full.or(dynamic_symbols),
             #[cfg(feature = "alloc")]
             index: None,
         })
@@ -76,9 +59,10 @@ impl<'a> Library<'a> {
         self.classes_where(|_| true)
     }
 
-    /// The class called `name`: a path such as `std::bad_alloc`, or a mangled type.
-    pub fn class(&self, name: &str) -> Option<Result<Class<'_, 'a>, Error>> {
-        self.classes_where(|mangled| is_named(mangled, name)).next()
+    /// The class called `name`: a path such as `std::bad_alloc`, or a mangled type. It fails if
+    /// that class's vtable is malformed.
+    pub fn class(&self, name: &str) -> Result<Option<Class<'_, 'a>>, Error> {
+        self.classes_where(|mangled| is_named(mangled, name)).next().transpose()
     }
 
     fn classes_where(
@@ -106,7 +90,7 @@ impl<'a> Library<'a> {
     }
 
     pub(super) fn is_copy(&self, at: Vaddr) -> bool {
-        self.fixup(at).is_some_and(|fixup| fixup.kind == RelocationKind::Copy)
+        self.relocation(at).is_some_and(|relocation| relocation.kind == RelocationKind::Copy)
     }
 
     pub(super) fn word_size(&self) -> u64 {
@@ -128,36 +112,20 @@ impl<'a> Library<'a> {
     }
 
     pub(super) fn word(&self, at: Vaddr) -> Result<Word<'a>, Error> {
-        let stored = self.elf.word(at)?;
-        let local = |address| Word::Pointer(Pointer { address: Some(address), symbol: None });
-        let Some(fixup) = self.fixup(at) else {
-            let is_address = self.is_fixed
-                && stored != 0
-                && self.elf.segments().containing(Vaddr(stored), 1).is_some();
-            return Ok(if is_address {
-                local(Vaddr(stored))
-            } else {
-                Word::Number(self.number(at)?)
-            });
-        };
-        let explicit = fixup.addend.map(i64::cast_unsigned);
-        let bias = self.elf.bias().map(|bias| bias as u64);
-        let (Some(symbols), 1..) = (self.dynamic_symbols, fixup.symbol) else {
-            return Ok(local(Vaddr(explicit.unwrap_or(stored.wrapping_sub(bias.unwrap_or(0))))));
-        };
-        // In an image, the loader has overwritten an addend that was stored in place.
-        let addend = explicit.unwrap_or(if bias.is_some() { 0 } else { stored });
-        let symbol = symbols.get(fixup.symbol)?;
-        Ok(Word::Pointer(Pointer {
-            address: symbol.is_defined().then(|| symbol.address().offset(addend)),
-            symbol: Some(symbols.name(&symbol)?.to_bytes()),
-        }))
+        let stored = Vaddr(self.elf.word(at)?);
+        if let Some(relocation) = self.relocation(at) {
+            return Ok(Word::Pointer(self.pointers.follow(&relocation)?));
+        }
+        if self.is_fixed && stored.0 != 0 && self.elf.segments().containing(stored, 1).is_some() {
+            return Ok(Word::Pointer(stored.into()));
+        }
+        self.number(at).map(Word::Number)
     }
 
     /// The names of what `pointer` points to. Functions with the same code may share an address.
     pub(super) fn names(
         &self,
-        pointer: Pointer<'a>,
+        pointer: Pointee<'a>,
     ) -> impl Iterator<Item = &'a [u8]> + use<'_, 'a> {
         let unnamed = pointer.address.filter(|_| pointer.symbol.is_none());
         pointer.symbol.into_iter().chain(unnamed.into_iter().flat_map(|at| self.symbols_at(at)))
@@ -194,30 +162,12 @@ impl<'a> Library<'a> {
         table(self.symbols, true).chain(table(self.dynamic_symbols, false))
     }
 
-    fn fixup(&self, at: Vaddr) -> Option<Fixup> {
+    fn relocation(&self, at: Vaddr) -> Option<Relocation> {
         #[cfg(feature = "alloc")]
         if let Some(index) = &self.index {
-            return index.fixup(at);
+            return index.relocation(at);
         }
-        self.fixups().find(|fixup| fixup.address == at)
-    }
-
-    pub(super) fn fixups(&self) -> impl Iterator<Item = Fixup> + use<'a> {
-        self.relocations.clone().into_iter().flat_map(|(explicit, packed)| {
-            let explicit = explicit.filter(|it| it.kind != RelocationKind::None).map(|it| Fixup {
-                address: it.address,
-                kind: it.kind,
-                symbol: it.symbol,
-                addend: it.addend,
-            });
-            let kind = RelocationKind::Relative;
-            explicit.chain(packed.map(move |address| Fixup {
-                address,
-                kind,
-                symbol: 0,
-                addend: None,
-            }))
-        })
+        self.pointers.relocations().find(|relocation| relocation.address == at)
     }
 }
 

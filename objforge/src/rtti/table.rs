@@ -1,9 +1,9 @@
 //! One vtable, and its slots.
 
-use super::library::{Pointer, Word};
+use super::library::Word;
 use super::{Error, Library};
 use core::fmt;
-use underpin_elf::{Text, Vaddr};
+use underpin_elf::{Pointee, Text, Vaddr};
 
 /// The slots that one of an object's vtable pointers points to.
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ impl<'l, 'a> Table<'l, 'a> {
         (0..self.slots).map(move |index| {
             let function = match library.word(library.step(address, index as i64))? {
                 Word::Pointer(pointer) => pointer,
-                Word::Number(0) => Pointer::default(),
+                Word::Number(0) => Pointee::default(),
                 Word::Number(_) => return Err(Error::Vtable(address)),
             };
             Ok(Slot { library, function })
@@ -49,7 +49,7 @@ impl<'l, 'a> Table<'l, 'a> {
 #[derive(Clone, Copy)]
 pub struct Slot<'l, 'a> {
     library: &'l Library<'a>,
-    function: Pointer<'a>,
+    function: Pointee<'a>,
 }
 
 impl<'l, 'a> Slot<'l, 'a> {
@@ -70,7 +70,7 @@ impl<'l, 'a> Slot<'l, 'a> {
 
     /// Whether the slot is empty, as g++ leaves those of an abstract class's destructor.
     pub fn is_null(&self) -> bool {
-        self.function == Pointer::default()
+        self.function == Pointee::default()
     }
 
     /// Whether the function cannot be called: it is pure or deleted, or the slot is null.

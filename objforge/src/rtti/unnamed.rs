@@ -3,11 +3,11 @@
 
 use super::bases::TypeInfo;
 use super::class::Vtable;
-use super::library::{Pointer, Word};
+use super::library::Word;
 use super::{Class, Library};
 use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
-use underpin_elf::Vaddr;
+use underpin_elf::{Pointee, Vaddr};
 
 /// More offsets than a real class has between two of its tables.
 const MAX_OFFSETS: i64 = 1024;
@@ -39,7 +39,8 @@ fn pointers(library: &Library) -> impl Iterator<Item = Vaddr> {
         let start = Vaddr(segment.vaddr.0 & !(word - 1));
         (0..=segment.file_size / word).map(move |index| start.offset(index * word))
     });
-    all.chain(library.fixups().filter(|_| !library.is_fixed).map(|fixup| fixup.address))
+    let relocated = library.pointers.relocations().map(|relocation| relocation.address);
+    all.chain(relocated.filter(|_| !library.is_fixed))
 }
 
 /// The vtable whose first pointer to a `type_info` is at `at`, if there is one.
@@ -80,7 +81,7 @@ fn vtable<'a>(library: &Library<'a>, at: Vaddr) -> Option<Vtable<'a>> {
     })
 }
 
-fn is_function(library: &Library, pointer: Pointer) -> bool {
+fn is_function(library: &Library, pointer: Pointee) -> bool {
     // Some linkers put constants in the code segment, so RTTI and vtables can look like code.
     let is_data = |name: &[u8]| matches!(name, [b'_', b'Z', b'T', b'V' | b'I' | b'S' | b'T', ..]);
     let is_type_info = |pointer| TypeInfo::read(library, pointer).is_ok_and(|it| it.is_local());

@@ -1,6 +1,6 @@
 //! From a file's unwind tables to the report's view of a function.
 
-use underpin_elf::{Elf, Machine, Vaddr};
+use underpin_elf::{Elf, Machine, Pointee, Vaddr};
 use underpin_unwind::cfi::{EhFrame, EhFrameHdr, Fde};
 use underpin_unwind::lsda::{self, Lsda};
 use underpin_unwind::{ErrorKind, Pointer, Region};
@@ -9,7 +9,7 @@ use super::report::{Action, CallSite, Function};
 use super::rules::Rules;
 use crate::inspect::Cause;
 use crate::inspect::label::Label;
-use crate::inspect::names::{Names, Pointee};
+use crate::inspect::names::Names;
 
 type Result<T> = std::result::Result<T, Cause>;
 
@@ -71,8 +71,8 @@ impl<'a> Tables<'a> {
         let range = fde.range();
         let symbol = self.names.at(range.start).map(|named| named.name);
         let personality = fde.personality().map(|pointer| self.follow(pointer)).transpose()?;
-        let lsda =
-            fde.lsda().map(|pointer| self.follow(pointer)).transpose()?.map(Pointee::address);
+        let lsda = fde.lsda().map(|pointer| self.follow(pointer)).transpose()?;
+        let lsda = lsda.and_then(|lsda| lsda.address).map(|address| address.0);
         let rows = fde.rows().take(if with_rules { usize::MAX } else { 0 });
         let rules = rows.map(|row| Ok(Rules::new(&row?, fde, self.machine())));
         Ok(Function {
@@ -84,7 +84,7 @@ impl<'a> Tables<'a> {
             signal_frame: fde.is_signal_frame(),
             personality: personality.map(|routine| match self.names.name_of(routine) {
                 Some(name) => Label::symbol(name),
-                None => format!("{:#x}", routine.address()).into(),
+                None => format!("{:#x}", routine.address.unwrap_or_default().0).into(),
             }),
             lsda,
             call_sites: lsda.map_or(Ok(Vec::new()), |lsda| self.call_sites(lsda, range.start))?,
@@ -124,7 +124,7 @@ impl<'a> Tables<'a> {
     fn type_name(&self, lsda: &Lsda<'a>, number: u64) -> Result<Option<Label>> {
         let info = match lsda.type_entry(number)? {
             Some(pointer) => Some(self.follow(pointer)?),
-            None => self.names.relocated(lsda.type_entry_address(number)?)?,
+            None => self.names.relocated(Vaddr(lsda.type_entry_address(number)?))?,
         };
         let Some(info) = info else { return Ok(None) };
         if let Some(mangled) = self.names.name_of(info).and_then(|name| name.strip_prefix(b"_ZTI"))
@@ -133,19 +133,20 @@ impl<'a> Tables<'a> {
         }
         // With no symbol, ask the `type_info` itself: its second word points to the mangled name.
         let word = self.elf.class().word_size() as u64;
-        let name = self.names.pointee(info.address().wrapping_add(word));
-        let name = name.and_then(|name| self.elf.string(Vaddr(name.address())));
+        let name = info.address.and_then(|info| {
+            self.elf.string(self.names.pointee(info.offset(word)).ok()?.address?).ok()
+        });
         Ok(Some(match (name, self.names.name_of(info)) {
-            (Ok(name), _) if info.address() != 0 => Label::cxx_type(name.to_bytes()),
-            (_, Some(symbol)) => Label::symbol(symbol),
-            _ => format!("the type at {:#x}", info.address()).into(),
+            (Some(name), _) => Label::cxx_type(name.to_bytes()),
+            (None, Some(symbol)) => Label::symbol(symbol),
+            (None, None) => format!("the type at {}", info.address.unwrap_or_default()).into(),
         }))
     }
 
     fn follow(&self, pointer: Pointer) -> Result<Pointee<'a>> {
         Ok(match pointer {
-            Pointer::Direct(address) => Pointee::Address(address),
-            Pointer::Indirect(slot) => self.names.pointee(slot)?,
+            Pointer::Direct(address) => Vaddr(address).into(),
+            Pointer::Indirect(slot) => self.names.pointee(Vaddr(slot))?,
         })
     }
 }

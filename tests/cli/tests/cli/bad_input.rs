@@ -7,6 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::ptr;
 
+use crate::support::{assert_classes_of_fixture, assert_handlers_of_fixture};
 use crate::support::{bare_library, items, json, underpin};
 use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Run, Target, fixture_path};
@@ -148,4 +149,14 @@ fn colour_appears_only_on_a_terminal() {
     assert_eq!(on_terminal(&run), *b"\x1b");
     assert_eq!(on_terminal(&run.clone().env("NO_COLOR", "1")), *b"/");
     assert!(!run.stdout().contains('\x1b'));
+}
+
+#[test]
+fn damaged_section_table_costs_only_names() {
+    let (scratch, mut bytes) = (Scratch::new("sections"), everything());
+    // The table's offset, in the ELF header.
+    bytes[40..44].fill(0x7f);
+    let file = scratch.write("damaged.so", bytes);
+    assert_handlers_of_fixture(&file);
+    assert_classes_of_fixture(&file);
 }
