@@ -52,7 +52,7 @@ mod embedder;
 mod host;
 #[cfg(feature = "hosted")]
 pub mod hosted;
-#[cfg(feature = "libc-support")]
+#[cfg(feature = "start")]
 pub mod libc_support;
 #[cfg(feature = "std")]
 mod library;
@@ -88,7 +88,6 @@ pub use open::{Handle, OpenOptions};
 pub use platform::{
     Access, File, FileIdentity, FileStatus, MapRequest, OsError, Placement, Platform,
 };
-pub use program::{Image, LoadedProgram, MappedProgram, RelocatedProgram};
 pub use resolve::{Import, Resolution, Resolver};
 pub use retention::{Closed, Retention};
 pub use unload::Pin;

@@ -1,8 +1,11 @@
 //! Loading a main program, in steps between which an interpreter has work of its own to do.
 
+// Compiled regardless, so that the parts of the core that only it uses need no conditions.
+#![cfg_attr(not(feature = "start"), allow(dead_code))]
+
 use alloc::vec::Vec;
 use core::ffi::CStr;
-use core::ptr;
+use core::{fmt, ptr};
 
 use underpin_elf::{FileKind, Segments};
 
@@ -20,6 +23,7 @@ use crate::source::{Candidate, OpenFile, Source};
 
 /// An object that the kernel has mapped, and that stays for the life of the process.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Image<'a> {
     /// Its path, or what to call it.
     pub path: &'a [u8],
@@ -27,6 +31,13 @@ pub struct Image<'a> {
     pub bias: usize,
     /// Its program headers.
     pub segments: Segments<'static>,
+}
+
+impl<'a> Image<'a> {
+    /// Describes one.
+    pub const fn new(path: &'a [u8], bias: usize, segments: Segments<'static>) -> Self {
+        Self { path, bias, segments }
+    }
 }
 
 /// The program, mapped. Next come its libraries.
@@ -44,7 +55,7 @@ pub struct LoadedProgram {
 }
 
 /// The program and its libraries, relocated. RELRO is still writable.
-pub struct RelocatedProgram(LoadedProgram);
+pub(crate) struct RelocatedProgram(LoadedProgram);
 
 impl Loader {
     /// Maps the program at `path`, whether position-independent or fixed. `origin` is what its
@@ -54,7 +65,7 @@ impl Loader {
     ///
     /// Until the program is initialised only this thread uses the loader, which has no program yet.
     /// The files must not be written to while they are loaded.
-    pub unsafe fn map_program(
+    pub(crate) unsafe fn map_program(
         &'static self,
         path: &CStr,
         origin: Option<&[u8]>,
@@ -83,7 +94,7 @@ impl Loader {
     /// # Safety
     ///
     /// As for [`map_program`](Self::map_program). The image is as it says, and not yet relocated.
-    pub unsafe fn adopt_program(
+    pub(crate) unsafe fn adopt_program(
         &'static self,
         image: Image<'_>,
         origin: &[u8],
@@ -142,13 +153,17 @@ impl MappedProgram {
     }
 
     /// The address of the program's entry point.
-    pub fn entry(&self) -> usize {
+    pub(crate) fn entry(&self) -> usize {
         self.entry
     }
 
     /// Adds an object that needs no relocating, initialising or finalising, such as the interpreter
     /// itself or the vDSO. It is listed, and meets any dependency on its path or `DT_SONAME`; only
     /// then are its symbols in the global scope.
+    ///
+    /// # Errors
+    ///
+    /// If its tables are damaged, or memory runs out.
     ///
     /// # Safety
     ///
@@ -162,7 +177,11 @@ impl MappedProgram {
     }
 
     /// Maps a library whose symbols come before those of the program's dependencies, as
-    /// `LD_PRELOAD` asks. After an error it is fine to go on without it.
+    /// `LD_PRELOAD` asks.
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be found or mapped. It is fine to go on without it.
     pub fn preload(&mut self, name: &[u8]) -> Result<&Object, Error> {
         let need =
             Need { name, requester: &self.group[0].requester, dependent: b"", may_load: true };
@@ -172,7 +191,7 @@ impl MappedProgram {
     }
 
     /// Maps all the dependencies.
-    pub fn load_libraries(mut self) -> Result<LoadedProgram, Error> {
+    pub(crate) fn load_libraries(mut self) -> Result<LoadedProgram, Error> {
         self.load.dependencies(&mut self.group)?;
         // The interpreter is listed last, as in glibc. Sanitisers insist on being the first library,
         // and unwinders take whatever precedes the interpreter to be loaded for good.
@@ -193,18 +212,13 @@ impl LoadedProgram {
         self.program.group.iter().map(|object| &**object)
     }
 
-    /// The address of the program's entry point.
-    pub fn entry(&self) -> usize {
-        self.program.entry
-    }
-
     /// Relocates everything, gives thread-local variables their initial values, and fills in the
     /// program's `DT_DEBUG`. For `lazy`, see [`OpenOptions::lazy`](crate::OpenOptions::lazy).
     ///
     /// # Safety
     ///
     /// IFUNC resolvers run, and must be sound. Static TLS is laid out, and the thread pointer set.
-    pub unsafe fn relocate(self, lazy: bool) -> Result<RelocatedProgram, Error> {
+    pub(crate) unsafe fn relocate(self, lazy: bool) -> Result<RelocatedProgram, Error> {
         let program = &self.program.group[0];
         let is_writable = |slot: &_| {
             !program.flags.text_relocations
@@ -228,11 +242,6 @@ impl LoadedProgram {
 }
 
 impl RelocatedProgram {
-    /// The program and its libraries, in the order in which symbols are searched for.
-    pub fn objects(&self) -> impl ExactSizeIterator<Item = &Object> + Clone {
-        self.0.objects()
-    }
-
     /// Protects RELRO, tells the debugger, and runs the program's `DT_PREINIT_ARRAY` and then every
     /// library's initialisers. It runs the program's own too if `with_program`: glibc's and musl's
     /// start-up code does that itself. Returns the entry point.
@@ -257,5 +266,17 @@ impl RelocatedProgram {
         }
         group[0].reach(Stage::Ready);
         Ok(entry)
+    }
+}
+
+impl fmt::Debug for MappedProgram {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("MappedProgram").field(self.object()).finish()
+    }
+}
+
+impl fmt::Debug for LoadedProgram {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("LoadedProgram").field(self.program.object()).finish()
     }
 }

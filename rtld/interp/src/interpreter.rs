@@ -8,11 +8,10 @@ use spin::Once;
 use underpin_elf::Text;
 use underpin_rtld::dl::ErrorSlot;
 use underpin_rtld::search::Settings;
-use underpin_rtld::start::{self, Heap, Hooks, Process, Request, Stack, ThreadPlan};
-use underpin_rtld::{
-    Arguments, DebugInterface, Embedder, Error, Event, LoadedProgram, Loader, MappedProgram,
-    Object, Pin,
+use underpin_rtld::start::{
+    self, Heap, Hooks, LoadedProgram, MappedProgram, Process, Request, Stack, ThreadPlan,
 };
+use underpin_rtld::{Arguments, DebugInterface, Embedder, Error, Event, Loader, Object, Pin};
 use underpin_tls::Runtime;
 
 use crate::lazy::Lazy;

@@ -9,7 +9,7 @@ use underpin_tls::Destructor;
 
 use super::{process, run_thread_destructors};
 use crate::fallible::{OutOfMemory, TryVec};
-use crate::lock::Lock;
+use crate::lock::{Held, Lock};
 
 struct Registered {
     destructor: Destructor,
@@ -17,19 +17,42 @@ struct Registered {
     library: *const c_void,
 }
 
-/// Oldest first.
-struct Pending(Lock, Cell<Vec<Registered>>);
+struct Pending {
+    lock: Lock,
+    oldest_first: Cell<Vec<Registered>>,
+    held_over_fork: Cell<Option<Held<'static>>>,
+}
 
-// SAFETY: only the holder of the lock touches the cell, and any thread may run a destructor.
+// SAFETY: only the holder of the lock touches the cells, and any thread may run a destructor.
 unsafe impl Sync for Pending {}
 
+static PENDING: Pending = Pending {
+    lock: Lock::new(),
+    oldest_first: Cell::new(Vec::new()),
+    held_over_fork: Cell::new(None),
+};
+
 fn with_pending<T>(action: impl FnOnce(&mut Vec<Registered>) -> T) -> T {
-    static PENDING: Pending = Pending(Lock::new(), Cell::new(Vec::new()));
-    let _held = PENDING.0.take(process().platform);
-    let mut list = PENDING.1.take();
+    let _held = PENDING.lock.take(process().platform);
+    let mut list = PENDING.oldest_first.take();
     let result = action(&mut list);
-    PENDING.1.set(list);
+    PENDING.oldest_first.set(list);
     result
+}
+
+/// # Safety
+///
+/// The same thread next calls [`after_fork`].
+pub(super) unsafe fn before_fork() {
+    let held = PENDING.lock.take(process().platform);
+    PENDING.held_over_fork.set(Some(held));
+}
+
+/// # Safety
+///
+/// This thread has just called [`before_fork`].
+pub(super) unsafe fn after_fork() {
+    drop(PENDING.held_over_fork.take());
 }
 
 /// `__cxa_atexit`: has `destructor(object)` called at exit, or sooner if the library whose

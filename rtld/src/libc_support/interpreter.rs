@@ -1,32 +1,42 @@
-//! What [`interpreter_for_libc!`](crate::interpreter_for_libc) expands to. Not for direct use.
+//! The embedder and the hooks of [`interpreter!`](crate::interpreter).
 
+use alloc::vec::Vec;
+use core::cell::Cell;
 use core::ffi::CStr;
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 use core::{mem, ptr};
 
 use underpin_elf::Elf;
 use underpin_tls::Runtime;
 
+use super::__private::CLocation;
 use super::threads::{kept, with_own_part};
-use super::{CLocation, PROCESS, Process};
+use super::{PROCESS, Process};
 use crate::dl::ErrorSlot;
 use crate::embedder::{Arguments, Embedder};
 use crate::fallible::{TryVec, try_box};
 use crate::link_map::DebugInterface;
 use crate::object::Object;
 use crate::program::{LoadedProgram, MappedProgram};
-use crate::start::{self, Hooks, Plain, Request, Stack, ThreadPlan};
+use crate::search::Settings;
+use crate::start::{self, Heap, Hooks, Request, Stack, ThreadPlan};
 use crate::unload::Pin;
 
-/// The plain interpreter's embedder, but with some state for each thread.
-#[derive(Debug)]
-pub struct LibcEmbedder(pub Plain);
+/// What [`Hooks::begin`] asked for.
+static SEARCH: spin::Once<Settings<'static>> = spin::Once::new();
 
-// SAFETY: `Plain` gives every answer that is an address.
+/// An embedder for a process all of whose threads have our part in their thread blocks.
+#[derive(Debug)]
+pub struct LibcEmbedder(pub &'static Runtime);
+
+// SAFETY: the arguments and capabilities are the kernel's, and it supplies no address.
 unsafe impl Embedder for LibcEmbedder {
     fn tls(&self) -> &'static Runtime {
-        self.0.tls()
+        self.0
+    }
+
+    fn search_settings(&self) -> Settings<'_> {
+        *SEARCH.get().expect("start-up sets it first")
     }
 
     /// This interpreter exports the `dl` functions, so they are found as any symbol is.
@@ -36,19 +46,19 @@ unsafe impl Embedder for LibcEmbedder {
 
     /// A second copy of the interpreter would know nothing of the process.
     fn is_shared(&self, name: &[u8]) -> bool {
-        self.0.is_shared(name) || own_soname().is_some_and(|own| own.to_bytes() == name)
+        name.starts_with(b"libc.so") || own_soname().is_some_and(|own| own.to_bytes() == name)
     }
 
     fn arguments(&self) -> Arguments {
-        self.0.arguments()
+        start::process().expect("initialisers run later").arguments()
     }
 
     fn hardware_capabilities(&self) -> [u64; 2] {
-        self.0.hardware_capabilities()
+        start::process().map_or([0; 2], start::Process::hardware_capabilities)
     }
 
     fn notify_debugger(&self, interface: &DebugInterface) {
-        self.0.notify_debugger(interface);
+        start::notify_debugger(interface);
     }
 
     fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
@@ -85,12 +95,14 @@ fn own_soname() -> Option<&'static CStr> {
 pub struct LibcHooks<H> {
     hooks: H,
     thread_block: usize,
-    own_part_at: AtomicUsize,
+    heaps: &'static [&'static Heap],
+    own_part_at: Cell<usize>,
 }
 
 impl<H> LibcHooks<H> {
-    pub const fn new(hooks: H, thread_block: usize) -> Self {
-        Self { hooks, thread_block, own_part_at: AtomicUsize::new(0) }
+    /// `thread_block` is the C library's share, and `heaps` are held still over a `fork`.
+    pub const fn new(hooks: H, thread_block: usize, heaps: &'static [&'static Heap]) -> Self {
+        Self { hooks, thread_block, heaps, own_part_at: Cell::new(0) }
     }
 }
 
@@ -99,7 +111,13 @@ impl<H> LibcHooks<H> {
 #[deny(clippy::missing_trait_methods, reason = "a default would hide the porter's hook")]
 unsafe impl<H: Hooks> Hooks for LibcHooks<H> {
     unsafe fn begin(&self, stack: &mut Stack) -> Request {
-        self.hooks.begin(stack)
+        let request = self.hooks.begin(stack);
+        let mut search = request.search;
+        let mut library_path = Vec::new();
+        library_path.try_extend(search.library_path).expect("there is memory for a path");
+        search.library_path = library_path.leak();
+        SEARCH.call_once(|| search);
+        request
     }
 
     unsafe fn add_libraries(&self, program: &mut MappedProgram, stack: &Stack) {
@@ -110,7 +128,7 @@ unsafe impl<H: Hooks> Hooks for LibcHooks<H> {
         let mut plan = self.hooks.mapped(program, stack);
         plan.block.size = plan.block.size.max(self.thread_block);
         let (block, own_part_at) = with_own_part(plan.block);
-        self.own_part_at.store(own_part_at, Relaxed);
+        self.own_part_at.set(own_part_at);
         plan.block = block;
         plan
     }
@@ -119,8 +137,9 @@ unsafe impl<H: Hooks> Hooks for LibcHooks<H> {
         PROCESS.call_once(|| Process {
             platform: process.loader().platform,
             tls: process.tls(),
+            heaps: self.heaps,
             threads: process.threads(),
-            own_part_at: self.own_part_at.load(Relaxed),
+            own_part_at: self.own_part_at.get(),
             finalise: start::finalise,
         });
         self.hooks.thread_created(process, stack);
@@ -135,6 +154,7 @@ unsafe impl<H: Hooks> Hooks for LibcHooks<H> {
     }
 }
 
+/// `underpin_locate`.
 pub fn locate(address: usize) -> Option<CLocation> {
     let crate::Location { start, end, eh_frame_hdr, serial, .. } =
         start::process()?.loader().locate(address)?;

@@ -1,30 +1,42 @@
 //! The C symbols. They are macros so that they exist only in the crate that asks.
 
-/// Defines an `ld.so` that also has the C functions of [`HEADER`](crate::libc_support::HEADER).
+/// Defines a whole program interpreter over a `static` [`Platform`](crate::Platform): an `ld.so` that
+/// starts programs, and has the C functions of [`HEADER`](crate::libc_support::HEADER).
 ///
-/// It is [`interpreter!`](crate::interpreter) with more: `thread_block` is how many bytes the C
-/// library wants beside each thread pointer, and `hooks = ...` may follow it. Export
-/// `underpin_*; dl*; __cxa_*; __tls_get_addr; _dl_debug_state;` and link the libc against the result.
+/// ```text
+/// interpreter!(OS);
+/// interpreter!(OS, thread_block = 128, hooks = MyHooks);
+/// ```
+///
+/// `thread_block` is how many bytes the C library wants beside each thread pointer, and `hooks` are
+/// [`Hooks`](crate::start::Hooks). Either may be left out.
+///
+/// See [`start`](crate::start) for how to link it. Export what you need of
+/// `underpin_*; dl*; __cxa_*; __tls_get_addr; _dl_debug_state;` and link the C library against the
+/// result. What is not exported is not linked in.
 ///
 /// To save code, a panic says what and where only in a build with debug assertions.
 #[macro_export]
-macro_rules! interpreter_for_libc {
-    ($platform:path, thread_block = $size:expr $(,)?) => {
-        $crate::interpreter_for_libc!($platform, thread_block = $size, hooks = ());
+macro_rules! interpreter {
+    ($platform:path $(, thread_block = $size:expr)? $(,)?) => {
+        $crate::interpreter!($platform, $(thread_block = $size,)? hooks = ());
+    };
+    ($platform:path, hooks = $hooks:expr $(,)?) => {
+        $crate::interpreter!($platform, thread_block = 0, hooks = $hooks);
     };
     ($platform:path, thread_block = $size:expr, hooks = $hooks:expr $(,)?) => {
         const _: () = {
             $crate::__heaps_and_tls!($platform);
             static UNDERPIN_LOADER: $crate::Loader = $crate::Loader::new(
                 &$platform,
-                &$crate::libc_support::interpreter::LibcEmbedder($crate::start::Plain(
-                    &UNDERPIN_TLS,
-                )),
+                &$crate::libc_support::__private::LibcEmbedder(&UNDERPIN_TLS),
             );
-            $crate::runtime_support!($platform, without_unwinder, panic_details = cfg!(debug_assertions));
+            $crate::__panic_handler!($platform, with_details = cfg!(debug_assertions));
+            $crate::__memory_functions!();
+            $crate::__no_unwinder!();
             $crate::interpreter_entry!(
                 UNDERPIN_LOADER,
-                $crate::libc_support::interpreter::LibcHooks::new($hooks, $size)
+                $crate::libc_support::__private::LibcHooks::new($hooks, $size, &UNDERPIN_HEAPS)
             );
         };
 
@@ -33,7 +45,7 @@ macro_rules! interpreter_for_libc {
             use ::core::ffi::{c_char, c_int, c_long, c_void};
             use $crate::dl;
 
-            $crate::__libc_functions!($crate::libc_support::interpreter::locate);
+            $crate::__libc_functions!($crate::libc_support::__private::locate);
 
             $crate::__c_symbols! {
                 // The interpreter has done both by the time that the program starts.
@@ -41,7 +53,7 @@ macro_rules! interpreter_for_libc {
                 fn underpin_run_constructors(_stack: *mut usize) {}
 
                 fn __cxa_thread_atexit_impl(
-                    destructor: $crate::libc_support::Destructor,
+                    destructor: $crate::libc_support::__private::Destructor,
                     object: *mut c_void,
                     library: *const c_void
                 ) -> c_int {
@@ -95,19 +107,26 @@ macro_rules! interpreter_for_libc {
 }
 
 /// Defines the C functions of [`HEADER`](crate::libc_support::HEADER) for a static program, with a
-/// global allocator and a panic handler. `thread_block` is how many bytes the C library wants beside
-/// each thread pointer. `memcpy` and its kin are left to that library.
+/// global allocator and a panic handler. `thread_block`, which may be left out, is how many bytes the
+/// C library wants beside each thread pointer. `memcpy` and its kin are left to that library.
 ///
 /// There is no loader, so `dlopen` and `dlsym` fail and `dlerror` says why.
 #[macro_export]
-macro_rules! static_runtime_for_libc {
+macro_rules! static_runtime {
+    ($platform:path $(,)?) => {
+        $crate::static_runtime!($platform, thread_block = 0);
+    };
     ($platform:path, thread_block = $size:expr $(,)?) => {
         const _: () = {
             $crate::__heaps_and_tls!($platform);
             $crate::runtime_support!($platform, beside_libc);
+            static UNDERPIN_PLATFORM: &dyn $crate::Platform = &$platform;
+            const UNDERPIN_THREAD_BLOCK: usize = $size;
             $crate::__c_symbols! {
                 fn underpin_set_up(_stack: *mut usize) {
-                    $crate::libc_support::static_program::set_up(&$platform, &UNDERPIN_TLS, $size)
+                    $crate::libc_support::static_program::set_up(
+                        UNDERPIN_PLATFORM, &UNDERPIN_TLS, &UNDERPIN_HEAPS, UNDERPIN_THREAD_BLOCK,
+                    )
                 }
             }
         };
@@ -127,7 +146,7 @@ macro_rules! static_runtime_for_libc {
                     program::run_constructors(&Stack::new(stack))
                 }
                 fn __cxa_thread_atexit_impl(
-                    destructor: $crate::libc_support::Destructor,
+                    destructor: $crate::libc_support::__private::Destructor,
                     object: *mut c_void,
                     _library: *const c_void
                 ) -> c_int {
@@ -160,8 +179,9 @@ macro_rules! __heaps_and_tls {
         #[global_allocator]
         static UNDERPIN_HEAP: $crate::start::Heap = $crate::start::Heap::new(&$platform);
         static UNDERPIN_TLS_HEAP: $crate::start::Heap = $crate::start::Heap::new(&$platform);
-        static UNDERPIN_TLS: $crate::start::Runtime =
-            $crate::start::Runtime::new(&UNDERPIN_TLS_HEAP);
+        static UNDERPIN_HEAPS: [&$crate::start::Heap; 2] = [&UNDERPIN_HEAP, &UNDERPIN_TLS_HEAP];
+        static UNDERPIN_TLS: $crate::libc_support::__private::Runtime =
+            $crate::libc_support::__private::Runtime::new(&UNDERPIN_TLS_HEAP);
     };
 }
 
@@ -173,7 +193,8 @@ macro_rules! __libc_functions {
         const _: () = {
             use ::core::ffi::{c_int, c_void};
             use ::core::ptr::NonNull;
-            use $crate::libc_support::{self as support, CLocation, Destructor, TlsIndex};
+            use $crate::libc_support as support;
+            use $crate::libc_support::__private::{CLocation, Destructor, TlsIndex, tls_get_addr};
 
             $crate::__c_symbols! {
                 fn underpin_thread_create() -> Option<NonNull<u8>> { support::create_thread().ok() }
@@ -183,6 +204,9 @@ macro_rules! __libc_functions {
                 }
                 fn underpin_run_thread_destructors() { support::run_thread_destructors() }
                 fn underpin_run_exit_destructors() { support::run_exit_destructors() }
+                fn underpin_before_fork() { support::before_fork() }
+                fn underpin_after_fork_in_parent() { support::after_fork_in_parent() }
+                fn underpin_after_fork_in_child() { support::after_fork_in_child() }
                 fn underpin_locate(address: usize, location: *mut CLocation) -> bool {
                     $locate(address).map(|found| location.write(found)).is_some()
                 }
@@ -190,7 +214,7 @@ macro_rules! __libc_functions {
                     support::at_exit(run, object, library).map_or(-1, |()| 0)
                 }
                 fn __cxa_finalize(library: *const c_void) { support::finalise_library(library) }
-                fn __tls_get_addr(index: &TlsIndex) -> *mut u8 { support::tls_get_addr(index) }
+                fn __tls_get_addr(index: &TlsIndex) -> *mut u8 { tls_get_addr(index) }
             }
         };
     };

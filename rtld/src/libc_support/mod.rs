@@ -1,18 +1,18 @@
 //! What a C library needs from the layer beneath it: storage for its threads, destructors at the end
-//! of a thread and of the process, and the [`dl`](crate::dl) functions.
+//! of a thread and of the process, `fork`, and the [`dl`](crate::dl) functions.
 //!
 //! | For | Invoke | and link the crate into |
 //! |---|---|---|
-//! | Dynamically linked programs | [`interpreter_for_libc!`](crate::interpreter_for_libc) | `ld.so` |
-//! | Static programs | [`static_runtime_for_libc!`](crate::static_runtime_for_libc) | each program |
+//! | Dynamically linked programs | [`interpreter!`](crate::interpreter) | `ld.so` |
+//! | Static programs | [`static_runtime!`](crate::static_runtime) | each program |
 //!
 //! Both define every C function of [`HEADER`], so one build of a libc serves both kinds of program.
 //! A libc that is written in Rust, and is in the same crate as the macro, can call the functions of
 //! this module instead. They panic if they are called before the process is set up.
 
 mod exit;
-#[doc(hidden)]
-pub mod interpreter;
+mod fork;
+mod interpreter;
 mod macros;
 pub mod static_program;
 mod threads;
@@ -20,8 +20,10 @@ mod threads;
 use underpin_tls::{Runtime, StaticArea};
 
 pub use self::exit::{at_exit, finalise_library, run_exit_destructors};
+pub use self::fork::{after_fork_in_child, after_fork_in_parent, before_fork};
 pub use self::threads::{create_thread, destroy_thread, run_thread_destructors, thread_block};
 use crate::platform::Platform;
+use crate::start::Heap;
 
 /// The text of `underpin_libc.h`, for a build script to install.
 pub const HEADER: &str = include_str!("underpin_libc.h");
@@ -30,6 +32,8 @@ pub const HEADER: &str = include_str!("underpin_libc.h");
 struct Process {
     platform: &'static dyn Platform,
     tls: &'static Runtime,
+    /// What to hold still over a `fork`.
+    heaps: &'static [&'static Heap],
     threads: StaticArea,
     /// Where our part of a thread block starts, after the C library's.
     own_part_at: usize,
@@ -43,16 +47,20 @@ fn process() -> &'static Process {
     PROCESS.get().expect("a static program must call underpin_set_up first")
 }
 
-/// `struct underpin_location`.
+/// What the macros expand to. It is no part of the API.
 #[doc(hidden)]
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct CLocation {
-    start: usize,
-    end: usize,
-    eh_frame_hdr: usize,
-    serial: usize,
-}
+pub mod __private {
+    pub use underpin_tls::{Destructor, Runtime, TlsIndex, tls_get_addr};
 
-#[doc(hidden)]
-pub use underpin_tls::{Destructor, TlsIndex, tls_get_addr};
+    pub use super::interpreter::{LibcEmbedder, LibcHooks, locate};
+
+    /// `struct underpin_location`.
+    #[derive(Clone, Copy, Debug)]
+    #[repr(C)]
+    pub struct CLocation {
+        pub(super) start: usize,
+        pub(super) end: usize,
+        pub(super) eh_frame_hdr: usize,
+        pub(super) serial: usize,
+    }
+}

@@ -12,11 +12,12 @@ use core::sync::atomic::Ordering::Relaxed;
 use underpin_elf::{Elf, SegmentKind};
 use underpin_tls::{Destructor, Error, Module, Runtime, ThreadBlock};
 
+use super::__private::CLocation;
 use super::threads::{kept, with_own_part};
-use super::{CLocation, PROCESS, Process, process};
+use super::{PROCESS, Process, process};
 use crate::dl::PhdrInfo;
 use crate::platform::Platform;
-use crate::start::{Stack, ThreadPlan, set_provisional_thread_pointer};
+use crate::start::{Heap, Stack, ThreadPlan, set_provisional_thread_pointer};
 
 type Initialiser = unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char);
 type Finaliser = unsafe extern "C" fn();
@@ -53,17 +54,24 @@ fn image() -> Elf<'static> {
 }
 
 /// Gives the calling thread its thread-local storage, with `thread_block` bytes for the C library.
-/// `tls` is a runtime that has not been used. A failure goes to [`Platform::abort`].
+/// `tls` is a runtime that has not been used, and [`before_fork`](super::before_fork) will hold
+/// `heaps` still. A failure goes to [`Platform::abort`].
 ///
 /// # Safety
 ///
-/// This is the only thread of a static program, and it has no thread pointer yet.
-pub unsafe fn set_up(platform: &'static dyn Platform, tls: &'static Runtime, thread_block: usize) {
+/// This is the only thread of a static program, and it has no thread pointer yet. Every later thread
+/// gets its own from [`create_thread`](super::create_thread).
+pub unsafe fn set_up(
+    platform: &'static dyn Platform,
+    tls: &'static Runtime,
+    heaps: &'static [&'static Heap],
+    thread_block: usize,
+) {
     if entries(&raw const __rela_iplt_start, &raw const __rela_iplt_end).next().is_some() {
         platform.abort(format_args!("a static program cannot have indirect functions (IFUNC)"))
     }
     // SAFETY: the contract is the same.
-    if let Err(error) = unsafe { try_set_up(platform, tls, thread_block) } {
+    if let Err(error) = unsafe { try_set_up(platform, tls, heaps, thread_block) } {
         platform.abort(format_args!("cannot start the program: {error}"))
     }
 }
@@ -74,6 +82,7 @@ pub unsafe fn set_up(platform: &'static dyn Platform, tls: &'static Runtime, thr
 unsafe fn try_set_up(
     platform: &'static dyn Platform,
     tls: &'static Runtime,
+    heaps: &'static [&'static Heap],
     thread_block: usize,
 ) -> Result<(), Error> {
     let (block, own_part_at) =
@@ -90,7 +99,7 @@ unsafe fn try_set_up(
         platform.set_thread_pointer(threads.create_thread()?.as_ptr());
         threads
     };
-    PROCESS.call_once(|| Process { platform, tls, threads, own_part_at, finalise });
+    PROCESS.call_once(|| Process { platform, tls, heaps, threads, own_part_at, finalise });
     Ok(())
 }
 
@@ -152,6 +161,7 @@ pub fn describe() -> PhdrInfo {
     }
 }
 
+/// `underpin_locate`.
 #[doc(hidden)]
 pub fn locate(address: usize) -> Option<CLocation> {
     let (segments, bias) = (image().segments(), image().bias()?);

@@ -1,5 +1,6 @@
 /* What Underpin gives a C library. In a dynamically linked program ld.so defines all of it, and in
- * a static one the static runtime does. It needs only the compiler's own headers.
+ * a static one the static runtime does. Every thread but the first must be started with a thread
+ * pointer from underpin_thread_create. This file needs only the compiler's own headers.
  *
  * Both also define what compilers call by themselves: __tls_get_addr, __cxa_atexit, __cxa_finalize
  * and __cxa_thread_atexit_impl. A libc's atexit(f) is __cxa_atexit(f, NULL, &__dso_handle). */
@@ -39,6 +40,13 @@ void underpin_thread_destroy(void *thread_pointer);
 /* exit() calls this. It destroys the calling thread's thread_local objects, runs what was given to
  * __cxa_atexit, newest first, and then the finalisers of the program and its libraries. */
 void underpin_run_exit_destructors(void);
+
+/* fork() calls the first just before the system call, and one of the others just after: the
+ * parent's also if it failed. In between, the thread calls nothing else here, so pthread_atfork
+ * handlers run outside. A child must not destroy the threads that it did not inherit. */
+void underpin_before_fork(void);
+void underpin_after_fork_in_parent(void);
+void underpin_after_fork_in_child(void);
 
 struct underpin_location {
     const void *start, *end;

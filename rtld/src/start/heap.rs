@@ -5,6 +5,7 @@ use core::cell::Cell;
 use core::fmt;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::lock::{Held, Lock};
 use crate::platform::Platform;
@@ -25,6 +26,8 @@ pub struct Heap {
     lock: Lock,
     newest: Cell<*mut Arena>,
     held_over_fork: Cell<Option<Held<'static>>>,
+    /// How many forks lie between the first process and this one.
+    forks: AtomicU32,
 }
 
 // SAFETY: the cells, and the arenas behind them, are touched only by the holder of the lock.
@@ -40,26 +43,38 @@ struct Arena {
 impl Heap {
     /// A heap that has no pages yet.
     pub const fn new(platform: &'static dyn Platform) -> Self {
-        let newest = Cell::new(ptr::null_mut());
-        Self { platform, lock: Lock::new(), newest, held_over_fork: Cell::new(None) }
+        let (newest, forks) = (Cell::new(ptr::null_mut()), AtomicU32::new(0));
+        Self { platform, lock: Lock::new(), newest, held_over_fork: Cell::new(None), forks }
     }
 
-    /// Holds the heap still, so that a child process inherits it in one piece.
+    /// Holds the heap still, so that a child process inherits it in one piece. It has no memory to
+    /// give meanwhile. If it serves a TLS runtime, hold that first and let go of that last.
     ///
     /// # Safety
     ///
-    /// The same thread next calls [`after_fork`](Self::after_fork).
+    /// The same thread next calls [`after_fork_in_parent`](Self::after_fork_in_parent) or
+    /// [`after_fork_in_child`](Self::after_fork_in_child).
     pub unsafe fn before_fork(&'static self) {
         let held = self.lock.take(self.platform);
         self.held_over_fork.set(Some(held));
     }
 
-    /// Ends what [`before_fork`](Self::before_fork) began, in the parent and in the child.
+    /// Ends what [`before_fork`](Self::before_fork) began.
     ///
     /// # Safety
     ///
     /// This thread has just called that.
-    pub unsafe fn after_fork(&self) {
+    pub unsafe fn after_fork_in_parent(&self) {
+        drop(self.held_over_fork.take());
+    }
+
+    /// Ends what [`before_fork`](Self::before_fork) began.
+    ///
+    /// # Safety
+    ///
+    /// This thread has just called that, and is the only thread of the new process.
+    pub unsafe fn after_fork_in_child(&self) {
+        self.forks.fetch_add(1, Relaxed);
         drop(self.held_over_fork.take());
     }
 
@@ -152,6 +167,10 @@ unsafe impl underpin_tls::System for Heap {
 
     fn wake(&self, word: &AtomicU32) {
         self.platform.wake(word);
+    }
+
+    fn process_id(&self) -> u32 {
+        self.forks.load(Relaxed) % (1 << 30)
     }
 }
 

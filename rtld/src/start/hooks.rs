@@ -6,6 +6,7 @@ use underpin_tls::ThreadBlock;
 
 use super::{Process, Stack};
 use crate::program::{LoadedProgram, MappedProgram};
+use crate::search::Settings;
 
 /// Called between the stages of start-up, in this order. `()` takes every default.
 ///
@@ -13,9 +14,10 @@ use crate::program::{LoadedProgram, MappedProgram};
 ///
 /// # Safety
 ///
-/// The hooks leave the stack fit for the program, start no thread, and open no library.
+/// The hooks leave the stack fit for the program, start no thread, and open no library. They use the
+/// stack's strings only until the first initialiser runs, since a program may write over them.
 #[allow(clippy::missing_safety_doc, reason = "each may be called only once, at its stage")]
-pub unsafe trait Hooks: Sync {
+pub unsafe trait Hooks {
     /// Nothing is loaded yet. This is the place to read the environment and a command line.
     unsafe fn begin(&self, _stack: &mut Stack) -> Request {
         Request::new()
@@ -60,12 +62,17 @@ pub struct Request {
     pub interpreter: Option<&'static [u8]>,
     /// Whether a function that nothing defines is an error now, rather than at its first call.
     pub bind_now: bool,
+    /// Where [`interpreter!`](crate::interpreter) searches, now and for `dlopen`: by default in `/lib`
+    /// and `/usr/lib`. It copies `library_path`, which may therefore be a value of the environment.
+    /// An [`Embedder`](crate::Embedder) of your own is asked instead.
+    pub search: Settings<'static>,
 }
 
 impl Request {
     /// The defaults.
     pub const fn new() -> Self {
-        Self { program: None, origin: None, interpreter: None, bind_now: false }
+        let search = Settings::new();
+        Self { program: None, origin: None, interpreter: None, bind_now: false, search }
     }
 }
 

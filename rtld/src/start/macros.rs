@@ -1,34 +1,5 @@
 //! The symbols of an interpreter. They are macros so that they exist only in the crate that asks.
 
-/// Defines a whole program interpreter, from a `static` [`Platform`](crate::Platform) and optionally
-/// some [`Hooks`](crate::start::Hooks). It searches `/lib` and `/usr/lib`. See [`start`](crate::start)
-/// for how to link it.
-///
-/// It is [`runtime_support!`](crate::runtime_support), a global [`Heap`](crate::start::Heap), a
-/// [`Loader`](crate::Loader) and [`interpreter_entry!`](crate::interpreter_entry). Use those instead
-/// to supply an [`Embedder`](crate::Embedder) of your own.
-#[macro_export]
-macro_rules! interpreter {
-    ($platform:path) => {
-        $crate::interpreter!($platform, ());
-    };
-    ($platform:path, $hooks:expr) => {
-        const _: () = {
-            use $crate::start::{Heap, Plain, Runtime};
-
-            #[global_allocator]
-            static UNDERPIN_HEAP: Heap = Heap::new(&$platform);
-            static UNDERPIN_TLS_HEAP: Heap = Heap::new(&$platform);
-            static UNDERPIN_TLS: Runtime = Runtime::new(&UNDERPIN_TLS_HEAP);
-            static UNDERPIN_LOADER: $crate::Loader =
-                $crate::Loader::new(&$platform, &Plain(&UNDERPIN_TLS));
-
-            $crate::runtime_support!($platform, without_unwinder);
-            $crate::interpreter_entry!(UNDERPIN_LOADER, $hooks);
-        };
-    };
-}
-
 /// Defines `_start`, which starts a program with a `static` [`Loader`](crate::Loader) and some
 /// [`Hooks`](crate::start::Hooks), and `_dl_debug_state`, which debuggers look for by name.
 #[macro_export]
@@ -44,7 +15,9 @@ macro_rules! interpreter_entry {
             unsafe extern "C" fn underpin_begin(stack: *mut usize, header: *const u8) -> ! {
                 let (loader, hooks) = (&$loader, &$hooks);
                 // SAFETY: only `_start` calls this, and only the kernel comes there.
-                unsafe { $crate::start::run(loader, hooks, (stack, header), _dl_debug_state) }
+                unsafe {
+                    $crate::start::__private::run(loader, hooks, (stack, header), _dl_debug_state)
+                }
             }
 
             #[unsafe(no_mangle)]
@@ -57,30 +30,32 @@ macro_rules! interpreter_entry {
     };
 }
 
-/// Defines what compiled Rust needs where there is no C library: a panic handler that calls
-/// [`Platform::abort`](crate::Platform::abort), and `memcpy`, `strlen` and their kin. With
-/// `without_unwinder` it also satisfies the standard library's reference to `_Unwind_Resume`; with
-/// `beside_libc` it leaves out the functions that a C library has.
+/// Defines what compiled Rust needs where there is no C library.
+///
+/// | Form | Defines |
+/// |---|---|
+/// | `runtime_support!(OS, beside_libc)` | A panic handler that calls [`Platform::abort`](crate::Platform::abort), and a personality routine that lets no exception through |
+/// | `runtime_support!(OS)` | Those, and `memcpy`, `strlen` and their kin |
+/// | `runtime_support!(OS, without_unwinder)` | Those, and the `_Unwind_Resume` to which `alloc` refers |
 #[macro_export]
 macro_rules! runtime_support {
-    ($platform:path, without_unwinder) => {
-        $crate::runtime_support!($platform, without_unwinder, panic_details = true);
+    ($platform:path, beside_libc $(,)?) => {
+        $crate::__panic_handler!($platform, with_details = true);
     };
-    ($platform:path, without_unwinder, panic_details = $details:expr) => {
-        $crate::runtime_support!(@panics $platform, $details);
-        $crate::runtime_support!(@memory);
+    ($platform:path $(,)?) => {
+        $crate::runtime_support!($platform, beside_libc);
+        $crate::__memory_functions!();
+    };
+    ($platform:path, without_unwinder $(,)?) => {
+        $crate::runtime_support!($platform);
+        $crate::__no_unwinder!();
+    };
+}
 
-        const _: () = {
-            #[unsafe(no_mangle)]
-            extern "C" fn _Unwind_Resume() -> ! {
-                panic!("an exception reached the interpreter")
-            }
-        };
-    };
-    ($platform:path, beside_libc) => {
-        $crate::runtime_support!(@panics $platform, true);
-    };
-    (@panics $platform:path, $details:expr) => {
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __panic_handler {
+    ($platform:path, with_details = $details:expr) => {
         const _: () = {
             #[panic_handler]
             fn panic(info: &::core::panic::PanicInfo<'_>) -> ! {
@@ -100,14 +75,28 @@ macro_rules! runtime_support {
             }
         };
     };
-    ($platform:path) => {
-        $crate::runtime_support!($platform, beside_libc);
-        $crate::runtime_support!(@memory);
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __no_unwinder {
+    () => {
+        const _: () = {
+            #[unsafe(no_mangle)]
+            extern "C" fn _Unwind_Resume() -> ! {
+                panic!("an exception reached code that has no unwinder")
+            }
+        };
     };
-    (@memory) => {
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __memory_functions {
+    () => {
         const _: () = {
             use ::core::ffi::c_int;
-            use $crate::start::memory;
+            use $crate::start::__private as memory;
 
             // The compiler's own helpers ask whether there are faster atomic instructions.
             #[cfg(target_arch = "aarch64")]

@@ -7,10 +7,14 @@ use core::ffi::c_int;
 use core::sync::atomic::{Ordering, compiler_fence};
 
 /// Moves a `T` from `source + at` to `destination + at`.
+///
+/// # Safety
+///
+/// The one can be read and the other written.
 #[inline(always)]
 unsafe fn move_one<T>(destination: *mut u8, source: *const u8, at: usize) {
     compiler_fence(Ordering::SeqCst);
-    // SAFETY: the callers stay within the lengths that theirs vouched for.
+    // SAFETY: by the contract.
     unsafe {
         let value = source.add(at).cast::<T>().read_unaligned();
         destination.add(at).cast::<T>().write_unaligned(value);
@@ -18,10 +22,14 @@ unsafe fn move_one<T>(destination: *mut u8, source: *const u8, at: usize) {
 }
 
 /// Moves between one and two `T`s' worth of bytes, reading them all before writing any.
+///
+/// # Safety
+///
+/// As for [`copy`], and `size` is at least that of a `T`.
 #[inline(always)]
 unsafe fn move_ends<T>(destination: *mut u8, source: *const u8, size: usize) {
     let last = size - size_of::<T>();
-    // SAFETY: as for `move_one`.
+    // SAFETY: by the contract, both ends lie within `size` bytes.
     unsafe {
         let tail = source.add(last).cast::<T>().read_unaligned();
         move_one::<T>(destination, source, 0);

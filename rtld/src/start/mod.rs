@@ -1,9 +1,15 @@
 //! Turns a [`Platform`] into a program interpreter: the `ld.so` that a kernel runs to start a
 //! dynamically linked program.
 //!
-//! [`interpreter!`](crate::interpreter) is a whole one. Compile its crate as a static library that
-//! aborts on panic, and link that with `cc -shared -nostdlib -Wl,-e,_start,-Bsymbolic`. It must be
-//! linked at address 0, import nothing, and not pack its relocations as `DT_RELR`.
+//! [`interpreter!`](crate::interpreter) is a whole one. For one with an [`Embedder`] of your own,
+//! combine [`interpreter_entry!`](crate::interpreter_entry), a global [`Heap`] and
+//! [`runtime_support!`](crate::runtime_support).
+//!
+//! Compile its crate as a static library that aborts on panic, and link that with
+//! `cc -shared -nostdlib -Wl,-soname,ld.so,-e,_start,-Bsymbolic`. It must be linked at address 0,
+//! import nothing, and not pack its relocations as `DT_RELR`.
+//!
+//! [`Embedder`]: crate::Embedder
 //!
 //! | Stage | May rely on |
 //! |---|---|
@@ -18,8 +24,7 @@ mod arch;
 mod heap;
 mod hooks;
 mod macros;
-#[doc(hidden)]
-pub mod memory;
+mod memory;
 mod stack;
 
 use core::convert::Infallible;
@@ -29,21 +34,26 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::{mem, ptr};
 
 use underpin_elf::{Elf, SegmentKind, Segments, Text};
-#[doc(hidden)]
-pub use underpin_tls::Runtime;
-use underpin_tls::StaticArea;
+use underpin_tls::{Runtime, StaticArea};
 
 pub use self::heap::Heap;
 pub use self::hooks::{Hooks, Request, ThreadPlan};
 pub use self::stack::{Aux, Stack};
 use crate::byte_string::{ByteString, directory};
-use crate::embedder::{Arguments, Embedder};
+use crate::embedder::Arguments;
 use crate::error::{About, Error, ErrorKind};
 use crate::link_map::DebugInterface;
 use crate::loader::Loader;
 use crate::platform::{Access, Platform};
-use crate::program::{Image, MappedProgram};
+pub use crate::program::{Image, LoadedProgram, MappedProgram};
 use crate::protect::PageSize;
+
+/// What the macros expand to. It is no part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use super::memory::{compare, copy, fill, length};
+    pub use super::run;
+}
 
 /// What a C library needs to know about the process that the interpreter has started.
 pub struct Process {
@@ -85,6 +95,11 @@ impl Process {
     pub fn arguments(&self) -> Arguments {
         self.arguments
     }
+
+    /// `AT_HWCAP` and `AT_HWCAP2`.
+    pub fn hardware_capabilities(&self) -> [u64; 2] {
+        self.hardware_capabilities
+    }
 }
 
 impl core::fmt::Debug for Process {
@@ -99,7 +114,7 @@ impl core::fmt::Debug for Process {
 /// # Safety
 ///
 /// The process is exiting.
-pub unsafe extern "C" fn finalise() {
+pub(crate) unsafe extern "C" fn finalise() {
     if let Some(process) = process() {
         // SAFETY: by the contract.
         unsafe { process.loader.finalise_all() };
@@ -112,7 +127,7 @@ pub unsafe extern "C" fn finalise() {
 /// # Safety
 ///
 /// This is the only thread, and it has no thread pointer yet.
-pub unsafe fn set_provisional_thread_pointer(platform: &dyn Platform) {
+pub(crate) unsafe fn set_provisional_thread_pointer(platform: &dyn Platform) {
     // Large enough for the word that code with a stack protector reads.
     static BLOCK: [AtomicUsize; 8] = [const { AtomicUsize::new(0) }; 8];
     BLOCK[0].store(BLOCK.as_ptr().expose_provenance(), Relaxed);
@@ -120,38 +135,14 @@ pub unsafe fn set_provisional_thread_pointer(platform: &dyn Platform) {
     unsafe { platform.set_thread_pointer(BLOCK.as_ptr().cast_mut().cast()) };
 }
 
-/// Calls `_dl_debug_state`, on which debuggers break: the body of [`Embedder::notify_debugger`].
+/// Calls `_dl_debug_state`, on which debuggers break: the body of
+/// [`Embedder::notify_debugger`](crate::Embedder::notify_debugger).
 pub fn notify_debugger(interface: &DebugInterface) {
     let breakpoint: *const () = ptr::with_exposed_provenance(interface.breakpoint.load(Relaxed));
     // SAFETY: the field is 0, or the function that `describe` was given.
     if let Some(call) = unsafe { mem::transmute::<*const (), Option<extern "C" fn()>>(breakpoint) }
     {
         call();
-    }
-}
-
-/// The embedder of [`interpreter!`](crate::interpreter).
-#[doc(hidden)]
-#[derive(Debug)]
-pub struct Plain(pub &'static Runtime);
-
-// SAFETY: the arguments and capabilities are the kernel's.
-unsafe impl Embedder for Plain {
-    fn tls(&self) -> &'static Runtime {
-        self.0
-    }
-
-    fn arguments(&self) -> Arguments {
-        let none = Arguments { count: 0, values: ptr::null(), environment: ptr::null() };
-        process().map_or(none, Process::arguments)
-    }
-
-    fn hardware_capabilities(&self) -> [u64; 2] {
-        process().map_or([0; 2], |process| process.hardware_capabilities)
-    }
-
-    fn notify_debugger(&self, interface: &DebugInterface) {
-        notify_debugger(interface);
     }
 }
 
@@ -292,8 +283,10 @@ unsafe fn add_interpreter(
         if let Some(relro) = segments.find(SegmentKind::RELRO) {
             let page = PageSize::of(loader.platform);
             let [start, end] = [relro.vaddr, relro.end()].map(|at| page.down(at.in_memory(bias)));
-            let protected = loader.platform.protect(start, end - start, Access::READ);
-            protected.map_err(ErrorKind::Unmappable).about(path)?;
+            if start < end {
+                let protected = loader.platform.protect(start, end - start, Access::READ);
+                protected.map_err(ErrorKind::Unmappable).about(path)?;
+            }
         }
         program.add_ready(Image { path, bias, segments })
     }

@@ -7,7 +7,7 @@ use core::ptr;
 use crate::embedder::Arguments;
 
 /// The kind of an entry in the auxiliary vector, which is how a kernel describes a new process.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Aux(pub usize);
 
 impl Aux {
@@ -36,6 +36,8 @@ pub struct Stack {
 }
 
 impl Stack {
+    /// Takes charge of the stack whose `argc` is at `start`.
+    ///
     /// # Safety
     ///
     /// `start` points to writable words laid out as above. Nothing else uses them while the result

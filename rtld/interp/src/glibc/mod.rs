@@ -23,8 +23,8 @@ use core::{fmt, ptr};
 
 use spin::Once;
 use underpin_elf::Text;
-use underpin_rtld::start::{Aux, Process, Stack, ThreadPlan};
-use underpin_rtld::{LoadedProgram, Object};
+use underpin_rtld::Object;
+use underpin_rtld::start::{Aux, LoadedProgram, Process, Stack, ThreadPlan};
 use underpin_tls::{Destructor, ThreadBlock, thread_pointer};
 
 pub use self::exiting::keep_until_dead;

@@ -157,7 +157,7 @@ pub unsafe extern "C" fn after_fork_in_parent() {
     // SAFETY: libc has just called `before_fork`.
     unsafe {
         TLS.after_fork();
-        HEAP.after_fork();
+        HEAP.after_fork_in_parent();
         PINS.force_unlock();
         LOADER.after_fork_in_parent();
     }
@@ -168,7 +168,7 @@ pub unsafe extern "C" fn after_fork_in_child() {
     // SAFETY: libc has just called `before_fork`, and this is the only thread.
     unsafe {
         TLS.after_fork();
-        HEAP.after_fork();
+        HEAP.after_fork_in_child();
         PINS.force_unlock();
         LOADER.after_fork_in_child();
         exiting::forget_descriptors(|descriptor| descriptor != thread_pointer().addr());

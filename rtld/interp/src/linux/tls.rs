@@ -26,6 +26,7 @@ impl TlsSystem {
 }
 
 // SAFETY: it defers to a `System`, and blocks signals whenever they can have handlers.
+#[deny(clippy::missing_trait_methods, reason = "a default would hide the real method")]
 unsafe impl System for TlsSystem {
     fn allocate(&self, layout: Layout) -> Option<NonNull<u8>> {
         self.linux.allocate(layout)
@@ -60,5 +61,14 @@ unsafe impl System for TlsSystem {
 
     fn wake(&self, word: &AtomicU32) {
         self.linux.wake(word);
+    }
+
+    fn process_id(&self) -> u32 {
+        self.linux.process_id()
+    }
+
+    unsafe fn recover_from_fork(&self) {
+        // SAFETY: the contract is the same.
+        unsafe { self.linux.recover_from_fork() }
     }
 }

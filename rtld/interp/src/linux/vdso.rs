@@ -3,8 +3,7 @@
 use core::ptr;
 
 use underpin_elf::{Elf, Name, Wanted};
-use underpin_rtld::Image;
-use underpin_rtld::start::Stack;
+use underpin_rtld::start::{Image, Stack};
 
 use super::AT_SYSINFO_EHDR;
 
@@ -30,7 +29,7 @@ impl Vdso {
 
     pub fn image(stack: &Stack) -> Option<Image<'static>> {
         let elf = Self::elf(stack)?;
-        Some(Image { path: Self::NAME, bias: elf.bias()?, segments: elf.segments() })
+        Some(Image::new(Self::NAME, elf.bias()?, elf.segments()))
     }
 
     pub fn functions(stack: &Stack) -> Option<Self> {

@@ -1,11 +1,12 @@
 //! The command line and the environment.
 
-use std::os::unix::fs::symlink;
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 
 use crate::support::{answer, directly, folder, interpreter, naming, program, witnessed};
-use xtask::paths::Scratch;
+use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Run, dist};
 
 /// Prints its arguments, its environment and `answer()`, which is 1 if nothing interferes.
@@ -57,6 +58,26 @@ fn missing_preload_is_only_a_warning() {
     let run = directly().arg(reporter().build()).env("LD_PRELOAD", list);
     assert!(run.outcome().stderr.contains("not preloading libabsent.so: not found"));
     assert_eq!(answer_of(run), "2");
+}
+
+/// The system's list must not be touched, so this runs a copy that reads one of the test's own.
+#[test]
+fn preloads_of_the_system_come_last() {
+    let (system, own) = (b"/etc/ld.so.preload\0", b"etc/ld.so.preload\0\0");
+    let (scratch, mut bytes) = (Scratch::new("preload"), paths::read(interpreter()));
+    let at = bytes.windows(system.len()).position(|window| window == system).unwrap();
+    bytes[at..][..own.len()].copy_from_slice(own);
+    let edited = scratch.write("edited", bytes);
+    fs::set_permissions(&edited, fs::Permissions::from_mode(0o755)).unwrap();
+    let copy = scratch.copy(edited, "ld-underpin.so");
+
+    let [two, three] = [2, 3].map(|number| answer("answer", number).build());
+    let list = format!("# {}\nlibabsent.so\t{} # a remark\n", three.display(), two.display());
+    scratch.write("etc/ld.so.preload", list);
+    let run = Run::new(copy).arg(reporter().build()).dir(&*scratch);
+    assert_eq!(run.outcome().stderr.matches("not preloading").count(), 1);
+    assert_eq!(answer_of(run.clone()), "2");
+    assert_eq!(answer_of(run.env("LD_PRELOAD", three)), "3");
 }
 
 #[test]

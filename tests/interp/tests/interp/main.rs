@@ -41,6 +41,12 @@ fn child_can_load_although_another_thread_was_loading() {
     assert_eq!(witnessed("ld-underpin.so", outcome).stdout, "every child loaded\n");
 }
 
+#[test]
+fn child_can_start_threads_although_another_thread_was_doing_so() {
+    let outcome = directly().arg(program("busy_fork.c").build()).outcome();
+    assert_eq!(witnessed("ld-underpin.so", outcome).stdout, "every child started threads\n");
+}
+
 /// glibc would unmap it under the thread.
 #[test]
 fn closed_library_stays_until_its_last_thread_is_dead() {

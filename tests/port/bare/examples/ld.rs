@@ -1,4 +1,4 @@
-//! `ld.so`. Unlike the hobby OS's, it has hooks of its own.
+//! `ld.so`. Unlike the hobby OS's, it has hooks of its own, which search `LIBRARY_PATH` too.
 
 #![no_std]
 #![cfg(panic = "abort")]
@@ -8,12 +8,16 @@ use underpin_rtld::start::{Hooks, Request, Stack};
 
 struct StartUp;
 
-// SAFETY: the hooks only read the stack.
+// SAFETY: the hooks only read the stack, and keep none of it.
 unsafe impl Hooks for StartUp {
     unsafe fn begin(&self, stack: &mut Stack) -> Request {
         OS.configure(stack);
-        Request::new()
+        let mut request = Request::new();
+        if let Some((_, folders)) = stack.variables(b"LIBRARY_PATH=").next() {
+            request.search.library_path = folders;
+        }
+        request
     }
 }
 
-underpin_rtld::interpreter_for_libc!(OS, thread_block = THREAD_BLOCK, hooks = StartUp);
+underpin_rtld::interpreter!(OS, thread_block = THREAD_BLOCK, hooks = StartUp);

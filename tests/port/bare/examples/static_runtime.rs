@@ -6,7 +6,7 @@
 use tests_port_bare::{OS, THREAD_BLOCK, print_line};
 use underpin_unwind::{Unwinder, export_unwinder, tables::StaticImage};
 
-underpin_rtld::static_runtime_for_libc!(OS, thread_block = THREAD_BLOCK);
+underpin_rtld::static_runtime!(OS, thread_block = THREAD_BLOCK);
 
 static UNWINDER: Unwinder<StaticImage, 0> = Unwinder::new(StaticImage);
 

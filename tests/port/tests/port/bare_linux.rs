@@ -1,6 +1,6 @@
 //! `ld.so` and static programs with no libc but the example's, with every page size.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::support::Linking::{Dynamic, Static};
 use crate::support::cases::{demo_files, demo_output};
@@ -60,14 +60,41 @@ fn static_program_holds_no_loader() {
     assert!(relocates(&userland.ld) && !relocates(&hello));
 }
 
+fn small_library() -> PathBuf {
+    let library = Linux::PLAIN.userland().library("small.so").flag("-DPADDING=300");
+    library.source(fixture_path!("library.cpp")).build()
+}
+
+fn opener_of_small_library() -> PathBuf {
+    let program = Linux::PLAIN.userland().program("program", Dynamic);
+    program.source(fixture_path!("extensions.c")).build()
+}
+
 #[test]
 fn further_dl_functions_are_exported() {
-    let userland = Linux::PLAIN.userland();
-    let library = userland.library("small.so").flag("-DPADDING=300");
-    let library = library.source(fixture_path!("library.cpp")).build();
-    let program = userland.program("program", Dynamic).source(fixture_path!("extensions.c"));
-    let ended = Linux::PLAIN.run(&program.build(), &[], &[library]);
+    let ended = Linux::PLAIN.run(&opener_of_small_library(), &[], &[small_library()]);
     assert_eq!(ended, Ended { output: "run\n".to_owned(), status: 0 });
+}
+
+#[test]
+fn hooks_choose_where_to_search() {
+    let program = opener_of_small_library();
+    assert_eq!(Linux::PLAIN.run(&program, &[], &[]).status, 1);
+    let library_path = small_library().parent().map(|folder| &*folder.to_owned().leak());
+    let ended = Linux { library_path, ..Linux::PLAIN }.run(&program, &[], &[]);
+    assert_eq!(ended, Ended { output: "run\n".to_owned(), status: 0 });
+}
+
+// qemu-user cannot be relied on to fork a process that has threads.
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn child_of_a_fork_finds_no_lock_held() {
+    for linking in [Dynamic, Static] {
+        let program = Linux::PLAIN.userland().program("program", linking);
+        let program = program.source(fixture_path!("fork.cpp")).build();
+        let ended = Linux::PLAIN.run(&program, &[], &[small_library()]);
+        assert_eq!(ended, Ended { output: "every child worked\n".to_owned(), status: 0 });
+    }
 }
 
 #[test]

@@ -32,11 +32,14 @@ pub struct Linux {
     pub maps: bool,
     /// Which call to the platform fails, counting from 1.
     pub failing_call: Option<usize>,
+    /// One more folder for `ld.so` to search.
+    pub library_path: Option<&'static Path>,
 }
 
 impl Linux {
     /// The simplest way.
-    pub const PLAIN: Self = Self { page_size: 4096, maps: false, failing_call: None };
+    pub const PLAIN: Self =
+        Self { page_size: 4096, maps: false, failing_call: None, library_path: None };
 
     /// Copying and mapping, with each page size of the architecture.
     pub fn all() -> impl Iterator<Item = Self> {
@@ -83,6 +86,9 @@ impl System for Linux {
         }
         if let Some(n) = self.failing_call {
             run = run.env("FAIL", n.to_string());
+        }
+        if let Some(folder) = self.library_path {
+            run = run.env("LIBRARY_PATH", folder);
         }
         let outcome = run.args(arguments).dir(&*folder).timeout(Duration::from_secs(60)).outcome();
         let status = outcome.status.code();

@@ -2,4 +2,4 @@
 
 #![no_std]
 
-underpin_rtld::interpreter_for_libc!(platform::OS, thread_block = platform::THREAD_BLOCK);
+underpin_rtld::interpreter!(platform::OS, thread_block = platform::THREAD_BLOCK);

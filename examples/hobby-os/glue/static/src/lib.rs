@@ -4,7 +4,7 @@
 
 use underpin_unwind::{Unwinder, export_unwinder, tables::StaticImage};
 
-underpin_rtld::static_runtime_for_libc!(platform::OS, thread_block = platform::THREAD_BLOCK);
+underpin_rtld::static_runtime!(platform::OS, thread_block = platform::THREAD_BLOCK);
 
 /// The smallest unwinder: one that remembers nothing.
 static UNWINDER: Unwinder<StaticImage, 0> = Unwinder::new(StaticImage);
