@@ -1,7 +1,7 @@
 //! Polymorphic objects on the stack: virtual calls, a downcast and drop, with no heap.
 
 use std::mem::MaybeUninit;
-use underpin_objforge::stack::ArenaFull;
+use underpin_objforge::stack::{Error, layout_of};
 use underpin_objforge::{Arena, Own, erase, forge};
 
 trait Shape {
@@ -34,20 +34,20 @@ impl Drop for Rectangle {
 }
 
 /// A factory needs no `Box`: its caller lends the storage.
-fn make<'a>(arena: &'a Arena, width: u32, height: u32) -> Result<Own<'a, dyn Shape>, ArenaFull> {
+fn make<'a>(arena: &'a Arena, width: u32, height: u32) -> Result<Own<'a, dyn Shape>, Error> {
     if width == height {
         return Ok(erase!(arena.put(Square(width))?));
     }
     Ok(erase!(arena.put(Rectangle { width, height })?))
 }
 
-fn main() -> Result<(), ArenaFull> {
+fn main() -> Result<(), Error> {
     forge!(let mut shape: dyn Shape = Rectangle { width: 8, height: 16 });
     println!(
         "area {}: a handle of {} bytes to an object of {}, forged: {}",
         shape.area(),
         size_of_val(&shape),
-        Own::layout(&shape).size(),
+        layout_of::<Rectangle>().size(),
         Own::is_forged(&shape),
     );
     if let Some(rectangle) = shape.downcast_mut::<Rectangle>() {

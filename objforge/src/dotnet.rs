@@ -39,7 +39,7 @@ const CHARACTERS_AT: usize = 12;
 const ELEMENTS_AT: usize = 16;
 
 /// `typeof(T).TypeHandle.Value`, the address of a method table. It holds in one process only.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct TypeHandle(pub usize);
 
@@ -54,6 +54,8 @@ pub struct Class {
 }
 
 /// Lays objects out end to end in the caller's words: a stack buffer, or a frozen segment to be.
+///
+/// Adding one fails if the words run out, or if no .NET object has its handle, size or length.
 #[derive(Debug)]
 pub struct Region<'a> {
     words: &'a [Cell<u64>],
@@ -148,7 +150,8 @@ impl<'a> Object<'a> {
         self.0.as_ptr().wrapping_add(1).cast_mut().cast()
     }
 
-    /// Writes the field that is `offset` bytes from the reference.
+    /// Writes the field that is `offset` bytes from the reference. It fails if that is misaligned,
+    /// or not among the fields.
     #[inline]
     pub fn set<T: Value<'a>>(self, offset: usize, value: T) -> Result<(), Error> {
         let field = self.field(offset, T::SIZE)?;
@@ -157,7 +160,8 @@ impl<'a> Object<'a> {
         Ok(())
     }
 
-    /// Reads the field that is `offset` bytes from the reference.
+    /// Reads the field that is `offset` bytes from the reference. It fails as [`set`](Self::set)
+    /// does.
     #[inline]
     pub fn get<T: Number>(self, offset: usize) -> Result<T, Error> {
         // SAFETY: `field` checked the range, and any bytes are a number.
@@ -225,6 +229,7 @@ impl sealed::Store for Option<Object<'_>> {
 #[allow(missing_docs, reason = "each variant's line explains its fields")]
 pub enum Error {
     /// The object takes `needed` bytes, and the region has `remaining`.
+    #[non_exhaustive]
     Full { needed: usize, remaining: usize },
     /// The type handle is null, or is not that of a class, a string or an array.
     Handle(TypeHandle),
@@ -233,6 +238,7 @@ pub enum Error {
     /// A string or an array cannot have this length.
     TooLong(usize),
     /// The `size` bytes at `offset` are misaligned, or not among the object's fields.
+    #[non_exhaustive]
     Field { offset: usize, size: usize },
 }
 

@@ -63,7 +63,7 @@ impl MemoryResource for StackArena<'_> {
     fn do_deallocate(&self, _: *mut u8, _: usize, _: usize) {}
 
     fn do_is_equal(&self, other: Ref<'_, dyn MemoryResource>) -> bool {
-        other.is(self)
+        Ref::holds(other, self)
     }
 }
 

@@ -70,7 +70,7 @@ pub fn expand(Arguments { name, bases }: &Arguments, item: &DeriveInput) -> Resu
         #item
 
         const _: () = {
-            use ::underpin_objforge::cxx::expansion as __cxx;
+            use ::underpin_objforge::cxx::__private as __cxx;
 
             fn __implements_its_bases<__T: #(#bases)+*>() {}
             fn __for_every_lifetime #generics(_: &#ident #arguments) #bounds {

@@ -10,6 +10,7 @@ use syn::{Data, DataEnum, DeriveInput, Error, Fields, Member, Meta, Result, Toke
 struct Parts {
     bounds: TokenStream,
     shape: TokenStream,
+    align: TokenStream,
     encode: TokenStream,
     validate: TokenStream,
 }
@@ -23,7 +24,7 @@ pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
     let reprs = reprs(input)?;
     let has = |wanted: &str| reprs.iter().find(|repr| *repr == wanted);
     let integer = ["u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64"].into_iter().find_map(has);
-    let Parts { bounds, shape, encode, validate } = match (&input.data, integer) {
+    let Parts { bounds, shape, align, encode, validate } = match (&input.data, integer) {
         _ if has("packed").is_some() => return refuse("a frozen type cannot be packed"),
         (Data::Struct(data), _) if has("C").is_some() => structure(name, &data.fields),
         (Data::Struct(_), _) => return refuse("add `#[repr(C)]`: the layout must never change"),
@@ -38,14 +39,15 @@ pub fn derive(input: &DeriveInput) -> Result<TokenStream> {
             #[automatically_derived]
             unsafe impl<__S> __frozen::Freeze<__S> for #name where #bounds {
                 const SHAPE: u64 = #shape.finish();
+                const ALIGN: usize = #align;
 
-                fn encode(&self, __encoder: &mut impl __frozen::expansion::Encoder<__S>, __at: usize) {
+                fn encode(&self, __encoder: &mut impl __frozen::__private::Encoder<__S>, __at: usize) {
                     #encode
                 }
 
                 #[inline(always)]
                 fn validate(
-                    __validator: &mut __frozen::expansion::Validator<'_>,
+                    __validator: &mut __frozen::__private::Validator<'_>,
                     __bytes: &[u8],
                     __at: usize,
                 ) -> ::core::result::Result<(), __frozen::Error> {
@@ -79,7 +81,7 @@ fn structure(name: &Ident, fields: &Fields) -> Parts {
     Parts {
         bounds: quote!(#(#types: __frozen::Freeze<__S>,)*),
         shape: quote! {
-            __frozen::expansion::Fingerprint::of("struct")
+            __frozen::__private::Fingerprint::of("struct")
                 .name(#label)
                 .number(::core::mem::size_of::<Self>() as u64)
                 .number(::core::mem::align_of::<Self>() as u64)
@@ -87,6 +89,7 @@ fn structure(name: &Ident, fields: &Fields) -> Parts {
                 .number(#offsets as u64)
                 .number(<#types as __frozen::Freeze<__S>>::SHAPE))*
         },
+        align: quote!(::core::mem::align_of::<Self>()),
         // The `let`s fail to compile if the fields are not what the tokens seem to say: another
         // macro may have changed the struct since.
         encode: quote! {
@@ -117,19 +120,22 @@ fn enumeration(name: &Ident, data: &DataEnum, integer: &Ident) -> Result<Parts> 
     Ok(Parts {
         bounds: quote!(),
         shape: quote! {
-            __frozen::expansion::Fingerprint::of("enum")
+            __frozen::__private::Fingerprint::of("enum")
                 .name(#label)
                 .number(<#integer as __frozen::Freeze<__S>>::SHAPE)
                 #(.name(#labels).number(Self::#variants as #integer as u64))*
         },
+        align: quote!(::core::mem::size_of::<#integer>()),
+        // The `transmute` fails to compile if another macro has changed the enum's size since.
         encode: quote! {
+            let _ = |__value: Self| unsafe { ::core::mem::transmute::<Self, #integer>(__value) };
             let __value = match self { #(Self::#variants => Self::#variants as #integer,)* };
             __encoder.bytes(__at, &__value.to_le_bytes());
         },
         validate: quote! {
             let __value = #integer::from_le_bytes(__bytes.as_chunks().0[0]);
             let __valid = #(__value == Self::#variants as #integer)||*;
-            __frozen::expansion::Validator::value(__valid, __at, #label)
+            __frozen::__private::Validator::value(__valid, __at, #label)
         },
     })
 }

@@ -102,7 +102,7 @@ pub fn expand(arguments: Arguments, mut item: ItemTrait) -> Result<TokenStream> 
         #item
 
         const _: () = {
-            use ::underpin_objforge::cxx::expansion as __cxx;
+            use ::underpin_objforge::cxx::__private as __cxx;
 
             const __DECLARATION: &__cxx::Declaration = &__cxx::Declaration::new::<dyn #ident>(
                 #name,
@@ -123,7 +123,8 @@ pub fn expand(arguments: Arguments, mut item: ItemTrait) -> Result<TokenStream> 
                 #vis fn #member_names(
                     object: __cxx::Ref<'_, Self>,
                 ) -> &::core::cell::Cell<#member_types> {
-                    unsafe { object.member(const { __DECLARATION.member_offset(#member_indices) }) }
+                    let __offset = const { __DECLARATION.member_offset(#member_indices) };
+                    unsafe { __cxx::member_at(object, __offset) }
                 }
             )*}
 

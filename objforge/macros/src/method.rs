@@ -200,7 +200,8 @@ impl Method {
             #signature {
                 let __base = __cxx::Ref::upcast::<dyn #interface>(*self);
                 unsafe {
-                    let (__this, __function) = __base.slot(const { __DECLARATION.slot_of(#index) });
+                    let (__this, __function) =
+                        __cxx::slot(__base, const { __DECLARATION.slot_of(#index) });
                     #call
                 }
             }

@@ -100,16 +100,16 @@ pub fn expand(schema: &Schema) -> Result<TokenStream> {
             use ::underpin_objforge::frozen as __frozen;
 
             unsafe impl __frozen::Schema for #name {
-                const FINGERPRINT: u64 = __frozen::expansion::Fingerprint::of("schema")
+                const FINGERPRINT: u64 = __frozen::__private::Fingerprint::of("schema")
                     .number(#count)
                     #(.number(<#classes as __frozen::Freeze<#name>>::SHAPE))*
                     #(#interface_shapes)*
                     .finish();
-                const CLASSES: &'static [__frozen::expansion::ClassInfo] =
-                    &[#(__frozen::expansion::ClassInfo::of::<#classes>()),*];
+                const CLASSES: &'static [__frozen::__private::ClassInfo] =
+                    &[#(__frozen::__private::ClassInfo::of::<#classes>()),*];
 
                 fn validate(
-                    __validator: &mut __frozen::expansion::Validator<'_>,
+                    __validator: &mut __frozen::__private::Validator<'_>,
                 ) -> ::core::result::Result<(), __frozen::Error> {
                     #(__validator.objects::<#classes>()?;)*
                     ::core::result::Result::Ok(())
@@ -154,7 +154,7 @@ fn target(
             }
         }
 
-        #(impl __frozen::Is<#target> for #classes {})*
+        #(unsafe impl __frozen::Is<#target> for #classes {})*
     }
 }
 

@@ -9,36 +9,43 @@ use core::ptr::{self, NonNull};
 use underpin_elf::Text;
 
 /// Why a class does not agree with a declaration, or cannot be forged. `class` is the mangled name
-/// of the declared class that is at fault.
+/// of the declared class that is at fault. It borrows a symbol from the library: to keep it
+/// longer, keep its text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's line explains its fields")]
-pub enum CheckError<'a> {
+pub enum Error<'a> {
     /// The library's tables could not be read.
     Read(rtti::Error),
     /// The library's class has no such base, or not where the declaration puts it.
+    #[non_exhaustive]
     NoBase { class: &'static str },
     /// The vtable has `found` slots, and the trait has `declared`.
+    #[non_exhaustive]
     SlotCount { class: &'static str, declared: usize, found: usize },
     /// The `slot` that is `declared` as one function holds the symbol `found`.
+    #[non_exhaustive]
     WrongSlot { class: &'static str, slot: usize, declared: &'static str, found: Text<'a> },
     /// The `slot` is pure or its symbol was stripped, so nothing says that it is as `declared`.
+    #[non_exhaustive]
     UnnamedSlot { class: &'static str, slot: usize, declared: &'static str },
     /// The function `declared` for `slot` fits another slot too.
+    #[non_exhaustive]
     Overloaded { class: &'static str, slot: usize, declared: &'static str },
     /// The library is a file's bytes, not a loaded image.
     NotLoaded,
     /// The storage is misaligned, or has fewer than the `needed` bytes.
+    #[non_exhaustive]
     Storage { needed: usize },
 }
 
-impl From<rtti::Error> for CheckError<'_> {
+impl From<rtti::Error> for Error<'_> {
     fn from(error: rtti::Error) -> Self {
-        CheckError::Read(error)
+        Error::Read(error)
     }
 }
 
-impl fmt::Display for CheckError<'_> {
+impl fmt::Display for Error<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Read(error) => error.fmt(f),
@@ -67,18 +74,19 @@ impl fmt::Display for CheckError<'_> {
     }
 }
 
-impl core::error::Error for CheckError<'_> {}
+impl core::error::Error for Error<'_> {}
 
 impl<'a> Class<'_, 'a> {
     /// Checks the trait of `I`, which declares this class or one of its bases, and returns `I`'s
     /// offset in the object.
     ///
     /// It compares the bases and their offsets, the number of slots, and each slot's name and
-    /// builtin parameter types. Symbols do not record result types or data members.
-    pub fn check<I: Interface + ?Sized>(&self) -> Result<usize, CheckError<'a>> {
+    /// builtin parameter types. Symbols do not record result types or data members. It fails on a
+    /// difference, and on a slot that cannot be shown to agree.
+    pub fn check<I: Interface + ?Sized>(&self) -> Result<usize, Error<'a>> {
         let declared = I::DECLARATION;
         let offset = self.offset_of(declared, None)?;
-        let offset = offset.ok_or(CheckError::NoBase { class: declared.name })?;
+        let offset = offset.ok_or(Error::NoBase { class: declared.name })?;
         self.check_table(declared, offset)?;
         self.check_bases(declared, offset)?;
         Ok(offset as usize)
@@ -87,6 +95,9 @@ impl<'a> Class<'_, 'a> {
     /// Makes `storage` an instance of this class, by writing its vtable pointers and nothing else,
     /// and returns its base `I`. It [checks](Self::check) `I` first. No constructor runs, and no
     /// destructor will unless you call [`Ref::destroy`].
+    ///
+    /// It fails, having written nothing, if the check does, if the library is not a loaded image,
+    /// or if the storage cannot hold the vtable pointers.
     ///
     /// # Safety
     /// - `S` is at least as large and as aligned as the class, and may hold any address in the
@@ -98,8 +109,8 @@ impl<'a> Class<'_, 'a> {
     pub unsafe fn forge<'s, I: Interface + ?Sized, S>(
         &self,
         storage: &'s mut S,
-    ) -> Result<Ref<'s, I>, CheckError<'a>> {
-        let bias = self.library().elf().bias().ok_or(CheckError::NotLoaded)?;
+    ) -> Result<Ref<'s, I>, Error<'a>> {
+        let bias = self.library().elf().bias().ok_or(Error::NotLoaded)?;
         let base = self.check::<I>()?;
         let mut needed = base.saturating_add(I::DECLARATION.size);
         for table in self.tables() {
@@ -107,7 +118,7 @@ impl<'a> Class<'_, 'a> {
         }
         let object = NonNull::from(storage);
         if size_of::<S>() < needed || !object.cast::<usize>().is_aligned() {
-            return Err(CheckError::Storage { needed });
+            return Err(Error::Storage { needed });
         }
         for table in self.tables() {
             let table = table?;
@@ -137,13 +148,13 @@ impl<'a> Class<'_, 'a> {
         Ok(None)
     }
 
-    fn check_bases(&self, declared: &Declaration, at: u64) -> Result<(), CheckError<'a>> {
+    fn check_bases(&self, declared: &Declaration, at: u64) -> Result<(), Error<'a>> {
         // Without RTTI, or behind a base from another library, the slots are all there is to go by.
         let all_known = self.has_type_info() && self.bases().flatten().all(|b| !b.is_imported);
         for (index, base) in declared.bases.iter().enumerate() {
             let offset = at.saturating_add(declared.base_offset(index) as u64);
             if self.offset_of(base, Some(offset))?.is_none() && all_known {
-                return Err(CheckError::NoBase { class: base.name });
+                return Err(Error::NoBase { class: base.name });
             }
             if index != 0 {
                 self.check_table(base, offset)?;
@@ -153,15 +164,15 @@ impl<'a> Class<'_, 'a> {
         Ok(())
     }
 
-    fn check_table(&self, declared: &Declaration, offset: u64) -> Result<(), CheckError<'a>> {
+    fn check_table(&self, declared: &Declaration, offset: u64) -> Result<(), Error<'a>> {
         let class = declared.name;
-        let table = self.table_at(offset)?.ok_or(CheckError::NoBase { class })?;
+        let table = self.table_at(offset)?.ok_or(Error::NoBase { class })?;
         for (index, slot) in table.slots().enumerate().take(declared.slots) {
             check_slot(declared, &table, index, &slot?)?;
         }
         let found = self.own_slots(declared, &table)?.min(table.slots().len());
         if found != declared.slots {
-            return Err(CheckError::SlotCount { class, declared: declared.slots, found });
+            return Err(Error::SlotCount { class, declared: declared.slots, found });
         }
         Ok(())
     }
@@ -189,7 +200,7 @@ fn check_slot<'a>(
     table: &Table<'_, 'a>,
     slot: usize,
     actual: &Slot<'_, 'a>,
-) -> Result<(), CheckError<'a>> {
+) -> Result<(), Error<'a>> {
     let (class, (entry, is_second)) = (declaration.name, declaration.entry_at(slot));
     let declared = match entry {
         Entry::Destructor => "the destructor",
@@ -198,8 +209,8 @@ fn check_slot<'a>(
     let fits = |slot: &Slot| slot.symbols().any(|name| symbol::matches(name, entry, is_second));
     if !fits(actual) {
         return Err(match actual.symbol().filter(|_| !actual.is_pure()) {
-            Some(found) => CheckError::WrongSlot { class, slot, declared, found: Text(found) },
-            None => CheckError::UnnamedSlot { class, slot, declared },
+            Some(found) => Error::WrongSlot { class, slot, declared, found: Text(found) },
+            None => Error::UnnamedSlot { class, slot, declared },
         });
     }
     // Slots that hold one function cannot be confused, whatever it is called.
@@ -208,7 +219,7 @@ fn check_slot<'a>(
     if matches!(entry, Entry::Method(method) if method.symbol.is_none())
         && table.slots().flatten().any(|other| differs(&other) && fits(&other))
     {
-        return Err(CheckError::Overloaded { class, slot, declared });
+        return Err(Error::Overloaded { class, slot, declared });
     }
     Ok(())
 }

@@ -5,7 +5,7 @@
 //! its bytes, and lives wherever a Rust value can. A [`Ref`] is what C++ calls a `Shape &`.
 //!
 //! ```
-//! use underpin_objforge::cxx::{self, Object};
+//! use underpin_objforge::cxx::{self, Object, Ref};
 //!
 //! // struct Shape { virtual ~Shape(); virtual double area() const = 0; };
 //! #[cxx::interface("geo::Shape")]
@@ -30,7 +30,7 @@
 //! let square = Object::new(Square(3.0));
 //! let shape = square.base::<dyn Shape>(); // Pass this to C++.
 //! assert_eq!(shape.area(), 9.0);
-//! assert!(shape.is_forged());
+//! assert!(Ref::is_forged(shape));
 //! ```
 
 #[cfg_attr(target_arch = "x86_64", path = "arch/x86_64.rs")]
@@ -47,7 +47,7 @@ mod symbol;
 mod type_info;
 mod vtable;
 
-pub use check::CheckError;
+pub use check::Error;
 pub use declaration::Interface;
 pub use exception::throw;
 pub use object::{Class, Object};
@@ -56,14 +56,15 @@ pub use pass::{Member, Pass};
 pub use reference::Ref;
 pub use underpin_objforge_macros::{class, interface};
 
-/// What the macros expand to. Not for direct use, and free to change.
+/// What the macros expand to. It is no part of the API, and may change in any release.
 #[doc(hidden)]
-pub mod expansion {
+pub mod __private {
     pub use super::arch::hidden_pointer_entry;
     pub use super::declaration::{Declaration, Entry, Interface, member};
     pub use super::exception::function;
     pub use super::object::{Class, destructor, value};
     pub use super::out::fill;
+    pub use super::reference::{member_at, slot};
     pub use super::type_info::TypeInfo;
     pub use super::vtable::{Group, Implement, Place, Plus, Thunks, Top, Word};
     pub use super::{Out, Pass, Ref, Returned};

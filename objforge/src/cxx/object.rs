@@ -4,6 +4,7 @@ use super::declaration::Declaration;
 use super::vtable::{Place, Word};
 use super::{Interface, Ref};
 use core::cell::UnsafeCell;
+use core::fmt;
 use core::mem::{self, ManuallyDrop, MaybeUninit};
 use core::ops::{Deref, DerefMut};
 use core::ptr::{self, NonNull};
@@ -62,7 +63,8 @@ impl<T: Class> Object<T> {
     /// The object as its base `I`, or the first such base if there are several.
     ///
     /// # Panics
-    /// If C++ has destroyed the object. So does dereferencing it.
+    /// If C++ has destroyed the object, as dereferencing it then does. Also if `T` has that C++
+    /// class as a base, but declared by a trait other than `I`'s.
     #[inline]
     pub fn base<I: Interface + ?Sized>(&self) -> Ref<'_, I> {
         self.assert_alive();
@@ -109,6 +111,12 @@ impl<T: Class> DerefMut for Object<T> {
     fn deref_mut(&mut self) -> &mut T {
         self.assert_alive();
         self.value.get_mut()
+    }
+}
+
+impl<T: Class + fmt::Debug> fmt::Debug for Object<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if Self::is_destroyed(self) { f.write_str("<destroyed>") } else { T::fmt(self, f) }
     }
 }
 

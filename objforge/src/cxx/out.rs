@@ -11,10 +11,14 @@ type Brand<'r, T> = PhantomData<*mut (&'r (), T)>;
 
 /// The caller's place for a result. `std::string name() const` is declared as
 /// `fn name<'r>(&self, out: Out<'r, StdString>) -> Returned<'r, StdString>`, where `StdString` is
-/// your `#[repr(C)]` likeness of that class.
+/// your `#[repr(C)]` likeness of that class. If the class points into itself, as that one does,
+/// give the likeness a `PhantomPinned`, or safe code could move it.
+#[derive(Debug)]
 pub struct Out<'r, T>(*mut T, Brand<'r, T>);
 
 /// Proof that an [`Out`] was filled.
+#[derive(Debug)]
+#[must_use]
 pub struct Returned<'r, T>(Brand<'r, T>);
 
 impl<'r, T> Out<'r, T> {
@@ -61,7 +65,7 @@ impl<'r, T> Out<'r, T> {
 /// `place` is vacant storage for a `T`.
 #[inline(always)]
 pub unsafe fn fill<T>(place: *mut T, method: impl for<'r> FnOnce(Out<'r, T>) -> Returned<'r, T>) {
-    method(Out(place, PhantomData));
+    let _filled = method(Out(place, PhantomData));
 }
 
 /// Calls a method that takes an [`Out`], and leaves its result in `slot`:

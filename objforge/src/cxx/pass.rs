@@ -5,6 +5,9 @@ use core::ptr::NonNull;
 
 /// A type that a virtual function can take or return.
 ///
+/// Numbers, `bool`, thin pointers and references, and [`Ref`] have it. Implement it for a
+/// `#[repr(C)]` struct or enum, or for a `#[repr(transparent)]` wrapper of a function pointer.
+///
 /// # Safety
 /// It is passed as C passes it, and the C++ type that it stands for has a trivial copy constructor
 /// and destructor. Any other C++ type, however small, is taken by address and returned through an
@@ -22,7 +25,8 @@ pub unsafe trait Pass {
 /// A type that can be a data member of an interface.
 ///
 /// # Safety
-/// Zero bytes are a value of it, it is laid out as in C, and its alignment is 8 at most.
+/// Zero bytes are a value of it, it is laid out as in C, and its alignment is 8 at most. It may
+/// move to another thread, as it does when its [`Object`](super::Object) is sent there.
 pub unsafe trait Member: Copy + 'static {}
 
 macro_rules! scalars {
@@ -56,17 +60,6 @@ pointers! {
     <T> &T, <T> &mut T, <T> Option<&T>, <T> Option<&mut T>,
     <I: ?Sized> Ref<'_, I>, <I: ?Sized> Option<Ref<'_, I>>,
 }
-
-macro_rules! functions {
-    ($(($($argument:ident),*))*) => {$(
-        // SAFETY: C's function pointer.
-        unsafe impl<R: Pass, $($argument: Pass),*> Pass for extern "C" fn($($argument),*) -> R {
-            const MANGLINGS: &'static str = "PR";
-        }
-    )*};
-}
-
-functions!(()(A)(A, B)(A, B, C)(A, B, C, D));
 
 // SAFETY: `void`, as a result.
 unsafe impl Pass for () {}

@@ -14,6 +14,9 @@ use core::{fmt, mem};
 /// It is one pointer, so it can stand in `extern` signatures for `I &` or a non-null `I *`, and
 /// `Option<Ref<I>>` for any `I *`. There is no `&mut`: a derived class keeps members in its base's
 /// tail padding.
+///
+/// Apart from the casts, its own functions are called as `Ref::destroy(object)`, so that they
+/// hide no virtual function of the same name.
 #[repr(transparent)]
 pub struct Ref<'a, I: ?Sized> {
     base: NonNull<*const Word>,
@@ -36,11 +39,14 @@ impl<'a, I: Interface + ?Sized> Ref<'a, I> {
 
     /// The C++ `I *`.
     #[inline]
-    pub fn as_ptr(self) -> *mut c_void {
-        self.base.as_ptr().cast()
+    pub fn as_ptr(this: Self) -> *mut c_void {
+        this.base.as_ptr().cast()
     }
 
     /// The object as `I`'s base `B`, or the first such base if there are several.
+    ///
+    /// # Panics
+    /// If `I` has that C++ class as a base, but declared by a trait other than `B`'s.
     #[inline]
     pub fn upcast<B: Interface + ?Sized>(self) -> Ref<'a, B> {
         let offset = const { I::DECLARATION.base::<B>() }.offset_as::<B>();
@@ -52,27 +58,26 @@ impl<'a, I: Interface + ?Sized> Ref<'a, I> {
     pub fn downcast_ref<T: Class + 'static>(self) -> Option<&'a T> {
         const { assert!(!T::BORROWS, "a downcast cannot recover a class's lifetimes") };
         // SAFETY: only `T`'s vtables have its `type_info`.
-        (self.vtable(-1).0 == T::TYPE_INFO.0)
-            .then(|| unsafe { object::value::<T, Top>(self.whole().cast()) })
+        (vtable(self, TYPE_INFO).0 == T::TYPE_INFO.0)
+            .then(|| unsafe { object::value::<T, Top>(whole(self)) })
     }
 
     /// Whether this is the very object that holds `value`.
-    pub fn is<T: Class>(self, value: &T) -> bool {
-        let object = self.whole().addr();
-        self.vtable(-1).0 == T::TYPE_INFO.0
-            && object + Object::<T>::VALUE == ptr::from_ref(value).addr()
+    pub fn holds<T: Class>(this: Self, value: &T) -> bool {
+        vtable(this, TYPE_INFO).0 == T::TYPE_INFO.0
+            && whole(this).addr() + Object::<T>::VALUE == ptr::from_ref(value).addr()
     }
 
     /// Whether the object's class was defined in Rust.
-    pub fn is_forged(self) -> bool {
-        let record = self.vtable(-1).0;
+    pub fn is_forged(this: Self) -> bool {
+        let record = vtable(this, TYPE_INFO).0;
         // SAFETY: that word is a `type_info`, or null in code built without RTTI.
         !record.is_null() && unsafe { type_info::is_forged(record.cast()) }
     }
 
     /// What `typeid(object).name()` gives. `None` if its class was built without RTTI.
-    pub fn type_name(self) -> Option<&'a CStr> {
-        let record = NonNull::new(self.vtable(-1).0.cast_mut())?.cast::<*const u8>();
+    pub fn type_name(this: Self) -> Option<&'a CStr> {
+        let record = NonNull::new(vtable(this, TYPE_INFO).0.cast_mut())?.cast::<*const u8>();
         // SAFETY: a `type_info` has its name in its second word. g++ marks a local one with `*`.
         unsafe {
             let name = record.add(1).read();
@@ -80,62 +85,74 @@ impl<'a, I: Interface + ?Sized> Ref<'a, I> {
         }
     }
 
-    /// The start of the whole object: `dynamic_cast<void *>`.
-    pub fn whole(self) -> *mut c_void {
-        self.as_ptr().wrapping_byte_add(self.vtable(-2).0.addr())
-    }
-
     /// Runs the virtual destructor, and frees nothing.
     ///
     /// # Safety
     /// Nothing uses the object afterwards, or has borrowed from it.
-    pub unsafe fn destroy(self) {
+    pub unsafe fn destroy(this: Self) {
         // SAFETY: the caller's contract.
-        unsafe { self.call_destructor(0) }
+        unsafe { call_destructor(this, 0) }
     }
 
     /// C++'s `delete`.
     ///
     /// # Safety
     /// As for [`destroy`](Self::destroy), and the object came from `new` or is defined in Rust.
-    pub unsafe fn delete(self) {
+    pub unsafe fn delete(this: Self) {
         // SAFETY: the caller's contract.
-        unsafe { self.call_destructor(1) }
+        unsafe { call_destructor(this, 1) }
     }
+}
 
-    #[inline]
-    unsafe fn call_destructor(self, which: usize) {
-        let slot = const { destructor_slot(I::DECLARATION) };
-        // SAFETY: the declaration has a destructor there, and the caller may destroy the object.
-        unsafe {
-            let (this, function) = self.slot(slot + which);
-            mem::transmute::<*const (), unsafe extern "C" fn(*mut u8)>(function)(this);
-        }
-    }
+/// The two words before the slots of every vtable.
+const OFFSET_TO_TOP: isize = -2;
+const TYPE_INFO: isize = -1;
 
-    /// The `this` and the function for a virtual call.
-    ///
-    /// # Safety
-    /// `I` has that many slots.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub unsafe fn slot(self, slot: usize) -> (*mut u8, *const ()) {
-        (self.as_ptr().cast(), self.vtable(slot as isize).0)
-    }
+/// One of those two words, or a slot that `I` has.
+#[inline(always)]
+fn vtable<I: Interface + ?Sized>(object: Ref<'_, I>, index: isize) -> Word {
+    // SAFETY: the object is alive, and the callers in this module keep within its vtable.
+    unsafe { object.base.read().offset(index).read() }
+}
 
-    /// # Safety
-    /// `I` has a data member `T` at `offset`.
-    #[doc(hidden)]
-    #[inline(always)]
-    pub unsafe fn member<T: Member>(self, offset: usize) -> &'a Cell<T> {
-        // SAFETY: the caller's contract.
-        unsafe { self.base.byte_add(offset).cast().as_ref() }
-    }
+/// The start of the whole object: `dynamic_cast<void *>`.
+fn whole<I: Interface + ?Sized>(object: Ref<'_, I>) -> *mut u8 {
+    object.base.as_ptr().wrapping_byte_add(vtable(object, OFFSET_TO_TOP).0.addr()).cast()
+}
 
-    #[inline(always)]
-    fn vtable(self, index: isize) -> Word {
-        // SAFETY: every vtable has the two words before its slots, and callers keep within those.
-        unsafe { self.base.read().offset(index).read() }
+/// The `this` and the function for a virtual call.
+///
+/// # Safety
+/// `I` has a slot of that `index`.
+#[inline(always)]
+pub unsafe fn slot<I: Interface + ?Sized>(
+    object: Ref<'_, I>,
+    index: usize,
+) -> (*mut u8, *const ()) {
+    (object.base.as_ptr().cast(), vtable(object, index as isize).0)
+}
+
+/// A data member.
+///
+/// # Safety
+/// `I` has a data member `T` at `offset`.
+#[inline(always)]
+pub unsafe fn member_at<I: ?Sized, T: Member>(object: Ref<'_, I>, offset: usize) -> &Cell<T> {
+    // SAFETY: the caller's contract.
+    unsafe { object.base.byte_add(offset).cast().as_ref() }
+}
+
+/// Calls the destructor's slot 0, or its slot 1, which also frees.
+///
+/// # Safety
+/// That of [`Ref::destroy`] or [`Ref::delete`].
+#[inline]
+unsafe fn call_destructor<I: Interface + ?Sized>(object: Ref<'_, I>, which: usize) {
+    let first = const { destructor_slot(I::DECLARATION) };
+    // SAFETY: the declaration has a destructor there, and the caller may destroy the object.
+    unsafe {
+        let (this, function) = slot(object, first + which);
+        mem::transmute::<*const (), unsafe extern "C" fn(*mut u8)>(function)(this);
     }
 }
 

@@ -11,34 +11,47 @@ pub enum Error {
     /// The bytes do not start as a segment does.
     NotASegment,
     /// There are `length` bytes, of the `needed`.
+    #[non_exhaustive]
     Truncated { length: usize, needed: usize },
     /// The format version `found` is not one that this crate reads.
+    #[non_exhaustive]
     Version { found: u32 },
     /// The segment's fingerprint, `found`, is not that of the reader's classes.
+    #[non_exhaustive]
     Schema { found: u64, expected: u64 },
     /// The sizes in the header contradict each other.
     Header,
     /// The bytes are not at a multiple of 16.
     Unaligned,
     /// The class table gives a `class` a place that is misaligned, out of order or of a bad size.
+    #[non_exhaustive]
     BadClassTable { class: &'static str },
     /// A link has a `class` number that the schema lacks.
+    #[non_exhaustive]
     UnknownClass { at: usize, class: u32 },
     /// A link leads outside the objects.
+    #[non_exhaustive]
     WildLink { at: usize },
     /// A link leads to an offset that is misaligned for its class.
+    #[non_exhaustive]
     MisalignedLink { at: usize },
     /// A link leads into the middle of an object.
+    #[non_exhaustive]
     InteriorLink { at: usize },
     /// A link that must lead to an `expected` leads to a `found`.
+    #[non_exhaustive]
     WrongClass { at: usize, found: &'static str, expected: &'static str },
     /// A list's elements are not where the previous list ended.
+    #[non_exhaustive]
     BadList { at: usize },
     /// A string lies outside the text, or starts or ends inside a character.
+    #[non_exhaustive]
     BadString { at: usize },
     /// The text is not UTF-8.
+    #[non_exhaustive]
     BadUtf8 { at: usize },
     /// A `bool`, `char` or enum, named by `expected`, has a value that it cannot have.
+    #[non_exhaustive]
     BadValue { at: usize, expected: &'static str },
     /// An object was reserved and then filled twice, or never.
     Reservation,

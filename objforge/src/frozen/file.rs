@@ -3,7 +3,7 @@
 use super::format::MAX_LENGTH;
 use super::{Bytes, Error};
 use core::ops::Deref;
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::{AtomicUsize, Ordering};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -41,7 +41,7 @@ pub fn save(path: impl AsRef<Path>, segment: &[u8]) -> io::Result<()> {
 
 /// One that will take over the permissions of an old file is `private` until it has them.
 fn create_temporary(folder: &Path, private: bool) -> io::Result<(PathBuf, File)> {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
     let mut options = File::options();
     options.write(true).create_new(true);
     if private {
@@ -72,6 +72,7 @@ fn open(path: &Path) -> io::Result<File> {
 
 impl Bytes {
     /// Reads a file into an aligned buffer. This copies, and so is safe whatever happens to it.
+    /// It fails if the file cannot be read, is not a regular one, or is too long to be a segment.
     pub fn read(path: impl AsRef<Path>) -> io::Result<Bytes> {
         let path = path.as_ref();
         naming(path, || {
@@ -92,7 +93,7 @@ impl Bytes {
 pub struct Mapping(memmap2::Mmap);
 
 impl Mapping {
-    /// Maps the file at `path`.
+    /// Maps the file at `path`. It fails if that cannot be read, or is not a regular file.
     ///
     /// # Safety
     /// Nobody writes to the file or truncates it while the mapping lives. [`save`] does neither.

@@ -23,6 +23,11 @@ pub unsafe trait Freeze<S>: Sized + 'static {
     #[doc(hidden)]
     const SHAPE: u64;
 
+    /// Its alignment in the format, which is a multiple of the target's. i386 aligns a `u64` to 4,
+    /// and its lists must still start where every other target looks for them.
+    #[doc(hidden)]
+    const ALIGN: usize = align_of::<Self>();
+
     /// Writes the value field by field over zeroes, so that no padding is ever read.
     #[doc(hidden)]
     fn encode(&self, encoder: &mut impl Encoder<S>, at: usize);
@@ -37,6 +42,7 @@ macro_rules! numbers {
         // SAFETY: any bytes are a number.
         unsafe impl<S> Freeze<S> for $number {
             const SHAPE: u64 = Fingerprint::of(stringify!($number)).finish();
+            const ALIGN: usize = size_of::<Self>();
 
             fn encode(&self, encoder: &mut impl Encoder<S>, at: usize) {
                 encoder.bytes(at, &self.to_le_bytes());
@@ -83,6 +89,7 @@ unsafe impl<S> Freeze<S> for char {
 // SAFETY: every element is validated.
 unsafe impl<S, T: Freeze<S>, const N: usize> Freeze<S> for [T; N] {
     const SHAPE: u64 = Fingerprint::of("array").number(T::SHAPE).number(N as u64).finish();
+    const ALIGN: usize = T::ALIGN;
 
     fn encode(&self, encoder: &mut impl Encoder<S>, at: usize) {
         for (index, element) in self.iter().enumerate() {
@@ -99,6 +106,7 @@ unsafe impl<S, T: Freeze<S>, const N: usize> Freeze<S> for [T; N] {
 // SAFETY: the validator checks what `Link` relies on to be followed.
 unsafe impl<T: Target + ?Sized> Freeze<T::Schema> for Link<T> {
     const SHAPE: u64 = Fingerprint::of("link").name(T::NAME).finish();
+    const ALIGN: usize = size_of::<Self>();
 
     fn encode(&self, encoder: &mut impl Encoder<T::Schema>, at: usize) {
         let (class, draft) = self.draft_parts();
@@ -114,6 +122,7 @@ unsafe impl<T: Target + ?Sized> Freeze<T::Schema> for Link<T> {
 // SAFETY: `Link` is a transparent `NonZeroU64`, so `None` is guaranteed to be zero.
 unsafe impl<T: Target + ?Sized> Freeze<T::Schema> for Option<Link<T>> {
     const SHAPE: u64 = Fingerprint::of("optional link").name(T::NAME).finish();
+    const ALIGN: usize = size_of::<Self>();
 
     fn encode(&self, encoder: &mut impl Encoder<T::Schema>, at: usize) {
         if let Some(link) = self {

@@ -71,9 +71,9 @@ pub use underpin_objforge_macros::{Freeze, schema};
 #[cfg(feature = "alloc")]
 pub use write::{Id, Writer};
 
-/// What the macros expand to. Not for direct use, and free to change.
+/// What the macros expand to. It is no part of the API, and may change in any release.
 #[doc(hidden)]
-pub mod expansion {
+pub mod __private {
     pub use super::encode::Encoder;
     pub use super::fingerprint::Fingerprint;
     pub use super::schema::ClassInfo;
@@ -85,14 +85,16 @@ use format::Header;
 /// Validates a segment and returns the link to its root, which must be a `T`.
 ///
 /// It takes linear time, a fixed amount of stack and no heap. `bytes` must start at a multiple of
-/// 16, and may run on past the segment's end.
+/// 16, and may run on past the segment's end. It fails on any bytes that are not a whole, valid
+/// segment of `T`'s schema.
 pub fn open<T: Target + ?Sized>(bytes: &[u8]) -> Result<&Link<T>, Error> {
     validate::segment::<T>(bytes)?;
     // SAFETY: the whole segment was just validated.
     Ok(unsafe { Link::root(bytes) })
 }
 
-/// Returns the link to a segment's root in constant time, checking the header only.
+/// Returns the link to a segment's root in constant time, checking the header only. It fails if
+/// that is wrong, or the bytes are too few or unaligned.
 ///
 /// # Safety
 /// If the header is right, [`open::<T>`](open) would accept these bytes.

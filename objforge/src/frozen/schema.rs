@@ -33,12 +33,12 @@ pub struct ClassInfo {
 
 impl ClassInfo {
     /// That of `C`.
-    pub const fn of<C: Target>() -> Self {
-        assert!(align_of::<C>() <= ALIGNMENT, "a segment aligns to 16 bytes at most");
+    pub const fn of<C: Class>() -> Self {
+        assert!(C::ALIGN <= ALIGNMENT, "a segment aligns to 16 bytes at most");
         assert!(size_of::<C>() <= MAX_LENGTH, "the class is larger than any segment");
-        let stride = if size_of::<C>() == 0 { align_of::<C>() } else { size_of::<C>() };
+        let stride = if size_of::<C>() == 0 { C::ALIGN } else { size_of::<C>() };
         let reciprocal = (u64::MAX / stride as u64).wrapping_add(1);
-        ClassInfo { name: C::NAME, stride, align: align_of::<C>(), reciprocal }
+        ClassInfo { name: C::NAME, stride, align: C::ALIGN, reciprocal }
     }
 
     /// Whether the stride divides `offset`, with no division: the product is the quotient's
@@ -88,5 +88,8 @@ pub unsafe trait Class: Target + Freeze<Self::Schema> {
 }
 
 /// A class that a `Link<T>` may lead to: `T` is the class itself, or one of its interfaces.
+///
+/// # Safety
+/// Only [`schema!`](super::schema) implements this.
 #[diagnostic::on_unimplemented(message = "the `schema!` does not list `{Self}` as a `{T}`")]
-pub trait Is<T: Target + ?Sized>: Class {}
+pub unsafe trait Is<T: Target + ?Sized>: Class {}

@@ -55,11 +55,11 @@ pub(super) fn segment<T: Target + ?Sized>(bytes: &[u8]) -> Result<(), Error> {
 impl Validator<'_> {
     /// Validates every `C`, and their lists. Classes must come in the order of their numbers.
     pub fn objects<C: Class>(&mut self) -> Result<(), Error> {
-        let ClassInfo { name, stride, .. } = const { ClassInfo::of::<C>() };
+        let ClassInfo { name, stride, align, .. } = const { ClassInfo::of::<C>() };
         let objects = extent(&self.table[C::NUMBER as usize - 1]);
         require!(
             [self.objects_end, objects.start, objects.end, self.text_start].is_sorted()
-                && objects.start.is_multiple_of(align_of::<C>())
+                && objects.start.is_multiple_of(align)
                 && objects.len().is_multiple_of(stride),
             Error::BadClassTable { class: name }
         );
@@ -115,8 +115,8 @@ impl Validator<'_> {
         length: u32,
     ) -> Result<(), Error> {
         const { assert!(size_of::<T>() != 0, "a `List` cannot hold a type of size zero") };
-        const { assert!(align_of::<T>() <= ALIGNMENT, "a segment aligns to 16 bytes at most") };
-        let start = self.lists_end.next_multiple_of(align_of::<T>());
+        const { assert!(T::ALIGN <= ALIGNMENT, "a segment aligns to 16 bytes at most") };
+        let start = self.lists_end.next_multiple_of(T::ALIGN);
         let size = (length as usize).saturating_mul(size_of::<T>());
         let bytes = self.segment.get(start..).and_then(|rest| rest.get(..size));
         let bytes = bytes.filter(|_| offset(at, distance) == start).ok_or(Error::BadList { at })?;

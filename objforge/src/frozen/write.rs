@@ -7,6 +7,7 @@ use super::{Bytes, Class, Error, Freeze, Is, Link, List, Schema, Str, Target};
 use alloc::{boxed::Box, string::String, vec, vec::Vec};
 use core::any::Any;
 use core::fmt;
+use core::hash::{Hash, Hasher};
 use core::marker::PhantomData;
 use core::ops::Range;
 use core::sync::atomic::{AtomicU32, Ordering};
@@ -31,6 +32,20 @@ impl<C> Clone for Id<C> {
 }
 
 impl<C> Copy for Id<C> {}
+
+impl<C> PartialEq for Id<C> {
+    fn eq(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<C> Eq for Id<C> {}
+
+impl<C> Hash for Id<C> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.hash(state);
+    }
+}
 
 impl<C> fmt::Debug for Id<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -102,6 +117,7 @@ impl<S: Schema> Writer<S> {
     }
 
     /// Names an object that will be [filled](Self::fill) later, so that links can form a cycle.
+    #[must_use = "the object must be filled"]
     pub fn reserve<C: Class<Schema = S>>(&mut self) -> Id<C> {
         let index = self.objects::<C>().len();
         self.objects::<C>().push(None);
@@ -134,6 +150,9 @@ impl<S: Schema> Writer<S> {
     }
 
     /// Completes the segment. It can be opened as `root`'s class, or as any of its interfaces.
+    ///
+    /// It fails if a reservation was not filled exactly once, if a draft came from another writer,
+    /// or if the segment would reach 2 GiB.
     pub fn finish<C: Class<Schema = S>>(self, root: Id<C>) -> Result<Bytes, Error> {
         let Writer { classes, mut output } = self;
         let mut end = table_end::<S>();
@@ -168,6 +187,12 @@ impl<S: Schema> Writer<S> {
 impl<S: Schema> Default for Writer<S> {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl<S> fmt::Debug for Writer<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Writer").finish_non_exhaustive()
     }
 }
 
@@ -232,7 +257,7 @@ impl<S: Schema> Encoder<S> for Output {
         let Some(Ok(elements)) = elements.map(<Box<dyn Any>>::downcast::<Vec<T>>) else {
             return self.fail(Error::ForeignDraft);
         };
-        let start = self.bytes.len().next_multiple_of(align_of::<T>());
+        let start = self.bytes.len().next_multiple_of(T::ALIGN);
         self.bytes.resize(start + size_of_val(elements.as_slice()), 0);
         self.put_reference(at, start, elements.len() as u32);
         for (index, element) in elements.iter().enumerate() {

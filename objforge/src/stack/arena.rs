@@ -7,7 +7,7 @@ use core::cell::Cell;
 use core::fmt;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 
 /// Hands out the caller's bytes from front to back.
 ///
@@ -41,14 +41,14 @@ impl<'a> Arena<'a> {
         }
     }
 
-    /// Moves `value` into the arena, or drops it if there is no room.
+    /// Moves `value` into the arena, or drops it and fails if there is no room.
     #[inline]
-    pub fn put<T>(&self, value: T) -> Result<Own<'_, T>, ArenaFull> {
+    pub fn put<T>(&self, value: T) -> Result<Own<'_, T>, Error> {
         self.emplace(|place| place.write(value))
     }
 
     /// Has `build` construct the value where it will stay, and return it. If there is no room,
-    /// `build` is not called.
+    /// it fails without calling `build`.
     ///
     /// # Panics
     /// If `build` returns a reference to anything else.
@@ -56,21 +56,22 @@ impl<'a> Arena<'a> {
     pub fn emplace<T>(
         &self,
         build: impl FnOnce(&mut MaybeUninit<T>) -> &mut T,
-    ) -> Result<Own<'_, T>, ArenaFull> {
+    ) -> Result<Own<'_, T>, Error> {
         let object = self.allocate(layout_of::<T>())?;
         // SAFETY: nobody else gets these bytes until `reset`, which the handle's borrow prevents.
         Ok(unsafe { Own::build::<InArena>(object.cast(), build) })
     }
 
-    /// Reserves raw bytes, which stay valid until the arena is reset or its borrow ends.
+    /// Reserves raw bytes, which stay valid until the arena is reset or its borrow ends. It fails
+    /// if there is no room.
     #[inline]
-    pub fn allocate(&self, layout: Layout) -> Result<NonNull<u8>, ArenaFull> {
+    pub fn allocate(&self, layout: Layout) -> Result<NonNull<u8>, Error> {
         let (used, remaining) = (self.used.get(), self.remaining());
         let padding = (self.bytes.addr().get() + used).wrapping_neg() & (layout.align() - 1);
         // A `Layout`'s size and alignment cannot overflow when added.
         let needed = padding + layout.size();
         if needed > remaining {
-            return Err(ArenaFull { needed, remaining });
+            return Err(Error::Full { needed, remaining });
         }
         self.used.set(used + needed);
         // SAFETY: the offset was just checked against the length.
@@ -82,34 +83,31 @@ impl<'a> Arena<'a> {
         self.bytes.len() - self.used.get()
     }
 
-    /// Whether `object` lies in this arena.
-    pub fn contains<T: ?Sized>(&self, object: &T) -> bool {
-        let offset = (ptr::from_ref(object).addr()).wrapping_sub(self.bytes.addr().get());
-        let room = self.used.get().checked_sub(offset);
-        room.is_some_and(|room| size_of_val(object) <= room)
-    }
-
     /// Makes all the bytes available again.
     pub fn reset(&mut self) {
         self.used.set(0);
     }
 }
 
-/// An arena had no room for an object.
+/// Why an object could not be placed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct ArenaFull {
-    /// The bytes that the object needed, with the padding to align it.
-    pub needed: usize,
-    /// The bytes that were left.
-    pub remaining: usize,
+pub enum Error {
+    /// An arena had no room for it.
+    #[non_exhaustive]
+    Full {
+        /// The bytes that the object needed, with the padding to align it.
+        needed: usize,
+        /// The bytes that were left.
+        remaining: usize,
+    },
 }
 
-impl fmt::Display for ArenaFull {
+impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { needed, remaining } = self;
+        let Self::Full { needed, remaining } = self;
         write!(f, "the arena is full: {needed} bytes needed, {remaining} left")
     }
 }
 
-impl core::error::Error for ArenaFull {}
+impl core::error::Error for Error {}

@@ -28,7 +28,7 @@ mod object;
 mod own;
 mod slot;
 
-pub use arena::{Arena, ArenaFull};
+pub use arena::{Arena, Error};
 pub use object::layout_of;
 pub use own::Own;
 pub use slot::Slot;

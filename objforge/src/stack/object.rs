@@ -39,7 +39,6 @@ pub(super) struct Class {
     /// [`Home::vacate`].
     pub vacate: unsafe fn(NonNull<u8>),
     pub type_id: fn() -> TypeId,
-    pub layout: Layout,
     pub forged: bool,
 }
 
@@ -66,7 +65,6 @@ impl Class {
                 },
                 vacate: H::vacate::<T>,
                 type_id: type_id_without_lifetimes::<T>,
-                layout: layout_of::<T>(),
                 forged: H::FORGED,
             }
         }

@@ -1,7 +1,6 @@
 //! The owning handle.
 
 use super::object::{Class, Header, Home, Object, Pointer, Words};
-use core::alloc::Layout;
 use core::any::TypeId;
 use core::fmt;
 use core::marker::PhantomData;
@@ -94,11 +93,6 @@ impl<'a, T: ?Sized> Own<'a, T> {
         this.class().forged
     }
 
-    /// The object's size and alignment, header included.
-    pub fn layout(this: &Self) -> Layout {
-        this.class().layout
-    }
-
     fn header(&self) -> NonNull<Header> {
         // SAFETY: the header precedes the fields in the same storage.
         unsafe { self.fields.cast().sub(1) }
@@ -186,7 +180,7 @@ impl<T: ?Sized + fmt::Debug> fmt::Debug for Own<'_, T> {
     }
 }
 
-/// What [`erase!`](crate::erase) expands to.
+/// What [`erase!`](crate::erase) expands to. It is no part of the API.
 #[doc(hidden)]
 impl<'a, T: ?Sized> Own<'a, T> {
     /// # Safety

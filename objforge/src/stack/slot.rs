@@ -2,6 +2,7 @@
 
 use super::Own;
 use super::object::{Home, Object};
+use core::fmt;
 use core::mem::{self, MaybeUninit};
 use core::pin::Pin;
 use core::ptr::NonNull;
@@ -68,7 +69,7 @@ impl<T> Slot<T> {
         self.emplace_pinned(|place| place.write(value))
     }
 
-    /// [`emplace`](Self::emplace), and pins the value.
+    /// [`emplace`](Self::emplace), and pins the value. It panics when that does.
     #[inline]
     pub fn emplace_pinned(
         self: Pin<&mut Self>,
@@ -95,6 +96,12 @@ impl<T> Slot<T> {
 impl<T> Default for Slot<T> {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl<T> fmt::Debug for Slot<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Slot").finish_non_exhaustive()
     }
 }
 

@@ -29,10 +29,11 @@ fn bad_descriptions_and_offsets_are_errors() {
     assert_eq!(refused(HANDLE, 16), Error::Size(16));
     assert_eq!(refused(HANDLE, 28), Error::Size(28));
     assert_eq!(refused(TypeHandle(0), 24), Error::Handle(TypeHandle(0)));
-    assert_eq!(refused(HANDLE, 40), Error::Full { needed: 40, remaining: 32 });
+    assert!(matches!(refused(HANDLE, 40), Error::Full { needed: 40, remaining: 32, .. }));
 
     let object = region.object(Class { handle: HANDLE, size: 24 }).unwrap();
     for offset in [0, 4, 9, 16, usize::MAX - 3] {
-        assert_eq!(object.set(offset, 1_i32), Err(Error::Field { offset, size: 4 }));
+        let message = format!("the 4 bytes at offset {offset} are not a field of the object");
+        assert_eq!(object.set(offset, 1_i32).unwrap_err().to_string(), message);
     }
 }

@@ -82,9 +82,9 @@ fn class_is_forged_without_its_constructor_and_called() {
     let file = unsafe { class("File").forge::<dyn File, _>(&mut words) }.unwrap();
     assert_eq!([file.read(), file.peek(), file.put_real(0.5)], [42, 130, 2]);
     assert_eq!([file.put(1), file.put_directly(2), <dyn File>::size(file).get()], [13, 15, 15]);
-    assert_eq!((file.type_name(), file.is_forged()), (Some(c"4File"), false));
+    assert_eq!((Ref::type_name(file), Ref::is_forged(file)), (Some(c"4File"), false));
     // SAFETY: this is its last use.
-    unsafe { file.destroy() };
+    unsafe { Ref::destroy(file) };
     assert_eq!(words[3], -1);
 }
 
@@ -100,7 +100,7 @@ fn class_with_virtual_bases_is_forged_and_cast_by_cxx() {
         )
     };
     assert_eq!([device.id(), cast_and_call(device)], [70, 9]);
-    assert_eq!(device.as_ptr().addr() - device.whole().addr(), 16);
+    assert_eq!(Ref::as_ptr(device).addr() - words.as_ptr().addr(), 16);
 }
 
 #[test]
@@ -124,9 +124,9 @@ fn forging_needs_room_and_a_loaded_library() {
     // SAFETY: both fail before writing.
     unsafe {
         let error = file.forge::<dyn Reader, _>(&mut [0_u64; 4]).unwrap_err();
-        assert_eq!(error, cxx::CheckError::NotLoaded);
+        assert_eq!(error, cxx::Error::NotLoaded);
         let error = class("File").forge::<dyn Reader, _>(&mut [0_u64; 2]).unwrap_err();
-        assert_eq!(error, cxx::CheckError::Storage { needed: 24 });
+        assert!(matches!(error, cxx::Error::Storage { needed: 24, .. }), "{error}");
     }
 }
 
@@ -211,7 +211,27 @@ fn object_that_cxx_destroyed_cannot_be_used() {
     }
     let object = cxx::Object::new(Failure(c"oh".into()));
     // SAFETY: nothing has borrowed from it.
-    unsafe { object.base::<dyn Exception>().delete() };
+    unsafe { Ref::delete(object.base::<dyn Exception>()) };
     assert!(cxx::Object::is_destroyed(&object));
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| object.what())).is_err());
+}
+
+#[test]
+fn reference_hides_no_virtual_function() {
+    macro_rules! reached {
+        ($($method:ident)*) => {{
+            #[cxx::interface("Common")]
+            trait Common {$(
+                fn $method(&self) -> usize {
+                    stringify!($method).len()
+                }
+            )*}
+            #[cxx::class("Plain": Common)]
+            struct Plain;
+            impl Common for Plain {}
+            let object = cxx::Object::new(Plain);
+            [$(object.base::<dyn Common>().$method()),*]
+        }};
+    }
+    assert_eq!(reached!(destroy type_name slot member as_ptr vtable), [7, 9, 4, 6, 6, 6]);
 }

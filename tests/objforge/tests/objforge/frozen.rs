@@ -35,6 +35,16 @@ fn version_1() -> Bytes {
     Bytes::from(&*words.map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect::<Vec<_>>())
 }
 
+/// Requires an error's variant and fields, since only its own crate can build one to compare.
+macro_rules! assert_error {
+    ($error:expr, $variant:ident { $($field:ident: $value:expr),* }) => {
+        match $error {
+            Error::$variant { $($field,)* .. } => assert_eq!(($($field,)*), ($($value,)*)),
+            other => panic!("{other:?}"),
+        }
+    };
+}
+
 fn patched(at: usize, bytes: &[u8]) -> Error {
     let mut segment = zoo::sample();
     segment[at..at + bytes.len()].copy_from_slice(bytes);
@@ -56,21 +66,44 @@ fn output_is_the_same_bytes_every_time() {
 }
 
 #[test]
-fn fingerprint_is_the_one_that_the_format_describes() {
-    #[derive(Freeze)]
-    #[repr(C)]
-    struct Node {
-        next: Option<Link<Node>>,
+fn fingerprint_of_version_1_is_the_one_that_the_format_describes() {
+    enum Part {
+        Name(&'static str),
+        Number(u64),
     }
-    frozen::schema!(Chain { Node });
-    let hash = |parts: &[&[u8]]| {
-        let step = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        parts.concat().iter().fold(0xcbf2_9ce4_8422_2325, step).to_le_bytes()
-    };
-    let [zero, one, eight] = [0, 1, 8].map(u64::to_le_bytes);
-    let link = hash(&[b"optional link\0Node\0"]);
-    let node = hash(&[b"struct\0Node\0", &eight, &eight, b"next\0", &zero, &link]);
-    assert_eq!(Chain::FINGERPRINT.to_le_bytes(), hash(&[b"schema\0", &one, &node]));
+    impl From<&'static str> for Part {
+        fn from(name: &'static str) -> Part {
+            Part::Name(name)
+        }
+    }
+    impl From<u64> for Part {
+        fn from(number: u64) -> Part {
+            Part::Number(number)
+        }
+    }
+    fn hash(parts: &[Part]) -> u64 {
+        let bytes = parts.iter().flat_map(|part| match part {
+            Part::Name(name) => [name.as_bytes(), &[0]].concat(),
+            Part::Number(number) => number.to_le_bytes().into(),
+        });
+        let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        bytes.fold(0xcbf2_9ce4_8422_2325, step)
+    }
+    macro_rules! h {
+        ($($part:expr)*) => { hash(&[$(Part::from($part)),*]) };
+    }
+    let negative = (-2_i64).cast_unsigned();
+    let diet = h!("enum" "Diet" h!("i16") "Grass" negative "Fish" 7);
+    let meal = h!("struct" "Meal" 12 4 "0" 0 h!("u8") "1" 2 diet "2" 4 h!("list" h!("u16")));
+    let otter = h!("struct" "Otter" 40 8 "awake" 0 h!("bool") "weight" 8 h!("f64")
+        "initial" 16 h!("char") "keeper" 24 h!("link" "Keeper")
+        "mate" 32 h!("optional link" "Animal"));
+    let herd = h!("struct" "Herd" 32 4 "names" 0 h!("array" h!("str") 2)
+        "meals" 16 h!("list" meal) "members" 24 h!("list" h!("link" "Animal")));
+    let ghost = h!("struct" "Ghost" 0 1);
+    let keeper = h!("struct" "Keeper" 32 16 "name" 0 h!("str") "badge" 16 h!("u128"));
+    let zoo = h!("schema" 4 otter herd ghost keeper "Animal" 3 1 2 3);
+    assert_eq!(version_1()[16..24], zoo.to_le_bytes());
 }
 
 #[test]
@@ -124,17 +157,19 @@ fn every_truncation_is_reported_by_both_opens() {
     let bytes = zoo::sample();
     for length in 0..bytes.len() {
         let needed = if length < TABLE { TABLE } else { bytes.len() };
-        assert_eq!(zoo::tour(&bytes[..length]), Err(Error::Truncated { length, needed }));
         // SAFETY: the header is not right.
         let unchecked = unsafe { frozen::open_unchecked::<Herd>(&bytes[..length]) };
-        assert_eq!(unchecked.unwrap_err(), Error::Truncated { length, needed });
+        for error in [zoo::tour(&bytes[..length]).unwrap_err(), unchecked.unwrap_err()] {
+            let message = format!("the segment is truncated: {length} bytes of {needed}");
+            assert_eq!(error.to_string(), message);
+        }
     }
 }
 
 #[test]
 fn bad_headers_are_named() {
     assert_eq!(patched(0, b"\x7fELF"), Error::NotASegment);
-    assert_eq!(patched(8, &[2]), Error::Version { found: 2 });
+    assert_error!(patched(8, &[2]), Version { found: 2 });
     assert_eq!(patched(32, &[0xff; 8]), Error::Header);
     assert_eq!(patched(40, &[9]), Error::Header);
     let shifted = Bytes::from(&*[&[0; 4], &*zoo::sample()].concat());
@@ -143,21 +178,24 @@ fn bad_headers_are_named() {
 
 #[test]
 fn bad_links_are_named() {
-    let at = OTTER + 24;
-    assert_eq!(relinked(at, 1 << 20), Error::WildLink { at });
-    assert_eq!(relinked(at, usize::MAX - 3), Error::WildLink { at });
-    assert_eq!(relinked(at, TEXT), Error::WildLink { at });
-    assert_eq!(relinked(at, KEEPER + 2), Error::MisalignedLink { at });
-    assert_eq!(relinked(at, KEEPER + 16), Error::InteriorLink { at });
-    assert_eq!(patched(at, &[0; 8]), Error::UnknownClass { at, class: 0 });
-    assert_eq!(patched(at + 7, &[0x80]), Error::UnknownClass { at, class: 0x8000_0004 });
-    let wrong = relinked(at, GHOST).to_string();
+    let link = OTTER + 24;
+    assert_error!(relinked(link, 1 << 20), WildLink { at: link });
+    assert_error!(relinked(link, usize::MAX - 3), WildLink { at: link });
+    assert_error!(relinked(link, TEXT), WildLink { at: link });
+    assert_error!(relinked(link, KEEPER + 2), MisalignedLink { at: link });
+    assert_error!(relinked(link, KEEPER + 16), InteriorLink { at: link });
+    assert_error!(patched(link, &[0; 8]), UnknownClass { at: link, class: 0 });
+    assert_error!(patched(link + 7, &[0x80]), UnknownClass { at: link, class: 0x8000_0004 });
+    let wrong = relinked(link, GHOST).to_string();
     assert_eq!(wrong, "the link at 0x68 leads to class Ghost, not to Keeper");
 
-    let wrong = |at, found, expected| Error::WrongClass { at, found, expected };
-    assert_eq!(relinked(MEMBERS, KEEPER), wrong(MEMBERS, "Keeper", "Animal"));
-    assert_eq!(relinked(MEMBERS, HERD), wrong(MEMBERS, "Herd", "Otter"));
-    assert_eq!(frozen::open::<Ghost>(&zoo::sample()).unwrap_err(), wrong(ROOT, "Herd", "Ghost"));
+    for (error, link, class, wanted) in [
+        (relinked(MEMBERS, KEEPER), MEMBERS, "Keeper", "Animal"),
+        (relinked(MEMBERS, HERD), MEMBERS, "Herd", "Otter"),
+        (frozen::open::<Ghost>(&zoo::sample()).unwrap_err(), ROOT, "Herd", "Ghost"),
+    ] {
+        assert_error!(error, WrongClass { at: link, found: class, expected: wanted });
+    }
 }
 
 #[test]
@@ -172,12 +210,11 @@ fn link_is_accepted_only_at_the_start_of_an_object() {
 
 #[test]
 fn class_table_cannot_overlap_misalign_or_cut_objects() {
-    let bad = |class| Error::BadClassTable { class };
-    assert_eq!(patched(TABLE, &[0x28]), bad("Otter"));
-    assert_eq!(patched(TABLE, &[0x4c, 0, 0, 0, 0x9c]), bad("Otter"));
-    assert_eq!(patched(TABLE + 4, &[0x98]), bad("Otter"));
-    assert_eq!(patched(TABLE + 8, &[0x80]), bad("Herd"));
-    assert_eq!(patched(TABLE + 28, &[0x10, 0x01]), bad("Keeper"));
+    assert_error!(patched(TABLE, &[0x28]), BadClassTable { class: "Otter" });
+    assert_error!(patched(TABLE, &[0x4c, 0, 0, 0, 0x9c]), BadClassTable { class: "Otter" });
+    assert_error!(patched(TABLE + 4, &[0x98]), BadClassTable { class: "Otter" });
+    assert_error!(patched(TABLE + 8, &[0x80]), BadClassTable { class: "Herd" });
+    assert_error!(patched(TABLE + 28, &[0x10, 0x01]), BadClassTable { class: "Keeper" });
 }
 
 #[test]
@@ -213,15 +250,14 @@ fn interface_with_many_classes_reaches_each() {
 
 #[test]
 fn bad_lists_strings_and_values_are_named() {
-    assert_eq!(relinked(HERD + 24, MEALS), Error::BadList { at: HERD + 24 });
-    assert_eq!(patched(HERD + 28, &[0xff, 0xff, 0xff, 0x7f]), Error::BadList { at: HERD + 24 });
-    assert_eq!(patched(TEXT + 3, &[0xff]), Error::BadUtf8 { at: TEXT + 2 });
-    assert_eq!(patched(KEEPER + 4, &[3]), Error::BadString { at: KEEPER });
-    assert_eq!(relinked(KEEPER, KEEPER), Error::BadString { at: KEEPER });
-    assert_eq!(patched(OTTER, &[2]), Error::BadValue { at: OTTER, expected: "bool" });
-    let expected = "char";
-    assert_eq!(patched(OTTER + 16, &[0, 0xd8]), Error::BadValue { at: OTTER + 16, expected });
-    assert_eq!(patched(MEALS + 2, &[8]), Error::BadValue { at: MEALS + 2, expected: "Diet" });
+    assert_error!(relinked(HERD + 24, MEALS), BadList { at: HERD + 24 });
+    assert_error!(patched(HERD + 28, &[0xff, 0xff, 0xff, 0x7f]), BadList { at: HERD + 24 });
+    assert_error!(patched(TEXT + 3, &[0xff]), BadUtf8 { at: TEXT + 2 });
+    assert_error!(patched(KEEPER + 4, &[3]), BadString { at: KEEPER });
+    assert_error!(relinked(KEEPER, KEEPER), BadString { at: KEEPER });
+    assert_error!(patched(OTTER, &[2]), BadValue { at: OTTER, expected: "bool" });
+    assert_error!(patched(OTTER + 16, &[0, 0xd8]), BadValue { at: OTTER + 16, expected: "char" });
+    assert_error!(patched(MEALS + 2, &[8]), BadValue { at: MEALS + 2, expected: "Diet" });
 }
 
 #[test]
@@ -233,7 +269,7 @@ fn any_change_to_the_classes_changes_the_fingerprint() {
             struct $class $fields
             frozen::schema!(Only { $class });
             let error = frozen::open::<$class>(&zoo::sample()).unwrap_err();
-            assert_eq!(error, Error::Schema { found: Zoo::FINGERPRINT, expected: Only::FINGERPRINT });
+            assert_error!(error, Schema { found: Zoo::FINGERPRINT, expected: Only::FINGERPRINT });
             Only::FINGERPRINT
         }};
     }

@@ -22,7 +22,7 @@ fn mappings_at_two_addresses_agree_and_outlive_a_later_save() {
     assert_eq!(zoo::tour(&first), zoo::tour(&second));
     // SAFETY: as above.
     let empty = unsafe { Mapping::open(&path) }.unwrap();
-    assert_eq!(zoo::tour(&empty), Err(Error::Truncated { length: 0, needed: 44 }));
+    assert!(matches!(zoo::tour(&empty), Err(Error::Truncated { length: 0, needed: 44, .. })));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::{ptr, thread};
 
 use crate::support::allocations;
-use underpin_objforge::stack::layout_of;
+use underpin_objforge::stack::{Error, layout_of};
 use underpin_objforge::{Arena, Own, Slot, erase, forge};
 
 trait Counter: Debug {
@@ -157,7 +157,6 @@ fn over_aligned_objects_are_aligned_in_every_kind_of_storage() {
     struct Wide(String);
     let check = |object: Own<dyn Debug>| {
         assert_eq!(address(&*object) % 256, 0);
-        assert_eq!(Own::layout(&object), layout_of::<Wide>());
         assert_eq!(format!("{object:?}"), r#"Wide("x")"#);
     };
     assert_eq!((layout_of::<Wide>().size(), layout_of::<Wide>().align()), (512, 256));
@@ -175,7 +174,9 @@ fn arena_reports_what_is_missing_and_can_be_reset() {
     let mut arena = Arena::new(&mut bytes);
     drop(arena.put(1_u64).unwrap());
     let full = arena.emplace::<u64>(|_| unreachable!()).unwrap_err();
-    assert_eq!((full.needed, full.remaining), (24, arena.remaining()));
+    assert!(
+        matches!(full, Error::Full { needed: 24, remaining, .. } if remaining == arena.remaining())
+    );
     arena.reset();
     assert_eq!(*arena.put(()).unwrap(), ());
     assert!(Arena::new(&mut []).put(()).is_err());
@@ -187,8 +188,7 @@ fn one_can_ask_whether_an_object_is_forged() {
     let arena = Arena::new(&mut bytes);
     let forged: Own<dyn Debug> = erase!(arena.put(1).unwrap());
     let boxed: Own<dyn Debug> = erase!(Own::boxed(1));
-    assert!(Own::is_forged(&forged) && arena.contains(&*forged));
-    assert!(!Own::is_forged(&boxed) && !arena.contains(&*boxed));
+    assert!(Own::is_forged(&forged) && !Own::is_forged(&boxed));
 }
 
 #[test]

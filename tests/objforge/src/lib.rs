@@ -1,0 +1,5 @@
+//! Compiles and runs the manual's snippets.
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/objforge.md")]
+struct Manual;
