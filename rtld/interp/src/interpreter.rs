@@ -255,7 +255,7 @@ unsafe impl Embedder for Interpreter {
     }
 
     fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
-        action(glibc::error_slot());
+        glibc::with_error_slot(action);
     }
 
     fn thread_destructor_ran(&self, pin: Pin) {

@@ -46,6 +46,19 @@ fn commands_of_the_porting_guide_catch_an_exception() {
 }
 
 #[test]
+fn rust_in_the_porting_guide_is_the_examples() {
+    let guide = fs::read_to_string(paths::root().join("docs/porting.md")).unwrap();
+    let crates = ["checks", "glue/ld", "glue/static", "glue/unwinder"];
+    let sources = crates.map(|name| fs::read_to_string(example(name).join("src/lib.rs")).unwrap());
+    let blocks = guide.split("```").filter_map(|block| block.strip_prefix("rust\n"));
+    let lines: Vec<_> = blocks.flat_map(str::lines).collect();
+    assert!(!lines.is_empty());
+    for line in lines {
+        assert!(sources.iter().any(|source| source.contains(line)), "{line}");
+    }
+}
+
+#[test]
 fn programs_run_in_ring_3() {
     let os = &*HOBBY_OS;
     let program =

@@ -55,6 +55,9 @@ unsafe fn frames<'a>(addresses: *const *const c_void, count: c_int) -> &'a [*con
     if count > 0 { unsafe { slice::from_raw_parts(addresses, count as usize) } } else { &[] }
 }
 
+/// # Safety
+///
+/// As for [`frames`].
 pub unsafe extern "C" fn backtrace_symbols_fd(
     addresses: *const *const c_void,
     count: c_int,
@@ -68,6 +71,10 @@ pub unsafe extern "C" fn backtrace_symbols_fd(
 }
 
 /// Returns one block from the program's `malloc`: the pointers, then their strings.
+///
+/// # Safety
+///
+/// As for [`frames`].
 pub unsafe extern "C" fn backtrace_symbols(
     addresses: *const *const c_void,
     count: c_int,

@@ -50,6 +50,8 @@ pub static HOOK: Hook = Hook {
     close,
 };
 
+// Only libc calls the rest, with what its own functions of these names would be given.
+
 unsafe extern "C" fn dlclose(handle: Raw) -> c_int {
     exiting::release_pins_of_the_dead();
     // SAFETY: the contract is the same.

@@ -7,6 +7,7 @@
 
 mod backtrace;
 mod dl;
+mod errors;
 mod exiting;
 mod layout;
 mod library;
@@ -27,12 +28,12 @@ use underpin_rtld::Object;
 use underpin_rtld::start::{Aux, LoadedProgram, Process, Stack, ThreadPlan};
 use underpin_tls::{Destructor, ThreadBlock, thread_pointer};
 
+pub use self::errors::with_error_slot;
 pub use self::exiting::keep_until_dead;
 use self::layout::{Descriptor, Facts, LINK_MAP_INFO, LINK_MAP_WORDS, State};
 use self::library::{Library, Memory, Mismatch};
 pub use self::stacks::suit_stacks_to;
 pub use self::substitutes::substitute;
-pub use self::threads::error_slot;
 use crate::linux::{self, AT_CLKTCK, AT_MINSIGSTKSZ, AT_RANDOM, Vdso, output};
 
 pub const LIBC: &CStr = c"libc.so.6";

@@ -6,21 +6,17 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicUsize;
 
 use underpin_rtld::Platform;
-use underpin_rtld::dl::ErrorSlot;
 use underpin_tls::{StaticArea, thread_pointer};
 
 use super::exiting::{self, PINS};
 use super::layout::Descriptor;
 use super::library::Memory;
-use super::{Glibc, glibc};
+use super::{Glibc, errors, glibc};
 use crate::interpreter::{HEAP, LOADER, TLS};
 use crate::linux::Linux;
 use crate::linux::call::{self, call};
 
 const WORD: usize = size_of::<usize>();
-/// Where in a descriptor its thread's `dlerror` state is.
-const ERROR_SLOT: usize = Descriptor::SPARE.start;
-const _: () = assert!(size_of::<ErrorSlot>() <= 128);
 
 /// What every descriptor has for a DTV; ours is elsewhere. When libc reuses a stack it frees as many
 /// blocks as the word before says, which is none, and clears the first entry.
@@ -41,7 +37,7 @@ pub unsafe fn fill_header(thread: Memory, random: Option<usize>) {
         let read = |at| ptr::with_exposed_provenance::<[usize; 2]>(at).read_unaligned();
         let [stack_guard, pointer_guard] = random.map_or([0; 2], read);
         thread.set(Descriptor::SELF, thread.start);
-        thread.set(ERROR_SLOT, ErrorSlot::new());
+        errors::set_up(thread.field(0));
         thread.set(Descriptor::DTV, NO_DTV[2].as_ptr());
         // The zero byte stops a string function from copying or printing the rest.
         thread.set(Descriptor::STACK_GUARD, stack_guard & !0xff);
@@ -83,13 +79,11 @@ impl Glibc {
     }
 }
 
-/// The calling thread's `dlerror` state.
-pub fn error_slot<'a>() -> &'a ErrorSlot {
-    // SAFETY: the bytes are ours, are set up with the thread's TLS, and last for the thread.
-    unsafe { &*thread_pointer().add(ERROR_SLOT).cast() }
-}
-
 /// `_dl_allocate_tls`: libc has made room for static TLS below a new, zeroed descriptor.
+///
+/// # Safety
+///
+/// It has done so, or passes null to have us allocate both.
 pub unsafe extern "C" fn allocate_tls(descriptor: *mut u8) -> *mut u8 {
     // SAFETY: libc sized that room by what it was told of the area.
     unsafe {
@@ -99,12 +93,16 @@ pub unsafe extern "C" fn allocate_tls(descriptor: *mut u8) -> *mut u8 {
         };
         let Ok(thread) = thread else { return ptr::null_mut() };
         thread.add(Descriptor::DTV).cast().write(NO_DTV[2].as_ptr());
-        thread.add(ERROR_SLOT).cast().write(ErrorSlot::new());
+        errors::set_up(thread.as_ptr());
         thread.as_ptr()
     }
 }
 
 /// `_dl_allocate_tls_init`: libc is about to reuse a dead thread's stack, and will not notice failure.
+///
+/// # Safety
+///
+/// As for [`deallocate_tls`].
 pub unsafe extern "C" fn reuse_tls(thread: NonNull<u8>) -> NonNull<u8> {
     // SAFETY: the descriptor has been through `allocate_tls`.
     unsafe {
@@ -117,16 +115,24 @@ pub unsafe extern "C" fn reuse_tls(thread: NonNull<u8>) -> NonNull<u8> {
 }
 
 /// `_dl_deallocate_tls`: a thread is dead, and its stack is about to go.
+///
+/// # Safety
+///
+/// The descriptor has been through [`allocate_tls`], which was given null if `memory_is_ours`.
 pub unsafe extern "C" fn deallocate_tls(thread: NonNull<u8>, memory_is_ours: bool) {
     exiting::forget_descriptors(|descriptor| descriptor == thread.addr().get());
     // SAFETY: the descriptor has been through `allocate_tls`, and its thread has ended.
     unsafe {
-        drop(thread.add(ERROR_SLOT).cast().replace(ErrorSlot::new()));
+        errors::clear(thread);
         if memory_is_ours { area().destroy_thread(thread) } else { area().release_thread(thread) }
     }
 }
 
 /// Has libc run a `thread_local` destructor, at the moment and in the order that it would have.
+///
+/// # Safety
+///
+/// The call must be sound when this thread exits.
 pub unsafe fn forward_destructor(
     destructor: underpin_tls::Destructor,
     object: *mut c_void,
@@ -142,6 +148,7 @@ pub type RegisterAtFork =
     unsafe extern "C" fn(ForkHandler, ForkHandler, ForkHandler, usize) -> c_int;
 
 // These are registered first, so no other handler runs between the first and the others.
+// Only libc may call them.
 
 pub unsafe extern "C" fn before_fork() {
     // SAFETY: libc calls one of the two below next.
@@ -171,6 +178,7 @@ pub unsafe extern "C" fn after_fork_in_child() {
         HEAP.after_fork_in_child();
         PINS.force_unlock();
         LOADER.after_fork_in_child();
+        errors::after_fork_in_child();
         exiting::forget_descriptors(|descriptor| descriptor != thread_pointer().addr());
         // libc keeps the other threads' stacks for reuse, but forgets those that are the program's.
         area().release_threads(|thread| {
