@@ -105,7 +105,7 @@ pub(crate) fn install(
 /// The slow path of `__tls_get_addr`.
 ///
 /// # Safety
-/// A runtime is set up.
+/// As for [`tls_get_addr`].
 pub(crate) unsafe extern "C" fn variable(index: &TlsIndex) -> *mut u8 {
     // SAFETY: `install` stored a `&'static Runtime`.
     let runtime = unsafe { &*SHARED.runtime.load(Acquire) };
@@ -116,7 +116,10 @@ pub(crate) unsafe extern "C" fn variable(index: &TlsIndex) -> *mut u8 {
             }
             // An undefined weak variable.
             None if index.module == 0 => return Ok(ptr::null_mut()),
-            None => (mode.host.and_then(|host| host.block(index.module))).ok_or(UNKNOWN)?,
+            None => {
+                // SAFETY: by the contract, an id that is not ours is one of the host's.
+                unsafe { mode.host.and_then(|host| host.block(index.module)) }.ok_or(UNKNOWN)?
+            }
         };
         Ok(block.as_ptr())
     });
@@ -131,13 +134,13 @@ pub(crate) unsafe extern "C" fn variable(index: &TlsIndex) -> *mut u8 {
 /// The slow path of a dynamic descriptor. It returns the variable's offset from the thread pointer.
 ///
 /// # Safety
-/// A runtime is set up.
+/// `argument` is that of a descriptor whose module is registered.
 pub(crate) unsafe extern "C" fn described_variable(argument: usize) -> usize {
     let index = TlsIndex {
         module: SHARED.first_id.load(Relaxed) + (argument >> 32),
         offset: argument as i32 as usize,
     };
-    // SAFETY: the contract is the same.
+    // SAFETY: only a runtime that is set up makes descriptors.
     let address = unsafe { variable(&index) }.expose_provenance();
     address.wrapping_sub(arch::thread_pointer().addr())
 }

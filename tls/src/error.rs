@@ -7,11 +7,13 @@ use core::fmt;
 #[non_exhaustive]
 pub enum Error {
     /// An alignment is not a power of two, or is above [`MAX_ALIGN`](crate::layout::MAX_ALIGN).
+    #[non_exhaustive]
     BadAlignment {
         /// The alignment that was asked for.
         align: u64,
     },
     /// A template has more initial bytes than its block has room for.
+    #[non_exhaustive]
     ImageExceedsBlock {
         /// The template's `p_filesz`.
         file_size: u64,
@@ -19,11 +21,13 @@ pub enum Error {
         mem_size: u64,
     },
     /// A block is above [`MAX_SIZE`](crate::layout::MAX_SIZE).
+    #[non_exhaustive]
     TooLarge {
         /// The size that was asked for.
         size: u64,
     },
     /// A variable is said to lie far outside any block.
+    #[non_exhaustive]
     BadOffset {
         /// Its offset from the start of its block.
         offset: isize,
@@ -31,6 +35,7 @@ pub enum Error {
     /// The [`System`](crate::System) had no memory.
     OutOfMemory,
     /// Initial-exec code needs its block in static TLS, and the reserve has no room for it.
+    #[non_exhaustive]
     ReserveFull {
         /// The size of the block.
         size: usize,
@@ -42,6 +47,7 @@ pub enum Error {
         advice: &'static str,
     },
     /// Initial-exec code needs a block to be more aligned than the thread pointer is.
+    #[non_exhaustive]
     ReserveUnderaligned {
         /// The alignment of the block.
         align: usize,

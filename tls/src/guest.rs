@@ -11,7 +11,7 @@ use core::ptr::NonNull;
 const PATIENCE: usize = 16;
 
 /// The host's name for a thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ThreadId(pub u64);
 
 /// The owner of the thread pointer, when that is not us.
@@ -32,7 +32,10 @@ pub unsafe trait Host: Sync {
     fn has_ended(&self, thread: ThreadId) -> bool;
 
     /// The calling thread's block for the host's own module `id`.
-    fn block(&self, _id: usize) -> Option<NonNull<u8>> {
+    ///
+    /// # Safety
+    /// The host has such a module.
+    unsafe fn block(&self, _id: usize) -> Option<NonNull<u8>> {
         None
     }
 

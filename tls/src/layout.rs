@@ -19,7 +19,7 @@ pub const MAX_SIZE: u64 = 1 << 30;
 /// The largest alignment that a module may ask for: 16 MiB.
 pub const MAX_ALIGN: u64 = 1 << 24;
 
-/// On which side of the thread pointer static TLS lies.
+/// On which side of the thread pointer static TLS lies. The ELF TLS ABI has only these two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Variant {
     /// Above it, after a thread control block (TCB) whose size the ABI fixes.

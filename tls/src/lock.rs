@@ -2,8 +2,8 @@
 //!
 //! It is not held across a `fork`. The forking thread goes on to take other locks, and a thread
 //! that holds one of those may be making its first access to a variable. So a child can inherit the
-//! lock from a thread that it does not have. The lock word names its holder's process, and whoever
-//! finds another's there takes the lock over and repairs the state.
+//! lock from a thread that it does not have. While a fork lasts, the lock word names its holder's
+//! process. In the child, whoever finds another's there takes the lock over and repairs the state.
 //!
 //! Only the records of threads can be repaired. Changes to modules pass through a second lock, the
 //! *gate*, which a fork does hold.
@@ -17,7 +17,7 @@ use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 const FREE: u32 = 0;
 const WANTED: u32 = 1;
-/// The holder's process is in the bits above this.
+/// During a fork, the holder's process is in the bits above this.
 const HELD: u32 = 2;
 
 pub(crate) struct Lock<T> {
@@ -26,6 +26,8 @@ pub(crate) struct Lock<T> {
     /// The thread pointer of the thread that holds the gate across a `fork`, or null. Other fork
     /// handlers run in that time, and may load a library, so it may pass again.
     forker: AtomicPtr<u8>,
+    /// The process in which that fork began.
+    parent: AtomicU32,
     value: UnsafeCell<T>,
 }
 
@@ -54,6 +56,7 @@ impl<T> Lock<T> {
             word: AtomicU32::new(FREE),
             gate: AtomicU32::new(FREE),
             forker: AtomicPtr::new(ptr::null_mut()),
+            parent: AtomicU32::new(0),
             value: UnsafeCell::new(value),
         }
     }
@@ -66,16 +69,22 @@ impl<T> Lock<T> {
         purpose: Purpose,
     ) -> (Guard<'a, T>, Option<NonNull<u8>>) {
         let signals = system.block_signals();
-        let forker = || NonNull::new(self.forker.load(Relaxed));
+        let forker = || NonNull::new(self.forker.load(Acquire));
         // The thread pointer is read only during a fork: at start-up there is none yet.
         let is_forker = forker().is_some_and(|forker| forker.as_ptr() == arch::thread_pointer());
         let opens_gate = purpose == Purpose::Modules && !is_forker;
         if opens_gate {
             acquire(system, &self.gate, HELD, |_| false);
         }
-        let ours = system.process_id() << 2 | HELD;
-        // Outside a fork, another process can only be the child of a `vfork`, which is alive.
-        let is_lost = |holder| holder != ours && forker().is_some();
+        // Asking may be a system call. A thread of the child finds the fork begun from its birth, so
+        // one that does not has no need to.
+        let process = forker().map(|_| system.process_id());
+        let ours = process.unwrap_or(0) << 2 | HELD;
+        let is_lost = |holder| {
+            holder != ours
+                && forker().is_some()
+                && process.is_some_and(|process| process != self.parent.load(Relaxed))
+        };
         let survivor = acquire(system, &self.word, ours, is_lost).then(forker).flatten();
         (Guard { lock: self, system, signals, opens_gate }, survivor)
     }
@@ -89,7 +98,7 @@ fn acquire(
     is_lost: impl Fn(u32) -> bool,
 ) -> bool {
     loop {
-        let seen = word.load(Relaxed);
+        let seen = word.load(Acquire);
         if seen == FREE || is_lost(seen & !WANTED) {
             if word.compare_exchange(seen, held, Acquire, Relaxed).is_ok() {
                 return seen != FREE;
@@ -111,7 +120,8 @@ fn release(system: &dyn System, word: &AtomicU32) {
 impl<T> Guard<'_, T> {
     /// Keeps the gate shut after this guard, which is for [`Purpose::Modules`], has gone.
     pub fn begin_fork(mut self) {
-        self.lock.forker.store(arch::thread_pointer(), Relaxed);
+        self.lock.parent.store(self.system.process_id(), Relaxed);
+        self.lock.forker.store(arch::thread_pointer(), Release);
         self.opens_gate = false;
     }
 

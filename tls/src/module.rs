@@ -20,6 +20,7 @@ const DYNAMIC: isize = isize::MIN + 1;
 /// Dropping it frees its block in every thread, its id and its share of the reserve. That is how a
 /// failed load is undone, and how a library is unloaded.
 #[derive(Debug)]
+#[must_use = "dropping a module removes it"]
 pub struct Module {
     runtime: &'static Runtime,
     index: usize,

@@ -94,7 +94,8 @@ impl Runtime {
     ///
     /// # Safety
     /// The thread has a thread pointer, and calls [`after_fork`](Self::after_fork) before it calls
-    /// this again.
+    /// this again. The system implements [`process_id`](System::process_id) and
+    /// [`recover_from_fork`](System::recover_from_fork), or else the child may hang.
     pub unsafe fn before_fork(&self) {
         self.lock_modules().begin_fork();
     }
@@ -180,7 +181,9 @@ impl Runtime {
                 (None, Source::Host(id), None) => {
                     // The host may allocate, and its allocator may be a module of ours.
                     drop(guard);
-                    hosts_block = Some(mode.host.and_then(|h| h.block(id)).ok_or(UNKNOWN)?);
+                    // SAFETY: the host knows the id for as long as the module is registered.
+                    let block = mode.host.and_then(|host| unsafe { host.block(id) });
+                    hosts_block = Some(block.ok_or(UNKNOWN)?);
                     continue;
                 }
                 (None, Source::Vacant { .. }, _) => return Err(UNKNOWN),

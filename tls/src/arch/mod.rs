@@ -6,6 +6,9 @@
 //! - four `resolve_*` functions for TLS descriptors, and `prepare_slow_path`;
 //! - `linux`: how to make a system call, and the numbers.
 
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+compile_error!("underpin-tls supports only x86-64 and aarch64");
+
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod current;
