@@ -218,6 +218,12 @@ impl Loader {
         Operation { loader: self, held }
     }
 
+    /// The [`Platform::thread_id`] of the thread that is opening or closing just now, or 0.
+    #[cfg(feature = "hosted")]
+    pub(crate) fn operation_holder(&self) -> usize {
+        self.operation_lock.holder()
+    }
+
     /// Unloads what can go, unless another thread is opening or closing: then that thread will.
     pub(crate) fn collect_without_waiting(&'static self) {
         drop(Operation { loader: self, held: None });

@@ -58,6 +58,12 @@ impl Lock {
         Some(Held { lock: self, platform, outermost, stays_on_its_thread: PhantomData })
     }
 
+    /// The [`Platform::thread_id`] of the thread that holds it just now, or 0.
+    #[cfg(feature = "hosted")]
+    pub fn holder(&self) -> usize {
+        self.holder.load(SeqCst)
+    }
+
     /// Frees the lock if another thread holds it, and says whether one did.
     ///
     /// # Safety

@@ -1,67 +1,59 @@
-//! Notices when our operation lock and the lock of glibc's loader are taken in opposite orders.
+//! Notices when our operation lock and a lock of glibc's loader are taken in opposite orders.
 //!
 //! A thread that holds ours may need glibc's, to open libm or in a constructor that calls `iconv`. A
-//! constructor that glibc runs holds glibc's, and may call us. No interface says whether a thread
-//! holds that lock, so this looks through the loader's state for a recursive mutex that this thread
-//! owns. It only reads, relies on no offset, and at worst finds nothing.
-
-use core::ptr;
-use core::sync::atomic::AtomicI32;
-use core::sync::atomic::Ordering::Relaxed;
-
-use underpin_elf::{Name, Query, Wanted};
+//! constructor that glibc runs holds glibc's, and may call us. If the kernel says that the holder of
+//! ours sleeps on a mutex which this thread owns, it cannot move until this thread is done.
+//!
+//! Where the kernel will not say, we know only that *some* thread sleeps on that mutex. So the
+//! holder of our lock gets a while to finish by itself, and is then taken to be that thread.
 
 use super::LOADER;
+use super::platform::sleep;
+use super::tls::glibc::{self, LoaderMutex, Threads};
+use super::tls::tasks::{self, Activity, Tasks};
 
-/// The start of `pthread_mutex_t`, as `<bits/struct_mutex.h>` has it.
-#[repr(C)]
-struct Mutex {
-    state: AtomicI32,
-    depth: AtomicI32,
-    owner: AtomicI32,
-    _users: AtomicI32,
-    kind: AtomicI32,
-}
-
-const LOCKED_WITH_WAITERS: i32 = 2;
-/// For how many milliseconds somebody must have waited. It might be a third thread, so the holder
-/// of our lock gets that long to finish by itself.
+/// For how many milliseconds a thread that we cannot name must have waited.
 const PATIENCE: u32 = 50;
 
+/// Whether the caller may go ahead without the operation lock. If not, `try_again` has taken it, or
+/// it is safe to wait for.
 #[cold]
 pub(super) fn is_deadlocked(try_again: &mut dyn FnMut() -> bool) -> bool {
-    // The search needs glibc's objects, which the holder of our lock may still be adopting.
-    while LOADER.foundation().is_empty() {
-        super::platform::sleep(1000);
-        if try_again() {
-            return false;
-        }
+    let ours = glibc::loader_mutexes_of(tasks::current());
+    if ours.clone().next().is_none() {
+        return false;
     }
-    let Some(mutex) = held_by_this_thread() else { return false };
     let mut waited = 0;
     while waited < PATIENCE {
-        super::platform::sleep(1000);
+        for mutex in ours.clone().filter(|mutex| mutex.is_contended()) {
+            match holder_sleeps_on(mutex) {
+                Some(true) => return true,
+                Some(false) => {}
+                None => waited += u32::from(mutex.has_sleeper()),
+            }
+        }
+        sleep(1000);
         if try_again() {
             return false;
         }
-        waited += u32::from(mutex.state.load(Relaxed) == LOCKED_WITH_WAITERS);
     }
     true
 }
 
-fn held_by_this_thread() -> Option<&'static Mutex> {
-    let query = Query::new(Name::new(b"_rtld_global"), Wanted::Default);
-    let (start, size) = LOADER.foundation().iter().find_map(|object| {
-        let (_, symbol) = object.find(&query)?;
-        Some((object.address_of(&symbol), symbol.size() as usize))
-    })?;
-    // SAFETY: it takes no arguments.
-    let me = unsafe { libc::syscall(libc::SYS_gettid) } as i32;
-    let places = (start..start + size.checked_sub(size_of::<Mutex>())?).step_by(8);
-    // SAFETY: each place is aligned and inside a variable that lasts as long as the process.
-    places.map(|place| unsafe { &*ptr::with_exposed_provenance::<Mutex>(place) }).find(|mutex| {
-        mutex.owner.load(Relaxed) == me
-            && mutex.kind.load(Relaxed) == libc::PTHREAD_MUTEX_RECURSIVE
-            && mutex.depth.load(Relaxed) > 0
-    })
+/// Whether the holder of the operation lock sleeps on `mutex`, if that can be known.
+fn holder_sleeps_on(mutex: &LoaderMutex) -> Option<bool> {
+    let tasks = Tasks::open()?;
+    // Under an emulator, or with another namespace's `/proc`, the files describe something else.
+    let Activity::InCall(libc::SYS_read, _) = tasks.activity(tasks::current())? else {
+        return None;
+    };
+    let holder = LOADER.operation_holder();
+    let Some(thread) = Threads::lock()?.id_at(holder) else { return Some(false) };
+    let sleeps = matches!(
+        tasks.activity(thread)?,
+        Activity::InCall(libc::SYS_futex, [word, operation])
+            if word == mutex.address() && operation as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAIT
+    );
+    // It may have let go of our lock on its way there.
+    Some(sleeps && LOADER.operation_holder() == holder)
 }

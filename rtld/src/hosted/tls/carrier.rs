@@ -6,6 +6,7 @@
 
 use super::arch;
 use super::reserve::{Block, page_size};
+use crate::hosted::glibc::changing_list;
 use core::ffi::{CStr, c_int, c_void};
 use core::mem::{offset_of, zeroed};
 use core::ptr;
@@ -83,7 +84,7 @@ impl Carrier {
     }
 
     /// Writes the carrier to a new file named after `pattern`, has glibc open it and removes it.
-    /// The outer `None` means that no file could be made there.
+    /// `None` means that no file could be made there.
     fn open(&self, pattern: &CStr, size: usize) -> Option<*mut c_void> {
         let mut path = [0u8; 64];
         path[..pattern.count_bytes()].copy_from_slice(pattern.to_bytes());
@@ -100,7 +101,7 @@ impl Carrier {
                 == len as _
                 && libc::ftruncate(file, (IMAGE_AT + size) as libc::off_t) == 0;
             libc::syscall(libc::SYS_close, file);
-            let handle = written.then(|| libc::dlopen(path, libc::RTLD_NOW));
+            let handle = written.then(|| changing_list(|| libc::dlopen(path, libc::RTLD_NOW)));
             libc::unlink(path);
             handle
         }
@@ -138,7 +139,8 @@ pub(super) fn stay_loaded() {
     unsafe {
         let mut info: libc::Dl_info = zeroed();
         if libc::dladdr(stay_loaded as *const c_void, &mut info) != 0 {
-            libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+            let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+            changing_list(|| libc::dlopen(info.dli_fname, flags));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! glibc as the TLS runtime's [`Host`]: which threads there are, and when they end.
 
-use super::{RUNTIME, arch, carrier, creators, glibc, reserve};
+use super::{RUNTIME, arch, carrier, creators, glibc, reserve, tasks};
 use core::ffi::c_void;
 use core::ptr::{self, NonNull};
 use underpin_tls::{Dtv, Error, Host, Region, ThreadId};
@@ -42,7 +42,7 @@ unsafe impl Host for GlibcHost {
             if let Some(key) = self.exit_key {
                 libc::pthread_setspecific(key, ptr::dangling());
             }
-            ThreadId((libc::getpid() as u64) << 32 | libc::gettid() as u64)
+            ThreadId((libc::getpid() as u64) << 32 | tasks::current() as u64)
         }
     }
 
@@ -50,19 +50,16 @@ unsafe impl Host for GlibcHost {
         let (process, thread) = ((id >> 32) as libc::pid_t, id as libc::pid_t);
         // SAFETY: signal 0 is never sent: the kernel only says whether the thread exists.
         unsafe {
-            // A name from before a fork says nothing: it may be the very thread that forked.
-            if process != libc::getpid() {
-                return false;
-            }
             let errno = libc::__errno_location();
             let saved = *errno;
             let failed = libc::syscall(libc::SYS_tgkill, process, thread, 0) != 0;
-            errno.replace(saved) == libc::ESRCH && failed
+            // A name from before a fork says nothing: it may be the very thread that forked.
+            errno.replace(saved) == libc::ESRCH && failed && process == libc::getpid()
         }
     }
 
-    fn block(&self, id: usize) -> Option<NonNull<u8>> {
-        // SAFETY: the runtime passes only ids that glibc gave out, of modules that are loaded.
+    unsafe fn block(&self, id: usize) -> Option<NonNull<u8>> {
+        // SAFETY: the contract is the same.
         NonNull::new(unsafe { glibc::block(id) })
     }
 

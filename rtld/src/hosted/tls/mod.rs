@@ -8,11 +8,13 @@
 mod arch;
 mod carrier;
 mod creators;
-mod glibc;
+pub(super) mod glibc;
 mod host;
 mod host_object;
 mod reserve;
+pub(super) mod tasks;
 
+use super::LOADER;
 use core::ffi::{c_int, c_void};
 use core::mem::offset_of;
 use host::GlibcHost;
@@ -37,7 +39,9 @@ static READY: spin::Once = spin::Once::new();
 
 /// The process's TLS runtime, set up on first use.
 pub(crate) fn runtime() -> &'static Runtime {
-    READY.call_once(|| set_up(false));
+    if !READY.is_completed() {
+        set_up(false);
+    }
     &RUNTIME
 }
 
@@ -48,8 +52,8 @@ pub(crate) fn runtime() -> &'static Runtime {
 static SET_UP_IF_OPENED: extern "C" fn() = {
     extern "C" fn set_up_if_opened() {
         // A thread is born with the blocks of the modules that the program started with.
-        if own_object().is_some_and(|object| object.tls_block == 0) {
-            READY.call_once(|| set_up(true));
+        if !READY.is_completed() && own_object().is_some_and(|object| object.tls_block == 0) {
+            set_up(true);
         }
     }
     set_up_if_opened
@@ -57,9 +61,11 @@ static SET_UP_IF_OPENED: extern "C" fn() = {
 
 /// The program or library that this code is part of.
 fn own_object() -> Option<HostObject> {
-    HostObject::holding((&raw const RUNTIME).addr())
+    // SAFETY: it is loaded for as long as this code can run.
+    unsafe { HostObject::holding((&raw const RUNTIME).addr()) }
 }
 
+#[cold]
 fn set_up(opened_late: bool) {
     // glibc may find room in static TLS even for a module that it opens late.
     let own_data = glibc::static_offset(arch::own_data().cast());
@@ -73,23 +79,29 @@ fn set_up(opened_late: bool) {
         Some(offset) => Some(offset + offset_of!(OwnData, dtv) as isize),
         None => carrier::load(size_of::<Dtv>(), align_of::<Dtv>()).map(|block| block.offset),
     };
-    let host = HOST.call_once(|| GlibcHost::new(opened_late));
-    // SAFETY: the vector is zero in each new thread, and nothing else knows of it. If the program
-    // has set up another runtime, this fails, and so does each later request, with that reason.
-    unsafe {
-        let _ = RUNTIME.borrow_threads(host, dtv_offset);
-        RUNTIME.forward_destructors(at_thread_exit);
-    }
-    if own_data.is_some()
-        && let Some(block) = reserve::Block::find(arch::own_data().cast(), offset_of!(OwnData, dtv))
-    {
-        let (reserve, optional) = block.split_at(offset_of!(OwnData, optional));
-        // SAFETY: both parts are in our own data, and used for nothing else. Without memory to
-        // note them, the reserve is empty.
+    // Under the lock, so that `fork` never finds this half done. What came before may need the lock
+    // of glibc's loader, so cannot be; two threads that both do it waste a few bytes.
+    let _tables = LOADER.tables();
+    READY.call_once(|| {
+        let host = HOST.call_once(|| GlibcHost::new(opened_late));
+        // SAFETY: the vector is zero in each new thread, and nothing else knows of it. If the
+        // program has set up another runtime, this fails, and so does each later request.
         unsafe {
-            reserve.adopt().map(|region| RUNTIME.add_reserve(region));
-            optional.adopt().map(|region| RUNTIME.add_reserve(region.optional()));
+            let _ = RUNTIME.borrow_threads(host, dtv_offset);
+            RUNTIME.forward_destructors(at_thread_exit);
         }
+        add_own_reserve();
+    });
+}
+
+/// Lends the runtime our own data, if that is static and there is memory to note it.
+fn add_own_reserve() -> Option<()> {
+    // SAFETY: our module stays loaded. Both parts are in its data, and used for nothing else.
+    unsafe {
+        let block = reserve::Block::find(arch::own_data().cast(), offset_of!(OwnData, dtv))?;
+        let (reserve, optional) = block.split_at(offset_of!(OwnData, optional));
+        RUNTIME.add_reserve(reserve.adopt()?).ok()?;
+        RUNTIME.add_reserve(optional.adopt()?.optional()).ok()
     }
 }
 
@@ -139,17 +151,22 @@ pub(crate) unsafe fn after_fork_in_child() {
     RUNTIME.rename_current_thread();
 }
 
-/// Adds to the reserve for initial-exec TLS, and says whether it could. Use [`tls_reserve!`].
+/// Adds to the reserve for initial-exec TLS, and says whether it could. It is for
+/// [`tls_reserve!`] and `libunderpin.so`, and is no part of the API.
 ///
 /// # Safety
 /// `start` is the calling thread's address of `size` thread-local bytes that nothing else uses, in
 /// a module that is never unloaded. They count only if they are initialised data in static TLS.
 ///
 /// [`tls_reserve!`]: crate::tls_reserve
+#[doc(hidden)]
 pub unsafe fn add_tls_reserve(start: *mut u8, size: usize) -> bool {
-    let region = reserve::Block::find(start, size).and_then(reserve::Block::adopt);
-    // SAFETY: `find` checked where the bytes are, and the caller gives them up.
-    region.is_some_and(|region| unsafe { runtime().add_reserve(region) }.is_ok())
+    let runtime = runtime();
+    // SAFETY: `find` checks where the bytes are, and the caller gives them up for good.
+    unsafe {
+        let region = reserve::Block::find(start, size).and_then(reserve::Block::adopt);
+        region.is_some_and(|region| runtime.add_reserve(region).is_ok())
+    }
 }
 
 /// Adds to the 4 KiB reserve for libraries that use initial-exec TLS. Use it in the program itself,
@@ -178,9 +195,10 @@ macro_rules! tls_reserve {
             }
 
             extern "C" fn add_underpin_reserve() {
+                const UNDERPIN_SIZE: usize = $size;
                 // SAFETY: nothing else can name the bytes.
                 UNDERPIN_RESERVE
-                    .with(|r| unsafe { $crate::add_tls_reserve(r.0.get().cast(), $size) });
+                    .with(|r| unsafe { $crate::add_tls_reserve(r.0.get().cast(), UNDERPIN_SIZE) });
             }
 
             #[used]

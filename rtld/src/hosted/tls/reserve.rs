@@ -4,13 +4,14 @@
 //! image into each new thread, so we rewrite the image. Threads that exist are written one by one.
 
 use super::creators;
-use super::glibc::{self, Threads};
+use super::glibc;
 use super::host_object::HostObject;
+use crate::fallible::try_box;
+use alloc::boxed::Box;
 use core::ops::Range;
-use core::ptr::{self, NonNull};
-use core::slice;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
+use core::{ptr, slice};
 use underpin_elf::SegmentKind;
 use underpin_tls::{Error, Region, thread_pointer};
 
@@ -41,7 +42,10 @@ pub(super) fn page_size() -> usize {
 
 impl Block {
     /// Describes `size` bytes at `start`, if they are initialised data in the caller's static TLS.
-    pub fn find(start: *mut u8, size: usize) -> Option<Self> {
+    ///
+    /// # Safety
+    /// They belong to an object that is never unloaded.
+    pub unsafe fn find(start: *mut u8, size: usize) -> Option<Self> {
         let offset = glibc::static_offset(start)?;
         let image_in = |object: &HostObject| {
             let tls = object.segments.find(SegmentKind::TLS)?;
@@ -51,7 +55,8 @@ impl Block {
             let writable = object.segments.containing(image, size as u64)?.permissions.write;
             (initialised && writable).then(|| image.in_memory(object.bias))
         };
-        let object = HostObject::find(|object| image_in(object).is_some())?;
+        // SAFETY: by the contract.
+        let object = unsafe { HostObject::find(|object| image_in(object).is_some()) }?;
         let page_of =
             |vaddr: underpin_elf::Vaddr| vaddr.in_memory(object.bias) & !(page_size() - 1);
         let relro = object.segments.find(SegmentKind::RELRO);
@@ -71,10 +76,9 @@ impl Block {
     /// Remembers the block for [`fill`], and describes it for the runtime.
     pub fn adopt(self) -> Option<Region> {
         let region = Region::new(self.offset, self.size, glibc::static_tls()?.align);
-        // SAFETY: `malloc` gives room for a node, which is ours alone until it is in the list.
+        let node = Box::into_raw(try_box(Adopted { block: self, next: ptr::null_mut() }).ok()?);
+        // SAFETY: the node is ours alone until it is in the list.
         unsafe {
-            let node = NonNull::new(libc::malloc(size_of::<Adopted>()))?.cast::<Adopted>().as_ptr();
-            node.write(Adopted { block: self, next: ptr::null_mut() });
             while let Err(first) = ADOPTED.compare_exchange((*node).next, node, AcqRel, Acquire) {
                 (*node).next = first;
             }
@@ -135,12 +139,6 @@ unsafe fn write(target: *mut u8, bytes: &[u8], size: usize) {
 /// They lie in an adopted block, `bytes` fit them, and no thread is using them.
 pub(super) unsafe fn fill(offset: isize, bytes: &[u8], size: usize) -> Result<(), Error> {
     let block = Block::adopted(offset, size).ok_or(Error::Host("not in the static TLS reserve"))?;
-    let lock = || {
-        Threads::lock().ok_or(Error::Host(
-            "cannot reach the threads of this version of glibc to initialise static TLS; load the \
-             library before starting any thread",
-        ))
-    };
     // SAFETY: by the contract. Either there is no other thread, or we hold glibc's lock, which
     // keeps other rewriters out and every listed thread's memory mapped.
     unsafe {
@@ -149,13 +147,8 @@ pub(super) unsafe fn fill(offset: isize, bytes: &[u8], size: usize) -> Result<()
             write(thread_pointer().offset(offset), bytes, size);
             return Ok(());
         }
-        let mut threads = lock()?;
-        if block.rewrite_image(bytes)? {
-            drop(threads);
-            creators::wait();
-            threads = lock()?;
-        }
-        threads.for_each(|thread_pointer| write(thread_pointer.offset(offset), bytes, size));
+        let threads = creators::outlast(|| block.rewrite_image(bytes))?;
+        threads.pointers().for_each(|pointer| write(pointer.offset(offset), bytes, size));
     }
     Ok(())
 }

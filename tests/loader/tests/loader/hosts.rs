@@ -1,8 +1,8 @@
-//! Whole programs around the loader: C and C++ ones, with threads, `fork` and too little memory.
+//! Whole programs around the loader: C and C++ ones, with threads and with too little memory.
 
 use std::path::{Path, PathBuf};
 
-use crate::support::{Script, Whose, host, library, node};
+use crate::support::{Script, Whose, host, library};
 use xtask::{Run, dist};
 
 fn thrower() -> PathBuf {
@@ -91,23 +91,6 @@ fn the_loader_works_when_it_is_itself_opened_by_dlopen() {
 }
 
 #[test]
-fn stalled_open_stops_neither_look_ups_nor_a_forked_child_and_waiters_sleep() {
-    let program = host("stalled_open.c", Whose::Underpin).link_arg("-rdynamic").build();
-    let (hooked, other) =
-        (library("hooked", "hooked.c").build(), node("a").flag("-DQUIET").build());
-    for stage in ["resolve", "start", "end"] {
-        assert_eq!(Run::new(&program).arg(stage).args([&hooked, &other]).stdout(), "done\n");
-    }
-}
-
-#[test]
-fn constructor_run_by_glibc_may_call_us_while_another_thread_waits_for_glibc() {
-    let program = host("crossed_locks.c", Whose::Underpin).link_arg("-rdynamic").build();
-    let libraries = [library("hooked", "hooked.c"), library("counter", "counter.c")];
-    assert_eq!(Run::new(program).args(libraries.map(|library| library.build())).stdout(), "done\n");
-}
-
-#[test]
 fn running_out_of_memory_at_any_point_rolls_back() {
     let (counter, unique) = (
         library("counter", "counter.c").build(),
@@ -122,15 +105,6 @@ fn running_out_of_memory_at_any_point_rolls_back() {
 fn the_extras_work_from_c() {
     let run = Run::new(host("extras.c", Whose::Underpin).build())
         .arg(library("counter", "counter.c").build());
-    assert_eq!(run.stdout(), "done\n");
-}
-
-#[test]
-#[cfg(target_arch = "x86_64")] // The emulator's own locks do not survive such a fork.
-fn child_forked_at_any_moment_of_another_threads_open_or_close_can_load() {
-    // It needs libm, so that the other thread is sometimes inside glibc's loader.
-    let plugin = library("counter", "counter.c").link_arg("-Wl,--no-as-needed,-lm").build();
-    let run = Run::new(host("busy_fork.c", Whose::Underpin).build()).arg(plugin);
     assert_eq!(run.stdout(), "done\n");
 }
 

@@ -5,6 +5,7 @@ mod binding;
 mod extras;
 mod hosts;
 mod lifetime;
+mod locks;
 mod search;
 #[path = "../support/mod.rs"]
 mod support;

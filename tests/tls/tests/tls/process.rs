@@ -2,9 +2,9 @@
 //! its own, and qemu-user fails when a forked child of several threads starts another.
 
 use crate::support::Model::{GeneralDynamic, InitialExec, LargeDescriptor};
-use crate::support::{Loader, Model};
+use crate::support::{Loader, Model, host};
 use crate::{OURS, USUAL, agreed};
-use xtask::Run;
+use xtask::{Run, dist, fixture_path};
 
 fn growth_kib(run: Run) -> i64 {
     run.stdout().trim().parse().unwrap()
@@ -42,4 +42,19 @@ fn a_child_keeps_its_variables_and_can_load_whatever_other_threads_were_doing() 
 fn a_first_access_does_not_wait_for_a_fork() {
     let libraries = [GeneralDynamic, LargeDescriptor].map(|model| model.variables(&[]));
     agreed(USUAL, "first_access_while_a_fork_waits", &libraries);
+}
+
+#[test]
+fn a_fork_never_copies_glibcs_loader_in_the_middle_of_a_call_of_ours() {
+    let libraries = [InitialExec.variables(&[]), InitialExec.variables(&["INITIAL=7"])];
+    let host = || host().source(fixture_path!("host/forks.c"));
+    for (loader, host) in [(Loader::Linked, host().needs(dist::capi())), (Loader::Opened, host())] {
+        let case = "fork_during_each_call_of_glibcs_loader";
+        loader.case_of(&host.build(), case, &libraries).stdout();
+    }
+}
+
+#[test]
+fn a_child_does_not_wait_for_a_first_access_that_it_left_behind() {
+    agreed(OURS, "fork_during_first_accesses", &[GeneralDynamic.library("bulky.c").build()]);
 }
