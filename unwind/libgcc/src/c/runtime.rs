@@ -55,8 +55,9 @@ impl Write for Line {
 #[cold]
 pub(super) fn complain(text: fmt::Arguments<'_>) {
     let line = Line::new(format_args!("underpin: {text}\n"));
-    // SAFETY: the pointer and the length are those of a slice.
-    unsafe { libc::write(libc::STDERR_FILENO, line.as_bytes().as_ptr().cast(), line.len) };
+    // SAFETY: the pointer and the length are those of a slice. The call is raw because `write` is a
+    // cancellation point, and a pending cancellation would unwind from inside the unwinder.
+    unsafe { libc::syscall(libc::SYS_write, libc::STDERR_FILENO, line.bytes.as_ptr(), line.len) };
 }
 
 #[panic_handler]
