@@ -9,7 +9,8 @@ use std::{env, process};
 
 use crate::error::{Error, Result};
 
-/// Builds Underpin's run-time files for one target.
+/// Builds Underpin's run-time files for one target. A recipe fails if a tool is missing or fails,
+/// or if a file cannot be read or written; its output is then left as it was.
 #[derive(Clone, Debug)]
 pub struct Builder {
     work_dir: PathBuf,
@@ -17,16 +18,8 @@ pub struct Builder {
     cc: OsString,
 }
 
-/// What an outer Cargo exports that must not reach the inner one: the artefacts have their own
-/// profile, and sanitiser, coverage or lint settings would break code that has no libc.
-const OUTER_SETTINGS: [&str; 6] = [
-    "CARGO_BUILD_RUSTFLAGS",
-    "CARGO_ENCODED_RUSTFLAGS",
-    "CARGO_INCREMENTAL",
-    "CLIPPY_ARGS",
-    "RUSTC_WORKSPACE_WRAPPER",
-    "RUSTFLAGS",
-];
+/// What an outer Cargo exports that must not reach the inner one.
+const OUTER_SETTINGS: [&str; 3] = ["CARGO_INCREMENTAL", "CLIPPY_ARGS", "RUSTC_WORKSPACE_WRAPPER"];
 
 /// Given here, not in the workspace's manifest, because a packaged crate loses its profiles.
 const PROFILE: [(&str, &str); 5] = [
@@ -85,6 +78,9 @@ impl Builder {
         cargo.arg("--target-dir").arg(&target_dir).args(["--target", &self.target]);
         // With a shared build directory, we would wait for ever for the outer Cargo's lock.
         cargo.env("CARGO_BUILD_BUILD_DIR", &target_dir).envs(PROFILE);
+        // This overrides every other source of flags, the user's `config.toml` included. Those for
+        // a sanitiser, for coverage or for a static C library would break code that has no libc.
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
         for setting in OUTER_SETTINGS {
             cargo.env_remove(setting);
         }
