@@ -7,7 +7,7 @@ use crate::Region;
 use crate::error::{ErrorKind, Result};
 
 /// An address from a table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pointer {
     /// The address itself.
     Direct(u64),

@@ -12,7 +12,7 @@ pub struct Error {
 }
 
 /// The cause of an [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The address is in no loaded module and no registered range.

@@ -22,8 +22,10 @@ mod region;
 pub use cursor::Pointer;
 pub use error::{Error, ErrorKind};
 #[cfg(fuzzing)]
+#[doc(hidden)]
 pub use plan::check::check_recipe;
 pub use region::Region;
+pub use underpin_elf::Machine;
 
 /// Everything that touches the running process needs ELF and an architecture module.
 macro_rules! where_supported {

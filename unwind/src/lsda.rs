@@ -5,9 +5,8 @@
 //! and rustc all emit this format. The reader is safe and allocates nothing.
 //!
 //! ```
-//! use underpin_elf::Machine;
 //! use underpin_unwind::lsda::{Action, Lsda};
-//! use underpin_unwind::{Pointer, Region};
+//! use underpin_unwind::{Machine, Pointer, Region};
 //!
 //! // `try { bar(); } catch (T) {}` in a function at 0x1000, with T's type_info at 0x5000.
 //! let bytes = [0xff, 0x03, 12, 0x01, 4, 4, 5, 0x20, 1, 1, 0, 0x00, 0x50, 0, 0];
@@ -58,7 +57,7 @@ pub struct CallSite {
 }
 
 /// One thing that a landing pad does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Action {
     /// Runs destructors, and lets the exception go on.
     Cleanup,
@@ -82,6 +81,10 @@ impl CallSite {
 
 impl<'a> Lsda<'a> {
     /// Reads the header at the start of `region`. `function` is the start of the FDE's range.
+    ///
+    /// # Errors
+    ///
+    /// If the header is malformed or cut short.
     pub fn parse(region: Region<'a>, function: u64) -> Result<Self> {
         Self::parse_at(region, region.address(), Bases { function, ..Bases::default() })
     }
@@ -126,6 +129,10 @@ impl<'a> Lsda<'a> {
 
     /// The call site that covers `pc`. `None` means that nothing there should throw: C++ calls
     /// `std::terminate`. For a frame that is in a call, ask for its return address minus one.
+    ///
+    /// # Errors
+    ///
+    /// If a call site on the way cannot be read.
     pub fn call_site_at(&self, pc: u64) -> Result<Option<CallSite>> {
         for site in self.call_sites() {
             let site = site?;
@@ -164,12 +171,20 @@ impl<'a> Lsda<'a> {
 
     /// The `std::type_info` with this number, or `None` for `catch (...)`. In a file, an absolute
     /// entry that a relocation has yet to fill is `None` too: see [`Lsda::type_entry_address`].
+    ///
+    /// # Errors
+    ///
+    /// If there is no such entry, or it cannot be read.
     pub fn type_entry(&self, number: u64) -> Result<Option<Pointer>> {
         let (encoding, _) = self.type_table(number)?;
         self.region.cursor(self.type_entry_address(number)?).pointer(encoding, &self.bases)
     }
 
     /// Where the type table's entry with this number is.
+    ///
+    /// # Errors
+    ///
+    /// If the number is zero or too large, or there is no table with entries of a fixed size.
     pub fn type_entry_address(&self, number: u64) -> Result<u64> {
         let (encoding, end) = self.type_table(number)?;
         let size = self.region.size_of(encoding).ok_or(ErrorKind::BadEncoding.at(self.address))?;

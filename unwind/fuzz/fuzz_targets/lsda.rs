@@ -2,9 +2,8 @@
 
 #![no_main]
 
-use underpin_elf::Machine;
-use underpin_unwind::Region;
 use underpin_unwind::lsda::{Action, Lsda};
+use underpin_unwind::{Machine, Region};
 
 libfuzzer_sys::fuzz_target!(|input: (bool, u64, u64, &[u8])| {
     let (narrow, address, function, bytes) = input;

@@ -3,9 +3,8 @@
 
 #![no_main]
 
-use underpin_elf::Machine;
 use underpin_unwind::cfi::{EhFrame, EhFrameHdr};
-use underpin_unwind::{Region, check_recipe};
+use underpin_unwind::{Machine, Region, check_recipe};
 
 libfuzzer_sys::fuzz_target!(|input: (bool, u64, &[u8])| {
     let (arm, address, bytes) = input;

@@ -6,5 +6,7 @@
 #[cfg(panic = "abort")]
 mod c;
 
-/// Where this crate's source is, for the build script that compiles and links it.
+/// Where this crate's source is, for the build script that compiles and links it. It is no part of
+/// any API.
+#[doc(hidden)]
 pub const PACKAGE_DIR: &str = env!("CARGO_MANIFEST_DIR");

@@ -42,8 +42,8 @@ impl<'a> EhFrame<'a> {
 
     /// Sets what `DW_EH_PE_textrel` and `DW_EH_PE_datarel` pointers are relative to. Both are zero
     /// unless set; compilers for x86-64 and aarch64 use neither.
-    #[must_use]
-    pub fn with_bases(self, text: u64, data: u64) -> Self {
+    #[allow(dead_code, reason = "unused where the crate has no architecture module")]
+    pub(crate) fn with_bases(self, text: u64, data: u64) -> Self {
         Self { bases: Bases { text, data, function: 0 }, ..self }
     }
 
@@ -73,6 +73,10 @@ impl<'a> EhFrame<'a> {
     }
 
     /// The FDE that covers `pc`, found by reading the section from its start.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NoFde`] if there is none; another kind if a record on the way is malformed.
     pub fn find(&self, pc: u64) -> Result<Fde<'a>> {
         self.fde_at(self.scan(pc)?)
     }
@@ -101,7 +105,7 @@ impl<'a> EhFrame<'a> {
 
     /// The FDE whose record starts at `address`.
     #[inline(never)]
-    pub fn fde_at(&self, address: u64) -> Result<Fde<'a>> {
+    pub(crate) fn fde_at(&self, address: u64) -> Result<Fde<'a>> {
         let Some(record @ Record { cie: Some(cie), .. }) = Record::read(&self.region, address)?
         else {
             return Err(ErrorKind::BadRecord.at(address));
@@ -172,6 +176,11 @@ impl<'a> Fde<'a> {
     }
 
     /// The rules at `pc`. For a frame that is in a call, ask for its return address minus one.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NoFde`] if this FDE does not cover `pc`, and [`ErrorKind::BadRule`] if its
+    /// instructions are malformed or give more than 48 rules.
     pub fn row_at(&self, pc: u64) -> Result<Row<'a>> {
         let mut row = Row::EMPTY;
         row.evaluate(self, pc)?;

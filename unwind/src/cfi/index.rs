@@ -30,6 +30,10 @@ struct Table {
 
 impl<'a> EhFrameHdr<'a> {
     /// Reads the header at the start of `region`.
+    ///
+    /// # Errors
+    ///
+    /// If the header is malformed, or its table does not fit in the region.
     pub fn parse(region: Region<'a>) -> Result<Self> {
         Self::parse_at(region, region.address())
     }
@@ -65,6 +69,10 @@ impl<'a> EhFrameHdr<'a> {
     }
 
     /// The FDE that covers `pc`: by binary search or, with no table, by reading all of `eh_frame`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NoFde`] if there is none; another kind if either section is malformed.
     pub fn find<'f>(&self, eh_frame: &EhFrame<'f>, pc: u64) -> Result<Fde<'f>> {
         eh_frame.fde_at(eh_frame.covering(self.candidate(eh_frame, pc)?, pc)?)
     }

@@ -59,7 +59,7 @@ pub enum Rule<'a> {
 }
 
 /// The aarch64 pointer-authentication key that a return address is signed with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SigningKey {
     /// `paciasp`.
     A,

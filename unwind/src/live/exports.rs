@@ -1,5 +1,5 @@
 //! The C interface. The macros define its symbols in whichever crate invokes them, and the rest of
-//! this module is what they expand to. None of that is for direct use.
+//! this module is what they expand to. That is no part of the API.
 
 use core::ffi::{c_int, c_void};
 
@@ -33,6 +33,23 @@ use crate::Error;
 ///     assert!(std::panic::catch_unwind(|| panic!("unwound by Underpin")).is_err());
 /// }
 /// ```
+///
+/// The unwinder must be a plain `static`. A `const` would be a new one, cache and all, on the stack
+/// of each throw.
+///
+/// ```compile_fail,E0515
+/// # use underpin_unwind::{Unwinder, export_unwinder, tables::StaticImage};
+/// const UNWINDER: Unwinder<StaticImage> = Unwinder::new(StaticImage);
+/// export_unwinder!(UNWINDER);
+/// # fn main() {}
+/// ```
+///
+/// ```compile_fail,E0133
+/// # use underpin_unwind::{Unwinder, export_unwinder, tables::StaticImage};
+/// static mut UNWINDER: Unwinder<StaticImage> = Unwinder::new(StaticImage);
+/// export_unwinder!(UNWINDER);
+/// # fn main() {}
+/// ```
 #[macro_export]
 macro_rules! export_unwinder {
     ($unwinder:path) => {
@@ -43,6 +60,8 @@ macro_rules! export_unwinder {
             // The caller's words are resolved here, where the names below cannot capture them.
             use $unwinder as __UNWINDER;
             const __ON_FAILURE: fn(&$crate::Error) = $on_failure;
+            // The expansion borrows it in `unsafe` blocks, so check here that safe code could.
+            const _: fn() -> &'static dyn ::core::marker::Sync = || &__UNWINDER;
             $crate::__export_unwinder!(__UNWINDER, __ON_FAILURE);
         };
     };

@@ -28,6 +28,7 @@ mod walk;
 
 pub use trace::StackFrame;
 
+use core::fmt;
 use core::sync::atomic::AtomicUsize;
 
 use crate::Region;
@@ -68,6 +69,13 @@ impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// The tables that it was made with.
     pub const fn tables(&self) -> &T {
         &self.tables
+    }
+}
+
+impl<T: fmt::Debug, const SLOTS: usize> fmt::Debug for Unwinder<T, SLOTS> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut unwinder = f.debug_struct("Unwinder");
+        unwinder.field("tables", &self.tables).field("slots", &SLOTS).finish_non_exhaustive()
     }
 }
 

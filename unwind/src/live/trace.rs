@@ -10,7 +10,6 @@ use super::tables::Tables;
 use super::throw::is_missing_table;
 use super::walk::Walk;
 use super::{Unwinder, arch};
-use crate::cfi::Register;
 use crate::error::Result;
 
 /// One frame of a backtrace.
@@ -41,12 +40,6 @@ impl StackFrame<'_> {
     /// Whether a signal interrupted the frame.
     pub fn is_interrupted(&self) -> bool {
         self.0.is_interrupted()
-    }
-
-    /// The value of a callee-saved register in this frame. `None` for any other register.
-    pub fn register(&self, register: Register) -> Option<u64> {
-        let kept = arch::ABI.callee_saved.iter().any(|&number| register.0 == number.into());
-        kept.then(|| self.0.registers[usize::from(register.0)])
     }
 }
 

@@ -1,7 +1,6 @@
 use proptest::prelude::*;
-use underpin_elf::Machine;
 use underpin_unwind::lsda::{Action, Lsda};
-use underpin_unwind::{Error, ErrorKind, Pointer, Region};
+use underpin_unwind::{Error, ErrorKind, Machine, Pointer, Region};
 
 const ADDRESS: u64 = 0x2000;
 const FUNCTION: u64 = 0x1000;

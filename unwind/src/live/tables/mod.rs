@@ -19,8 +19,6 @@ mod registry;
 mod skip_list;
 mod stamp;
 
-use underpin_elf::Elf;
-
 #[cfg(all(feature = "linux", target_os = "linux"))]
 pub use find_object::DlFindObject;
 pub use image::StaticImage;
@@ -29,6 +27,8 @@ pub(super) use image::{exports, is_read_only};
 pub use iterate_phdr::DlIteratePhdr;
 pub use registry::Registry;
 pub use stamp::Stamp;
+#[doc(no_inline)]
+pub use underpin_elf::Elf;
 
 use super::memory;
 use crate::cfi::{EhFrame, EhFrameHdr, Fde};
@@ -41,10 +41,20 @@ use crate::error::{ErrorKind, Result};
 ///
 /// # Safety
 ///
-/// The unwinder jumps where the tables say. They must be those of the code at `pc`, and a [`Stamp`]
-/// must not be called current once the code that it was given for has gone.
+/// The unwinder jumps where the tables say, and where it remembers that they said.
+///
+/// - What is found is that of the code at `pc`, and lasts as long as that code.
+/// - Once some code has gone, the [`Stamp`] that it was given is never again current or likely, for
+///   any address. So [`Stamp::FOREVER`] is only for code that outlives the unwinder.
+/// - A stamp that another source gave is never current or likely. [`Stamp::unique`] sees to that.
+///   With [`Stamp::numbered`], no other source in the program may use the same numbers.
+/// - A module from [`Tables::image`] is mapped and relocated, and its stamp is that of its code.
 pub unsafe trait Tables {
     /// The FDE that covers `pc`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::NoModule`] if this source knows nothing of `pc`, or else why it has no FDE.
     ///
     /// # Safety
     ///
@@ -83,7 +93,7 @@ pub unsafe trait Tables {
 }
 
 /// The FDE of an address, and for how long what it says may be cached.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Found {
     /// Only its address: a parsed FDE, handed up through each caller, would use too much stack.
     fde: u64,
@@ -110,6 +120,10 @@ impl Found {
     /// Searches the `.eh_frame_hdr` at `address`: a module's `PT_GNU_EH_FRAME` segment. Zero
     /// stands for a module that has none, and gives [`ErrorKind::NoTables`].
     ///
+    /// # Errors
+    ///
+    /// That, or [`ErrorKind::NoFde`] if the table has nothing for `pc`.
+    ///
     /// # Safety
     ///
     /// The table, and the `.eh_frame` that it leads to, are well formed and outlive the result.
@@ -123,17 +137,6 @@ impl Found {
         let index = EhFrameHdr::parse_at(memory, address as u64)?;
         let section = EhFrame::at(memory, index.eh_frame());
         Ok(Self::at(section.covering(index.candidate(&section, pc as u64)?, pc as u64)?, stamp))
-    }
-
-    /// Reads the `.eh_frame` at `address` from its start, which is slow.
-    ///
-    /// # Safety
-    ///
-    /// The section is well formed, ends with a zero length, and outlives the result.
-    pub unsafe fn in_eh_frame(address: usize, pc: usize, stamp: Stamp) -> Result<Self> {
-        // SAFETY: the caller vouches for the section.
-        let section = EhFrame::at(unsafe { memory() }, address as u64);
-        Ok(Self::at(section.scan(pc as u64)?, stamp))
     }
 }
 

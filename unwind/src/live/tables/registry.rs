@@ -6,6 +6,7 @@
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::cell::UnsafeCell;
+use core::fmt;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -125,13 +126,24 @@ impl<A> Registry<A> {
     }
 }
 
+impl<A> fmt::Debug for Registry<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registry").finish_non_exhaustive()
+    }
+}
+
 impl<A: GlobalAlloc> Registry<A> {
     /// Registers a module that occupies `range`, by its `.eh_frame_hdr`.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::OutOfMemory`], and nothing is registered.
     ///
     /// # Safety
     ///
     /// The tables are well formed and describe the code. They, and the first byte of `range`, stay
-    /// readable until the module is removed, which must be before its addresses are used again.
+    /// readable until the module is removed, which must be before its addresses are used again. If
+    /// `range` starts with an ELF header, the module is mapped as that says.
     pub unsafe fn add_module(&self, range: Range<usize>, eh_frame_hdr: usize) -> Result<()> {
         self.add(range.start, Source::Module, &|each| {
             each(range.clone(), eh_frame_hdr);
@@ -149,6 +161,10 @@ impl<A: GlobalAlloc> Registry<A> {
     }
 
     /// Registers every FDE from `start`, which is a CIE or an FDE, up to a zero length.
+    ///
+    /// # Errors
+    ///
+    /// If a record cannot be read or there is no memory. Nothing is then registered.
     ///
     /// # Safety
     ///
@@ -168,7 +184,8 @@ impl<A: GlobalAlloc> Registry<A> {
         self.remove(start).is_some()
     }
 
-    /// Registers several sections under one name, with their text and data bases.
+    /// Registers several sections under one name, with their text and data bases. This and the next
+    /// are for `export_registry!`, and are no part of the API.
     ///
     /// # Safety
     ///

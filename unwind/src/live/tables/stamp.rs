@@ -4,7 +4,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Names one lifetime of some code. What was learnt under a stamp is used only while the
 /// [`Tables`](super::Tables) call that stamp current.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stamp(pub(crate) u64);
 
 /// The low bits of a stamp, which keep the kinds apart.
@@ -37,7 +37,7 @@ impl Stamp {
     }
 
     /// The stamp of a load that has a serial number: one below 2<sup>61</sup> that is never used
-    /// again. Only one of an unwinder's sources may use these.
+    /// again, by this source or by any other.
     pub const fn numbered(serial: u64) -> Self {
         Self::new(Kind::Numbered, serial)
     }
