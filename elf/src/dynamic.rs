@@ -6,7 +6,7 @@ use object::elf::{self, DynamicTag};
 
 use crate::error::Result;
 use crate::span::Span;
-use crate::{Elf, Error, Part, SegmentKind, Vaddr};
+use crate::{Class, Elf, Error, Part, SegmentKind, Vaddr};
 
 /// An object's dynamic table.
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +75,7 @@ pub struct DynamicFlags {
 
 /// An array of function pointers. They are valid once the object is relocated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct FunctionArray {
     /// Where the array is. It lies whole in a readable segment.
     pub address: Vaddr,
@@ -141,8 +142,13 @@ impl<'a> Dynamic<'a> {
 
     #[inline]
     fn entry(&self, position: usize) -> Option<(DynamicTag, u64)> {
-        let word = |index| self.entries.word(self.elf.class(), 2 * position + index);
-        Some((DynamicTag(word(0)? as i64), word(1)?))
+        let [tag, value] = match self.elf.class() {
+            Class::Elf32 => {
+                self.entries.entry::<[u32; 2]>(position)?.map(u32::from_le).map(u64::from)
+            }
+            Class::Elf64 => self.entries.entry::<[u64; 2]>(position)?.map(u64::from_le),
+        };
+        Some((DynamicTag(tag as i64), value))
     }
 
     #[inline]
@@ -279,6 +285,7 @@ impl<'a> Dynamic<'a> {
 
     /// The words that glibc adds the bias to, in the dynamic table of each object that it loads.
     /// Read a table that has been treated so with [`Elf::dynamic_in_use`].
+    #[doc(hidden)]
     pub fn rebased_slots(&self) -> impl Iterator<Item = Vaddr> {
         REBASED.iter().filter_map(|&tag| self.slot_of(tag))
     }

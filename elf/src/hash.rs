@@ -3,120 +3,11 @@
 use object::elf;
 
 use crate::error::Result;
+use crate::name::PartialHash;
 use crate::span::Span;
-use crate::{Class, Dynamic, Error, Part};
+use crate::{Class, Dynamic, Error, Name, Part};
 
 const SHORT: Error = Error::Malformed(Part::HashTable, "it runs past its segment");
-
-/// A symbol name with its hash, computed once for a search through many objects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Name<'a> {
-    bytes: &'a [u8],
-    hash: u32,
-}
-
-impl<'a> Name<'a> {
-    /// Hashes a name, given without its terminator.
-    #[inline]
-    pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, hash: gnu_hash(bytes) }
-    }
-
-    /// The string at the start of `table`, measured and hashed in one pass.
-    #[inline(always)]
-    pub(crate) fn at_start_of(table: Span<'a>) -> Option<Self> {
-        const ONES: u64 = u64::MAX / 255;
-        let (mut hash, mut length) = (HASH_OF_NOTHING, 0);
-        while let Some(word) = table.read(length).map(u64::from_le) {
-            // Its lowest set bit is in the first zero byte.
-            let zeros = word.wrapping_sub(ONES) & !word & (ONES << 7);
-            if zeros != 0 {
-                let count = zeros.trailing_zeros() / 8;
-                let hash = absorb(hash, word << (63 - 8 * count) << 1, count as usize);
-                return Some(Self { bytes: table.take(length + u64::from(count))?.bytes(), hash });
-            }
-            (hash, length) = (absorb(hash, word, 8), length + 8);
-        }
-        Self::at_end_of(table)
-    }
-
-    #[cold]
-    fn at_end_of(table: Span<'a>) -> Option<Self> {
-        Some(Self::new(table.string(0)?.to_bytes()))
-    }
-
-    /// The name itself.
-    #[inline]
-    pub fn as_bytes(&self) -> &'a [u8] {
-        self.bytes
-    }
-
-    /// Its GNU hash.
-    #[inline]
-    pub fn hash(&self) -> u32 {
-        self.hash
-    }
-
-    /// The part of its hash that a GNU hash table stores.
-    #[inline]
-    pub fn partial_hash(&self) -> PartialHash {
-        PartialHash::of(self.hash)
-    }
-}
-
-/// A GNU hash less its lowest bit. A table stores that much beside each symbol, so objects can be
-/// asked about each other's symbols without reading a name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PartialHash(u32);
-
-impl PartialHash {
-    #[inline]
-    pub(crate) fn of(hash: u32) -> Self {
-        Self(hash & !1)
-    }
-
-    /// The hash, with its lowest bit clear.
-    #[inline]
-    pub fn get(self) -> u32 {
-        self.0
-    }
-}
-
-const HASH_OF_NOTHING: u32 = 5381;
-
-/// `hash * 33 + byte` for each byte.
-#[inline]
-fn gnu_hash(bytes: &[u8]) -> u32 {
-    let (words, rest) = bytes.as_chunks();
-    let hash =
-        words.iter().fold(HASH_OF_NOTHING, |hash, word| absorb(hash, u64::from_le_bytes(*word), 8));
-    match bytes.last_chunk().map(|last| u64::from_le_bytes(*last)) {
-        Some(last) => absorb(hash, last & !(u64::MAX >> (8 * rest.len())), rest.len()),
-        None => {
-            rest.iter().fold(hash, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()))
-        }
-    }
-}
-
-/// Adds the top `count` bytes of `word`, whose others are zero, to a hash. C++ names are long, so
-/// it combines neighbours in lanes that are too wide to overflow.
-#[inline(always)]
-fn absorb(hash: u32, word: u64, count: usize) -> u32 {
-    const BYTES: u64 = 0x00ff_00ff_00ff_00ff;
-    const PAIRS: u64 = 0x0000_ffff_0000_ffff;
-    const POWERS: [u32; 9] = {
-        let (mut powers, mut exponent) = ([1; 9], 1);
-        while exponent < 9 {
-            powers[exponent] = 33_u32.wrapping_pow(exponent as u32);
-            exponent += 1;
-        }
-        powers
-    };
-    let pairs = (word & BYTES) * 33 + (word >> 8 & BYTES);
-    let quads = (pairs & PAIRS) * (33 * 33) + (pairs >> 16 & PAIRS);
-    let all = (quads as u32).wrapping_mul(POWERS[4]).wrapping_add((quads >> 32) as u32);
-    hash.wrapping_mul(POWERS[count]).wrapping_add(all)
-}
 
 /// A quick test of whether an object may define a name, small enough to keep one for each object
 /// of a search. It is the GNU table's Bloom filter; an object without one always passes.
@@ -133,13 +24,13 @@ impl Filter<'_> {
     /// False if the object certainly does not define this name.
     #[inline(always)]
     pub fn may_have(&self, name: &Name<'_>) -> bool {
-        self.probe(name.hash, 0b01)
+        self.probe(name.hash(), 0b01)
     }
 
     /// False if the object certainly defines no name with this hash.
     #[inline(always)]
     pub fn may_have_similar(&self, hash: PartialHash) -> bool {
-        self.probe(hash.0, 0b11)
+        self.probe(hash.get(), 0b11)
     }
 
     #[inline(always)]
@@ -173,17 +64,19 @@ impl<'a> HashTable<'a> {
     #[inline(always)]
     pub(crate) fn first_candidate(&self, name: &Name<'_>) -> Option<Candidate> {
         match self {
-            Self::Gnu(table) => table.first_candidate(name.hash),
+            Self::Gnu(table) => table.first_candidate(name.hash()),
             Self::SysV(table) => table.first_candidate(name),
             Self::Absent => None,
         }
     }
 
-    /// The same for a GNU table, without asking its Bloom filter.
+    /// The same, for a name that has passed the Bloom filter.
     #[inline(always)]
     pub(crate) fn first_in_bucket(&self, name: &Name<'_>) -> Option<u32> {
-        let Self::Gnu(table) = self else { return None };
-        table.scan(bucket(table.buckets, name.hash)?, name.hash)
+        match self {
+            Self::Gnu(table) => table.scan(bucket(table.buckets, name.hash())?, name.hash()),
+            _ => Some(self.first_candidate(name)?.index),
+        }
     }
 
     /// The next one.
@@ -191,7 +84,7 @@ impl<'a> HashTable<'a> {
     pub(crate) fn next_candidate(&self, name: &Name<'_>, last: Candidate) -> Option<Candidate> {
         let index = match self {
             Self::Gnu(table) if table.hash_of(last.index)? & 1 == 0 => {
-                table.scan(last.index.checked_add(1)?, name.hash)?
+                table.scan(last.index.checked_add(1)?, name.hash())?
             }
             // A chain with more links than there are symbols is a loop.
             Self::SysV(table) if (last.passed as usize) < table.chains.len() / 4 => {
@@ -206,7 +99,7 @@ impl<'a> HashTable<'a> {
     #[inline(never)]
     pub(crate) fn may_have(&self, hash: PartialHash) -> bool {
         match self {
-            Self::Gnu(table) => (0..2).any(|bit| table.first_candidate(hash.0 | bit).is_some()),
+            Self::Gnu(table) => (0..2).any(|bit| table.first_candidate(hash.get() | bit).is_some()),
             Self::SysV(_) => true,
             Self::Absent => false,
         }
@@ -336,16 +229,17 @@ impl<'a> GnuTable<'a> {
 
     /// The first symbol with this hash, from `index` to the end of its run.
     #[inline(always)]
-    fn scan(&self, mut index: u32, hash: u32) -> Option<u32> {
+    fn scan(&self, index: u32, hash: u32) -> Option<u32> {
+        let mut at = index.checked_sub(self.first_symbol)? as usize;
         loop {
-            let stored = self.hash_of(index)?;
+            let stored = self.hashes.u32(at)?;
             if stored | 1 == hash | 1 {
-                return Some(index);
+                return u32::try_from(at).ok()?.checked_add(self.first_symbol);
             }
             if stored & 1 != 0 {
                 return None;
             }
-            index = index.checked_add(1)?;
+            at += 1;
         }
     }
 
@@ -376,7 +270,7 @@ impl<'a> SysVTable<'a> {
 
     #[inline(never)]
     fn first_candidate(&self, name: &Name<'_>) -> Option<Candidate> {
-        Some(Candidate { index: bucket(self.buckets, elf::hash(name.bytes))?, passed: 0 })
+        Some(Candidate { index: bucket(self.buckets, elf::hash(name.as_bytes()))?, passed: 0 })
     }
 }
 
@@ -394,19 +288,4 @@ pub(crate) struct Candidate {
 fn bucket(buckets: Span<'_>, hash: u32) -> Option<u32> {
     let bucket = hash.checked_rem((buckets.len() / 4) as u32)?;
     buckets.u32(bucket as usize).filter(|&index| index != 0)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn wide_hash_agrees_with_the_definition_at_every_length() {
-        let bytes: [u8; 40] = core::array::from_fn(|index| 255 - (index * index % 7) as u8);
-        for length in 0..=bytes.len() {
-            assert_eq!(super::gnu_hash(&bytes[..length]), object::elf::gnu_hash(&bytes[..length]));
-            let mut table = bytes;
-            table.iter_mut().skip(length).step_by(2).for_each(|byte| *byte = 0);
-            let expected = (length < table.len()).then(|| super::Name::new(&bytes[..length]));
-            assert_eq!(super::Name::at_start_of(super::Span::new(&table)), expected);
-        }
-    }
 }

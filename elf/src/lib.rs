@@ -10,8 +10,10 @@ mod hash;
 mod header;
 #[allow(unsafe_code)]
 mod image;
+mod linking;
 mod lookup;
 mod machine;
+mod name;
 mod note;
 mod pointer;
 mod relocation;
@@ -27,10 +29,10 @@ pub use address::Vaddr;
 pub use dynamic::{Dynamic, DynamicFlags, FunctionArray};
 pub use elf::Elf;
 pub use error::{Error, Format, Part};
-pub use hash::{Filter, Name, PartialHash};
 pub use header::{Class, FileKind, Header};
-pub use lookup::{DynamicSymbols, Query, Wanted};
+pub use lookup::{DynamicSymbols, Wanted};
 pub use machine::Machine;
+pub use name::Name;
 pub use note::Note;
 pub use pointer::{Pointee, Pointers};
 pub use relocation::{RelativeAddresses, Relocation, RelocationKind, Relocations};
@@ -39,3 +41,13 @@ pub use segment::{Permissions, Segment, SegmentKind, Segments, TlsTemplate};
 pub use symbol::{Binding, Symbol, SymbolKind, Symbols, Visibility};
 pub use text::Text;
 pub use version::{SymbolVersion, Version, Versions};
+
+/// For Underpin's own crates, which depend on exactly this version. Neither this module nor any
+/// other hidden item is part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::hash::Filter;
+    pub use crate::linking::Glance;
+    pub use crate::lookup::Query;
+    pub use crate::name::PartialHash;
+}

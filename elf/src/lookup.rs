@@ -8,10 +8,7 @@ use object::elf;
 use crate::error::Result;
 use crate::hash::HashTable;
 use crate::span::Span;
-use crate::{
-    Class, Dynamic, Error, Filter, Name, Part, PartialHash, Symbol, SymbolVersion, Symbols,
-    Versions, symbol,
-};
+use crate::{Dynamic, Error, Name, Part, Symbol, SymbolVersion, Symbols, Versions, symbol};
 
 /// Which version of a name is wanted. An unversioned definition satisfies all but `Exactly`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,9 +51,9 @@ impl<'a> Query<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct DynamicSymbols<'a> {
     /// Runs to the end of its segment: the count is not stated, and costs a scan to work out.
-    symbols: Symbols<'a>,
-    hash: HashTable<'a>,
-    symbol_versions: Option<Span<'a>>,
+    pub(crate) symbols: Symbols<'a>,
+    pub(crate) hash: HashTable<'a>,
+    pub(crate) symbol_versions: Option<Span<'a>>,
     versions: Versions<'a>,
 }
 
@@ -101,20 +98,6 @@ impl<'a> DynamicSymbols<'a> {
         self.symbols.name(symbol)
     }
 
-    /// The same, with its hash.
-    #[inline(always)]
-    pub fn hashed_name(&self, symbol: &Symbol) -> Result<Name<'a>> {
-        let offset = symbol.name.into();
-        let name = self.symbols.strings.skip(offset).and_then(Name::at_start_of);
-        name.ok_or(Error::OutsideTable(Part::Strings, offset))
-    }
-
-    /// Whether one of these symbols has this name. It need not find the end of another name.
-    #[inline]
-    pub fn name_is(&self, symbol: &Symbol, name: &[u8]) -> bool {
-        self.symbols.strings.string_is(symbol.name.into(), name)
-    }
-
     /// The version that a symbol has, or needs if it is an import.
     #[inline]
     pub fn version(&self, index: u32) -> Result<SymbolVersion> {
@@ -135,6 +118,7 @@ impl<'a> DynamicSymbols<'a> {
 
     /// [`find`](Self::find), for a loader that has collected the object's versions:
     /// `version_name` gives the name of the one with an index.
+    #[doc(hidden)]
     #[inline]
     pub fn find_with<'v>(
         &self,
@@ -155,52 +139,18 @@ impl<'a> DynamicSymbols<'a> {
         default
     }
 
-    /// The first symbol that a search for `name` would look at. It reads only the hash table.
-    #[inline]
-    pub fn first_candidate(&self, name: &Name<'_>) -> Option<u32> {
-        Some(self.hash.first_candidate(name)?.index)
-    }
-
-    /// The default version of a name, if it is the first symbol with that hash, as it nearly always
-    /// is. This is a short cut for a name that has passed the [`filter`](Self::filter): after
-    /// `None`, search in full.
     #[inline(always)]
-    pub fn find_quickly(&self, name: &Name<'_>) -> Option<(u32, Symbol)> {
-        let index =
-            self.hash.first_in_bucket(name).filter(|_| self.symbols.class == Class::Elf64)?;
-        let symbol =
-            self.get(index).ok().filter(|symbol| symbol.is_defined() && symbol.is_visible())?;
-        (!self.version(index).ok()?.is_hidden() && self.name_is(&symbol, name.as_bytes()))
-            .then_some((index, symbol))
-    }
-
-    /// The symbol at `index`, if [`find_with`](Self::find_with) would stop there. For a loader
-    /// that keeps its own index of many objects' symbols.
-    #[inline]
-    pub fn confirm<'v>(
-        &self,
-        index: u32,
-        query: &Query<'_>,
-        version_name: impl Fn(u16) -> Option<&'v CStr>,
-    ) -> Option<Symbol> {
-        match self.fit(index, query, &version_name)? {
-            Fit::Exact(symbol) => Some(symbol),
-            Fit::FailingBetter(_) => None,
-        }
-    }
-
-    #[inline(always)]
-    fn fit<'v>(
+    pub(crate) fn fit<'v>(
         &self,
         index: u32,
         query: &Query<'_>,
         version_name: &impl Fn(u16) -> Option<&'v CStr>,
     ) -> Option<Fit> {
-        let symbol = self.get(index).ok()?;
+        let symbol = self.symbols.entry(index)?;
         let has_address = symbol.is_defined() || (query.plt_entries && symbol.value() != 0);
         if !(has_address
             && symbol.is_visible()
-            && self.symbols.strings.string_is(symbol.name.into(), query.name.as_bytes()))
+            && self.symbols.strings.string_is(symbol.name_offset(), query.name.as_bytes()))
         {
             return None;
         }
@@ -219,67 +169,14 @@ impl<'a> DynamicSymbols<'a> {
         fits.then_some(Fit::Exact(symbol))
     }
 
-    /// The hash that a GNU hash table stores for one of the object's own definitions.
-    #[inline]
-    pub fn stored_hash(&self, index: u32) -> Option<PartialHash> {
-        self.hash.stored_hash(index)
-    }
-
-    /// False if the object certainly defines no name with this hash.
-    #[inline]
-    pub fn may_define(&self, hash: PartialHash) -> bool {
-        self.hash.may_have(hash)
-    }
-
-    /// Rules most names out more cheaply than a search can.
-    pub fn filter(&self) -> Filter<'a> {
-        self.hash.filter()
-    }
-
-    /// The [hash](Name::hash) of each of the [`searchable`](Self::searchable) symbols below `end`,
-    /// if the table can tell that without their names.
-    #[inline]
-    pub fn stored_hashes(&self, end: u32) -> Option<impl Iterator<Item = u32> + use<'a>> {
-        self.hash.whole_hashes(end)
-    }
-
     /// The indices of the symbols that a search can find. It reads all the buckets.
     pub fn searchable(&self) -> Result<Range<u32>> {
         let count = self.hash.symbol_count()?;
         self.get(count.saturating_sub(1)).map(|_| self.hash.first_symbol()..count)
     }
-
-    /// The start of [`searchable`](Self::searchable), at no cost.
-    pub fn first_searchable(&self) -> u32 {
-        self.hash.first_symbol()
-    }
-
-    /// About how many symbols a search can find, at no cost.
-    pub fn estimated_count(&self) -> usize {
-        2 * self.hash.bucket_count()
-    }
-
-    /// Where the entry and the version of a symbol would be, to prefetch them and nothing else.
-    #[inline]
-    pub fn entry_locations(&self, index: u32) -> [*const u8; 2] {
-        let entry = u64::from(index) * symbol::entry_size(self.symbols.class) as u64;
-        let version = self.symbol_versions.unwrap_or_default();
-        [location(self.symbols.table, entry), location(version, u64::from(index) * 2)]
-    }
-
-    /// Where the name of a symbol would be, to prefetch it and nothing else.
-    #[inline]
-    pub fn name_location(&self, symbol: &Symbol) -> *const u8 {
-        location(self.symbols.strings, symbol.name.into())
-    }
 }
 
-#[inline]
-fn location(table: Span<'_>, offset: u64) -> *const u8 {
-    table.range(offset, 0).unwrap_or_default().bytes().as_ptr()
-}
-
-enum Fit {
+pub(crate) enum Fit {
     Exact(Symbol),
     FailingBetter(Symbol),
 }

@@ -159,6 +159,7 @@ fn entry_size(class: Class, has_addends: bool) -> usize {
     class.word_size() * (2 + usize::from(has_addends))
 }
 
+#[doc(hidden)]
 impl Relocations<'_> {
     /// The same table, if it is for this processor. The compiler then knows that too, and leaves the
     /// other formats out of a loop over the result.

@@ -76,15 +76,18 @@ impl<'a> Span<'a> {
     /// The value at a byte offset, which need not be aligned.
     #[inline]
     pub(crate) fn read<T: Pod>(self, offset: u64) -> Option<T> {
-        let bytes = self.range(offset, size_of::<T>() as u64)?;
-        // SAFETY: `bytes` is readable and as long as a `T`, and any bytes are a valid `Pod`.
-        Some(unsafe { bytes.start.cast::<T>().read_unaligned() })
+        let last = self.len.checked_sub(size_of::<T>())?;
+        // SAFETY: a whole `T` at that offset is inside the span, and any bytes are a valid `Pod`.
+        (offset <= last as u64)
+            .then(|| unsafe { self.start.add(offset as usize).cast::<T>().read_unaligned() })
     }
 
     /// An element, with the span taken as an array of `T`.
     #[inline]
     pub(crate) fn entry<T: Pod>(self, index: usize) -> Option<T> {
-        self.read((index as u64).checked_mul(size_of::<T>() as u64)?)
+        // SAFETY: the element is inside the span, and any bytes are a valid `Pod`.
+        (index < self.len / size_of::<T>())
+            .then(|| unsafe { self.start.cast::<T>().add(index).read_unaligned() })
     }
 
     #[inline]
@@ -102,9 +105,16 @@ impl<'a> Span<'a> {
     }
 
     /// The string at an offset, if it ends inside the span. For tables of known length only.
-    #[inline]
     pub(crate) fn string(self, offset: u64) -> Option<&'a CStr> {
-        CStr::from_bytes_until_nul(self.skip(offset)?.bytes()).ok()
+        let rest = self.skip(offset)?.bytes();
+        let (words, tail) = rest.as_chunks();
+        let in_words = words.iter().enumerate().find_map(|(index, word)| {
+            Some(8 * index + first_zero_byte(u64::from_le_bytes(*word))? as usize)
+        });
+        let length = in_words
+            .or_else(|| Some(8 * words.len() + tail.iter().position(|&byte| byte == 0)?))?;
+        // SAFETY: the slice ends with its first NUL.
+        Some(unsafe { CStr::from_bytes_with_nul_unchecked(rest.get(..=length)?) })
     }
 
     /// Whether the string at an offset is `name`. Unlike `string`, it need not search for the end.
@@ -112,5 +122,31 @@ impl<'a> Span<'a> {
     pub(crate) fn string_is(self, offset: u64, name: &[u8]) -> bool {
         self.range(offset, name.len() as u64 + 1)
             .is_some_and(|found| found.bytes().split_last() == Some((&0, name)))
+    }
+}
+
+/// Which byte of `word` is its lowest that is zero.
+#[inline(always)]
+pub(crate) fn first_zero_byte(word: u64) -> Option<u32> {
+    const ONES: u64 = u64::MAX / 255;
+    // A borrow can mark bytes above a zero one, but none below.
+    let marks = word.wrapping_sub(ONES) & !word & (ONES << 7);
+    (marks != 0).then(|| marks.trailing_zeros() / 8)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn string_ends_at_the_first_nul_wherever_that_is() {
+        for (size, nul) in (0..20).flat_map(|size| (0..=size).map(move |nul| (size, nul))) {
+            let table: [u8; 20] = core::array::from_fn(|at| match at.checked_sub(nul) {
+                Some(past) => (past % 2) as u8,
+                None => [1, 0x80, 0xff][at % 3],
+            });
+            let expected = CStr::from_bytes_until_nul(&table[..size]).ok();
+            assert_eq!(Span::new(&table[..size]).string(0), expected);
+        }
     }
 }

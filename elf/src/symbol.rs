@@ -1,11 +1,12 @@
 //! Symbol tables (gABI, "Symbol Table"), dynamic or not.
 
 use core::ffi::CStr;
+use core::fmt;
 
 use object::elf;
 
 use crate::error::Result;
-use crate::header::{LE, by_class, wide};
+use crate::header::by_class;
 use crate::span::Span;
 use crate::{Class, Error, Part, Vaddr};
 
@@ -55,17 +56,31 @@ pub enum Visibility {
 }
 
 /// One entry of a symbol table. Its name comes from [`Symbols::name`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Symbol {
+    /// `st_name`, `st_info`, `st_other` and `st_shndx`, as ELF64 packs them. Whole words stay in
+    /// registers, where small fields would be shuffled through memory.
+    head: u64,
     value: u64,
     size: u64,
-    pub(crate) name: u32,
-    section: u16,
-    info: u8,
-    other: u8,
 }
 
 impl Symbol {
+    #[inline]
+    pub(crate) fn name_offset(&self) -> u64 {
+        self.head & 0xffff_ffff
+    }
+
+    #[inline]
+    fn info(&self) -> u8 {
+        (self.head >> 32) as u8
+    }
+
+    #[inline]
+    fn section(&self) -> u16 {
+        (self.head >> 48) as u16
+    }
+
     /// `st_value` as it stands: an address, an offset in a TLS block or an absolute number.
     #[inline]
     pub fn value(&self) -> u64 {
@@ -87,13 +102,13 @@ impl Symbol {
     /// Whether this object defines the symbol, rather than imports it.
     #[inline]
     pub fn is_defined(&self) -> bool {
-        self.section != elf::SHN_UNDEF.0
+        self.section() != elf::SHN_UNDEF.0
     }
 
     /// Whether the value stays as it is wherever the object is mapped.
     #[inline]
     pub fn is_absolute(&self) -> bool {
-        self.section == elf::SHN_ABS.0
+        self.section() == elf::SHN_ABS.0
     }
 
     /// Whether other objects can refer to it.
@@ -104,10 +119,21 @@ impl Symbol {
             && self.visibility() != Visibility::Hidden
     }
 
+    /// Whether it is the commonest kind of export, which stands for just its address plus the bias.
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        const KINDS: u64 = 1 << elf::STT_NOTYPE.0 | 1 << elf::STT_OBJECT.0 | 1 << elf::STT_FUNC.0;
+        // A bit for each value of `st_info`.
+        const PLAIN: u64 = KINDS << (16 * elf::STB_GLOBAL.0) | KINDS << (16 * elf::STB_WEAK.0);
+        PLAIN.checked_shr(self.info().into()).is_some_and(|bits| bits & 1 != 0)
+            && (1..elf::SHN_LORESERVE).contains(&self.section())
+            && self.visibility() != Visibility::Hidden
+    }
+
     /// What it names.
     #[inline]
     pub fn kind(&self) -> SymbolKind {
-        match elf::SymbolType(self.info & 0xf) {
+        match elf::SymbolType(self.info() & 0xf) {
             elf::STT_NOTYPE => SymbolKind::Untyped,
             elf::STT_OBJECT | elf::STT_COMMON => SymbolKind::Object,
             elf::STT_FUNC => SymbolKind::Function,
@@ -120,7 +146,7 @@ impl Symbol {
     /// Who can refer to it.
     #[inline]
     pub fn binding(&self) -> Binding {
-        match elf::SymbolBind(self.info >> 4) {
+        match elf::SymbolBind(self.info() >> 4) {
             elf::STB_LOCAL => Binding::Local,
             elf::STB_GLOBAL => Binding::Global,
             elf::STB_WEAK => Binding::Weak,
@@ -132,11 +158,23 @@ impl Symbol {
     /// How far outside its object it shows.
     #[inline]
     pub fn visibility(&self) -> Visibility {
-        match elf::SymbolVisibility(self.other & 3) {
+        match elf::SymbolVisibility((self.head >> 40) as u8 & 3) {
             elf::STV_DEFAULT => Visibility::Default,
             elf::STV_PROTECTED => Visibility::Protected,
             _ => Visibility::Hidden,
         }
+    }
+}
+
+impl fmt::Debug for Symbol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Symbol")
+            .field("address", &self.address())
+            .field("size", &self.size)
+            .field("kind", &self.kind())
+            .field("binding", &self.binding())
+            .field("is_defined", &self.is_defined())
+            .finish_non_exhaustive()
     }
 }
 
@@ -157,30 +195,32 @@ impl<'a> Symbols<'a> {
     /// The symbol at an index.
     #[inline]
     pub fn get(&self, index: u32) -> Result<Symbol> {
-        let missing = Error::OutsideTable(Part::Symbols, index.into());
-        by_class!(self.class, Raw = Sym32 | Sym64, {
-            let raw: Raw = self.table.entry(index as usize).ok_or(missing)?;
-            Ok(Symbol {
-                value: wide(raw.st_value.get(LE)),
-                size: wide(raw.st_size.get(LE)),
-                name: raw.st_name.get(LE),
-                section: raw.st_shndx.get(LE).0,
-                info: raw.st_info.0,
-                other: raw.st_other.0,
-            })
-        })
+        self.entry(index).ok_or(Error::OutsideTable(Part::Symbols, index.into()))
+    }
+
+    #[inline(always)]
+    pub(crate) fn entry(&self, index: u32) -> Option<Symbol> {
+        let [head, value, size] = match self.class {
+            Class::Elf32 => {
+                let words = self.table.entry::<[u32; 4]>(index as usize)?.map(u32::from_le);
+                let [name, value, size, rest] = words.map(u64::from);
+                [rest << 32 | name, value, size]
+            }
+            Class::Elf64 => self.table.entry::<[u64; 3]>(index as usize)?.map(u64::from_le),
+        };
+        Some(Symbol { head, value, size })
     }
 
     /// The name of one of this table's symbols.
     #[inline]
     pub fn name(&self, symbol: &Symbol) -> Result<&'a CStr> {
-        let offset = symbol.name.into();
+        let offset = symbol.name_offset();
         self.strings.string(offset).ok_or(Error::OutsideTable(Part::Strings, offset))
     }
 
     /// Every symbol with its index, the null symbol at 0 included.
     pub fn iter(&self) -> impl Iterator<Item = (u32, Symbol)> + use<'a> {
         let symbols = *self;
-        (0..u32::MAX).map_while(move |index| Some((index, symbols.get(index).ok()?)))
+        (0..u32::MAX).map_while(move |index| Some((index, symbols.entry(index)?)))
     }
 }

@@ -10,7 +10,10 @@ pub struct Text<'a>(pub &'a [u8]);
 impl Text<'_> {
     /// Whether a character is printed as it is.
     pub fn is_plain(c: char) -> bool {
-        !c.is_control() && !matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        let is_mark = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}');
+        !(c.is_control()
+            || is_mark
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'))
     }
 }
 

@@ -97,6 +97,7 @@ impl<'a> Versions<'a> {
         let all = libraries.flat_map(move |library| {
             // An unreadable library gets an empty list, whose one item is the error.
             let first = library.ok().and_then(|(raw, here)| here.skip(raw.vn_aux.get(LE).into()));
+            let file = library.and_then(|(raw, _)| versions.string(raw.vn_file.get(LE)));
             let next = |raw: &elf::Vernaux<Le>| raw.vna_next.get(LE);
             list(Some(first.unwrap_or_default()), next).map(move |entry| {
                 let (raw, _) = entry?;
@@ -104,7 +105,7 @@ impl<'a> Versions<'a> {
                     index: raw.vna_other.get(LE).0 & !HIDDEN,
                     name: versions.string(raw.vna_name.get(LE))?,
                     hash: raw.vna_hash.get(LE),
-                    library: Some(versions.string(library?.0.vn_file.get(LE))?),
+                    library: Some(file?),
                     weak: raw.vna_flags.get(LE).0 & elf::VER_FLG_WEAK.0 != 0,
                 })
             })
@@ -114,6 +115,7 @@ impl<'a> Versions<'a> {
     }
 
     /// A guess at how many indices are in use, for sizing a table.
+    #[doc(hidden)]
     pub fn count_hint(&self) -> usize {
         usize::from(self.defined_count) + 8
     }

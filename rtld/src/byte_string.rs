@@ -19,10 +19,10 @@ impl ByteString {
     pub(crate) const EMPTY: Self = Self { terminated: Vec::new() };
 
     pub(crate) fn new(bytes: &[u8]) -> Result<Self, OutOfMemory> {
-        Self::concat(&[bytes])
+        Self::concat([bytes])
     }
 
-    pub(crate) fn concat(parts: &[&[u8]]) -> Result<Self, OutOfMemory> {
+    pub(crate) fn concat<const N: usize>(parts: [&[u8]; N]) -> Result<Self, OutOfMemory> {
         let length: usize = parts.iter().map(|part| part.len()).sum();
         if length == 0 {
             return Ok(Self::EMPTY);

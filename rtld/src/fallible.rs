@@ -6,6 +6,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::alloc::Layout;
 use core::fmt;
+use core::ptr::NonNull;
 
 /// The heap refused an allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,9 +35,14 @@ pub(crate) fn try_box<T>(value: T) -> Result<Box<T>, OutOfMemory> {
 }
 
 pub(crate) fn try_with_capacity<T>(capacity: usize) -> Result<Vec<T>, OutOfMemory> {
-    let mut vector = Vec::new();
-    vector.try_reserve_exact(capacity).map_err(|_| OutOfMemory)?;
-    Ok(vector)
+    let layout = Layout::array::<T>(capacity).map_err(|_| OutOfMemory)?;
+    if layout.size() == 0 {
+        return Ok(Vec::new());
+    }
+    // SAFETY: the layout's size is not zero.
+    let start = NonNull::new(unsafe { alloc::alloc::alloc(layout) }).ok_or(OutOfMemory)?;
+    // SAFETY: that is fresh memory from the global allocator, with the layout of such a vector.
+    Ok(unsafe { Vec::from_raw_parts(start.as_ptr().cast(), 0, capacity) })
 }
 
 pub(crate) fn try_filled<T: Clone>(value: T, count: usize) -> Result<Vec<T>, OutOfMemory> {

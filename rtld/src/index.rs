@@ -7,7 +7,8 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use underpin_elf::{Name, PartialHash};
+use underpin_elf::__private::PartialHash;
+use underpin_elf::Name;
 
 use crate::arch;
 use crate::fallible::try_filled;
@@ -51,13 +52,13 @@ pub(crate) struct Index {
 /// Without the feature no index or hint can exist, so the compiler drops all that would use one.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Enabled {
-    #[cfg(feature = "symbol-index")]
+    #[cfg(feature = "fast-lookup")]
     Yes,
 }
 
-#[cfg(feature = "symbol-index")]
+#[cfg(feature = "fast-lookup")]
 const ENABLED: Option<Enabled> = Some(Enabled::Yes);
-#[cfg(not(feature = "symbol-index"))]
+#[cfg(not(feature = "fast-lookup"))]
 const ENABLED: Option<Enabled> = None;
 
 impl Index {

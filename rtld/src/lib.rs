@@ -21,6 +21,7 @@ mod load;
 mod map;
 mod source;
 
+mod census;
 mod index;
 mod relocate;
 mod resolve;

@@ -181,7 +181,7 @@ impl Load {
         self.mapped.try_push(object.clone())?;
         self.loader.register(object, key)?;
         self.loader.trace(Event::Mapped(object));
-        if cfg!(feature = "symbol-index") {
+        if cfg!(feature = "fast-lookup") {
             object.prepare_data();
         }
         Ok(())
@@ -197,7 +197,7 @@ impl Load {
                 .current_directory(&mut buffer)
                 .and_then(|length| buffer.get(..length))
             {
-                return ByteString::concat(&[current, b"/", directory(path)]);
+                return ByteString::concat([current, b"/", directory(path)]);
             }
         }
         ByteString::new(directory(path))
@@ -237,7 +237,7 @@ impl Load {
             let need = Need {
                 name,
                 requester: &object.requester,
-                dependent: object.path().to_bytes(),
+                dependent: object.path_bytes(),
                 may_load: true,
             };
             let dependency = if object.is_resident() {
@@ -298,14 +298,14 @@ impl Loader {
         key: Option<Key<'_>>,
     ) -> Result<(), OutOfMemory> {
         // The program's path may be only its `argv[0]`, which must not stand in for a library.
-        let names = [Some(object.path()).filter(|_| !object.is_program), object.soname()]
-            .into_iter()
-            .flatten()
-            .filter(|name| !name.is_empty());
+        let path = if object.is_program { b"" } else { object.path_bytes() };
+        let names = [path, object.soname().unwrap_or_default().to_bytes()];
         let tables = self.tables();
         tables.enter(object)?;
-        let mut keys = names.map(|name| Key::Name(name.to_bytes())).chain(key);
-        keys.try_for_each(|key| object.space.insert(key, object, &tables))
+        for name in names.into_iter().filter(|name| !name.is_empty()) {
+            object.space.insert(Key::Name(name), object, &tables)?;
+        }
+        key.map_or(Ok(()), |key| object.space.insert(key, object, &tables))
     }
 
     /// The object that stands for a resident. The caller has postponed unloading.

@@ -13,6 +13,7 @@ use core::sync::atomic::Ordering::Release;
 use hashbrown::HashTable;
 
 use crate::address_map::{AddressMap, Location};
+use crate::census::Census;
 use crate::embedder::{Embedder, Event};
 use crate::error::ErrorKind;
 use crate::fallible::{OutOfMemory, try_with_capacity};
@@ -34,6 +35,7 @@ pub struct Loader {
     pub(crate) addresses: AddressMap,
     pub(crate) debug: DebugInterface,
     foundation: spin::Once<Vec<Shared<Object>>>,
+    pub(crate) census: spin::Once<Option<Census>>,
     operation_lock: Lock,
     tables_lock: Lock,
     state: Guarded<State>,
@@ -131,11 +133,11 @@ impl Loader {
             addresses: AddressMap::new(),
             debug: DebugInterface::new(),
             foundation: spin::Once::new(),
+            census: spin::Once::new(),
             operation_lock: Lock::new(),
             tables_lock: Lock::new(),
             state: Guarded::new(State {
                 objects: RefCell::new(HashTable::new()),
-
                 main_space: OnceCell::new(),
                 list: List::new(),
                 collector: Collector::new(),

@@ -6,7 +6,8 @@ use core::ptr;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Release;
 
-use underpin_elf::{Binding, Name, Part, Query, RelocationKind, Symbol, SymbolKind, Wanted};
+use underpin_elf::__private::{Glance, Query};
+use underpin_elf::{Binding, Name, Part, RelocationKind, Symbol, SymbolKind, Wanted};
 
 use crate::arch;
 use crate::embedder::Event;
@@ -62,85 +63,109 @@ impl Handle {
     /// one given. For a thread-local variable it is the calling thread's.
     #[inline]
     pub fn symbol(&self, name: &[u8], version: Option<&CStr>) -> Result<*mut c_void, Error> {
-        let plain = if version.is_none() { self.object.plain_export(name) } else { None };
         // SAFETY: this handle is open.
-        let search = || unsafe { self.object.exported(&query(name, version)) };
-        plain.map_or_else(search, Ok).map(ptr::with_exposed_provenance_mut)
+        unsafe { self.object.exported(&query(name, version)) }.map(ptr::with_exposed_provenance_mut)
     }
 }
 
 impl Object {
-    /// The commonest `dlsym`, of one of the object's own plain symbols. `None` says nothing.
-    #[inline(always)]
-    pub(crate) fn plain_export(&self, name: &[u8]) -> Option<usize> {
-        if !cfg!(feature = "symbol-index") || self.has_substitutes() {
-            return None;
-        }
-        let name = Some(Name::new(name)).filter(|name| self.filter.may_have(name))?;
-        let (_, symbol) = self.symbols.find_quickly(&name)?;
-        let is_plain = matches!(symbol.kind(), SymbolKind::Function | SymbolKind::Object)
-            && symbol.binding() != Binding::Unique;
-        is_plain.then(|| self.address_of(&symbol))
-    }
-
     /// `dlsym` with this object's handle. It seldom needs a lock.
     ///
     /// # Safety
     ///
     /// A handle for the object stays open meanwhile.
-    #[inline]
+    #[cfg_attr(feature = "fast-lookup", inline(always))]
     pub(crate) unsafe fn exported(&self, query: &Query<'_>) -> Result<usize, Error> {
         let group = match self.is_program {
             true => self.loader.foundation(),
             // SAFETY: the caller upholds the same contract.
             false => unsafe { self.group_while_open() },
         };
-        match first_definer(group, query) {
-            Some((position, symbol)) if symbol.binding() != Binding::Unique => {
-                group[position].answer(query, &symbol)
-            }
-            None if !self.is_program => Err(undefined(self.path().to_bytes(), query)),
-            _ => self.look_up(Among::Group, query),
+        match self.look_through(group, Among::Group, query) {
+            Some(answer) => answer,
+            None if self.is_program => self.look_up(Among::Group, query),
+            None => Err(undefined(self.path_bytes(), query)),
         }
     }
 
-    /// [`find`](Self::find), for a name that has passed the filter.
+    /// `RTLD_DEFAULT` for an object of the foundation, which comes first in its scope. After that
+    /// come the libraries that were made global.
     #[inline(always)]
-    fn find_likely(&self, query: &Query<'_>) -> Option<(u32, Symbol)> {
-        let has_short_cut =
-            cfg!(feature = "symbol-index") && matches!(query.wanted, Wanted::Default);
-        if has_short_cut && let Some(found) = self.symbols.find_quickly(&query.name) {
-            return Some(found);
-        }
-        self.find_in_full(query)
-    }
-
-    #[inline(never)]
-    fn find_in_full(&self, query: &Query<'_>) -> Option<(u32, Symbol)> {
-        self.find(query)
-    }
-
-    #[inline(never)]
-    pub(crate) fn look_up(&self, among: Among, query: &Query<'_>) -> Result<usize, Error> {
-        // The foundation never changes, and comes first for its own objects.
-        if cfg!(feature = "symbol-index")
-            && among == Among::Scope
-            && self.is_foundation()
-            && !self.flags.symbolic
-            && !self.loader.embedder.is_tracing()
+    fn look_up_from_foundation(&self, query: &Query<'_>) -> Result<usize, Error> {
+        let loader = self.loader;
+        if loader.census().is_none_or(|census| census.may_have(query.name.partial_hash()))
+            && let Some(answer) = self.look_through(loader.foundation(), Among::Scope, query)
         {
-            let foundation = self.loader.foundation();
-            match first_definer(foundation, query) {
-                Some((position, symbol)) if symbol.binding() != Binding::Unique => {
-                    return foundation[position].answer(query, &symbol);
+            return answer;
+        }
+        let tables = loader.tables();
+        for global in self.space.globals(&tables).iter() {
+            match global.glance(query) {
+                Glance::Absent => {}
+                Glance::Plain(address)
+                    if !global.has_substitutes() && self.hold(global, &tables).is_ok() =>
+                {
+                    return Ok(address.in_memory(global.bias));
                 }
-                Some(_) => {}
-                None => {
-                    let outcome = self.loader.tables().search_globals(self, query);
-                    return self.conclude(outcome, among, query);
+                _ => break,
+            }
+        }
+        drop(tables);
+        self.look_up(Among::Scope, query)
+    }
+
+    /// Searches the first `objects` of a look-up. They outlive this one, so no lock is needed.
+    #[cfg_attr(feature = "fast-lookup", inline(always))]
+    fn look_through(
+        &self,
+        objects: &[Shared<Self>],
+        among: Among,
+        query: &Query<'_>,
+    ) -> Option<Result<usize, Error>> {
+        for definer in objects {
+            match definer.glance(query) {
+                Glance::Absent => {}
+                Glance::Plain(address) => {
+                    let substitute = self.loader.substitute(Some(definer), query.name.as_bytes());
+                    return Some(Ok(substitute.unwrap_or(address.in_memory(definer.bias))));
+                }
+                Glance::Unsure => {
+                    if let Some(answer) = self.look_into(definer, among, query) {
+                        return Some(answer);
+                    }
                 }
             }
         }
+        None
+    }
+
+    #[inline(always)]
+    fn glance(&self, query: &Query<'_>) -> Glance {
+        if !self.filter.may_have(&query.name) {
+            Glance::Absent
+        } else if cfg!(feature = "fast-lookup") && matches!(query.wanted, Wanted::Default) {
+            self.symbols.glance(&query.name)
+        } else {
+            Glance::Unsure
+        }
+    }
+
+    #[inline(never)]
+    fn look_into(
+        &self,
+        definer: &Self,
+        among: Among,
+        query: &Query<'_>,
+    ) -> Option<Result<usize, Error>> {
+        let (_, symbol) = definer.find(query)?;
+        Some(match symbol.binding() {
+            Binding::Unique => self.look_up(among, query),
+            _ => definer.answer(query, &symbol),
+        })
+    }
+
+    #[inline(never)]
+    fn look_up(&self, among: Among, query: &Query<'_>) -> Result<usize, Error> {
         let outcome = self.loader.tables().search(self, among, query);
         if let Ok(Outcome::Address(address)) = outcome {
             return Ok(address);
@@ -171,13 +196,12 @@ impl Object {
                 let is_global = among == Among::Scope || (among == Among::Group && self.is_program);
                 let elsewhere =
                     is_global.then(|| self.loader.substitute(None, name).or_else(in_host));
-                elsewhere.flatten().ok_or_else(|| undefined(self.path().to_bytes(), query))
+                elsewhere.flatten().ok_or_else(|| undefined(self.path_bytes(), query))
             }
         }
     }
 
     /// What a look-up that found this object's `symbol` returns.
-    #[inline]
     fn answer(&self, query: &Query<'_>, symbol: &Symbol) -> Result<usize, Error> {
         // Whoever asks the C library for `dlopen` must get the one that its imports would.
         if let Some(address) = self.loader.substitute(Some(self), query.name.as_bytes()) {
@@ -213,11 +237,10 @@ impl Object {
 }
 
 /// The first of `objects` that has a definition.
-#[inline(never)]
 fn first_definer(objects: &[Shared<Object>], query: &Query<'_>) -> Option<(usize, Symbol)> {
     let mut likely =
         objects.iter().enumerate().filter(|(_, object)| object.filter.may_have(&query.name));
-    likely.find_map(|(position, object)| Some((position, object.find_likely(query)?.1)))
+    likely.find_map(|(position, object)| Some((position, object.find(query)?.1)))
 }
 
 impl Tables {
@@ -290,16 +313,6 @@ impl Tables {
         outcome.break_value().unwrap_or(Ok(Outcome::Undefined))
     }
 
-    /// The rest of the scope of an object of the foundation.
-    #[inline]
-    fn search_globals(&self, object: &Object, query: &Query<'_>) -> Result<Outcome, OutOfMemory> {
-        let globals = object.space.globals(self);
-        let Some((position, symbol)) = first_definer(&globals, query) else {
-            return Ok(Outcome::Undefined);
-        };
-        self.settle(object, Among::Scope, query, (&globals[position], symbol))
-    }
-
     #[inline(never)]
     fn settle(
         &self,
@@ -336,6 +349,7 @@ impl Tables {
 
 impl Loader {
     /// `dlsym` with `RTLD_DEFAULT` or `RTLD_NEXT`, called from the code at `caller`.
+    #[inline(never)]
     pub(crate) fn look_up_from(
         &'static self,
         caller: usize,
@@ -343,15 +357,23 @@ impl Loader {
         query: &Query<'_>,
     ) -> Result<usize, Error> {
         self.meet_host().about(b"")?;
-        if self.locate(caller).is_some() {
+        let foundation = self.foundation();
+        let object = foundation.iter().find(|object| object.range().contains(&caller));
+        if object.is_none() && self.locate(caller).is_some() {
             let object = self.tables().object_at(caller);
             if let Some(object) = object {
                 return object.look_up(among, query);
             }
         }
-        let foundation = self.foundation();
-        let object = foundation.iter().find(|object| object.range().contains(&caller));
-        object.or(foundation.first()).ok_or_else(|| undefined(b"", query))?.look_up(among, query)
+        let object = object.or(foundation.first()).ok_or_else(|| undefined(b"", query))?;
+        if cfg!(feature = "fast-lookup")
+            && among == Among::Scope
+            && !object.flags.symbolic
+            && !self.embedder.is_tracing()
+        {
+            return object.look_up_from_foundation(query);
+        }
+        object.look_up(among, query)
     }
 }
 

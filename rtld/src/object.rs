@@ -8,9 +8,10 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
 use core::{fmt, ptr};
 
+use underpin_elf::__private::{Filter, Query};
 use underpin_elf::{
-    Dynamic, DynamicFlags, DynamicSymbols, Elf, Filter, Name, Part, Query, Segment, SegmentKind,
-    Segments, Symbol, Vaddr, Wanted,
+    Dynamic, DynamicFlags, DynamicSymbols, Elf, Name, Part, Segment, SegmentKind, Segments, Symbol,
+    Vaddr, Wanted,
 };
 use underpin_tls::Module;
 
@@ -229,6 +230,11 @@ impl Object {
     /// The path that it was loaded from, or the name given to its bytes.
     pub fn path(&self) -> &CStr {
         self.path.as_c_str()
+    }
+
+    /// The same, without looking for its end.
+    pub(crate) fn path_bytes(&self) -> &[u8] {
+        self.path.as_bytes()
     }
 
     /// Its `DT_SONAME`.

@@ -2,14 +2,14 @@
 
 use alloc::vec::Vec;
 use core::ffi::{CStr, c_void};
+use core::ops::Range;
 use core::ptr;
 
-use underpin_elf::{
-    Binding, Filter, Name, PartialHash, Query, RelocationKind, Symbol, SymbolKind, Visibility,
-    Wanted,
-};
+use underpin_elf::__private::{Filter, PartialHash, Query};
+use underpin_elf::{Binding, Name, RelocationKind, Symbol, SymbolKind, Visibility, Wanted};
 
 use crate::arch;
+use crate::census::Census;
 use crate::embedder::Event;
 use crate::error::{ErrorKind, SymbolName};
 use crate::fallible::{OutOfMemory, try_filled, try_with_capacity};
@@ -58,8 +58,6 @@ pub(crate) struct Reference<'a> {
     pub index: u32,
     pub symbol: Symbol,
     /// `None` if it is bound to its own object without a search.
-    hash: Option<PartialHash>,
-    /// `None` until it is needed: most of a library's references to itself never read their name.
     name: Option<Name<'a>>,
     hint: Option<Hint>,
 }
@@ -85,6 +83,8 @@ pub(crate) struct Searcher<'a> {
     /// One for each object of the scope.
     filters: Vec<Filter<'static>>,
     index: Option<Index>,
+    /// The census, and how many objects at the front of the scope it covers.
+    census: Option<(&'static Census, usize)>,
     /// For each object of the scope, the position of the last one that was made to hold it.
     held_by: Vec<usize>,
     resolver: Option<&'a Resolver<'a>>,
@@ -99,10 +99,17 @@ impl<'a> Searcher<'a> {
         resolver: Option<&'a Resolver<'a>>,
     ) -> Result<Self, OutOfMemory> {
         let mut filters = try_with_capacity(scope.len())?;
-        filters.extend(scope.iter().map(|object| object.symbols.filter()));
+        filters.extend(scope.iter().map(|object| object.filter));
+        let is_covered =
+            |object: &&Shared<Object>| object.is_foundation() && object.stage() > Stage::Mapped;
+        let covered = scope.iter().take_while(is_covered).count();
+        if covered > 1 {
+            loader.consider_census(look_ups);
+        }
         Ok(Self {
             loader,
             filters,
+            census: loader.census().map(|census| (census, covered)),
             index: Index::if_worthwhile(&scope, look_ups),
             held_by: try_filled(usize::MAX, scope.len())?,
             objects: scope,
@@ -111,42 +118,60 @@ impl<'a> Searcher<'a> {
         })
     }
 
+    /// Whether [`own_address`](Self::own_address) may be asked about `object`.
+    pub fn has_short_cut_for(&self, object: &Object) -> bool {
+        Hint::ARE_USED && !self.is_tracing && !object.has_substitutes()
+    }
+
+    /// The address of symbol `index` of `object`, if that is a plain definition with no rival earlier
+    /// in the scope. Most references of a large library are such, and their names need not be read.
+    #[inline(always)]
+    pub fn own_address(&self, (object, position): (&Object, usize), index: u32) -> Option<usize> {
+        let hash = object.symbols.stored_hash(index)?;
+        let symbol = object.symbols.plain(index)?;
+        let has_rival = match (&self.index, self.census) {
+            (Some(index), _) => index.get(hash, None).is_none_or(|hint| hint.position != position),
+            (None, Some((census, covered))) if !census.may_have(hash) => {
+                self.has_rival(covered..position, hash)
+            }
+            (None, _) => self.has_rival(0..position, hash),
+        };
+        (!has_rival).then(|| symbol.address().in_memory(object.bias))
+    }
+
+    /// Whether an object at one of these positions may define a name with this hash.
+    #[inline(always)]
+    fn has_rival(&self, positions: Range<usize>, hash: PartialHash) -> bool {
+        for position in positions {
+            if self.filters[position].may_have_similar(hash)
+                && self.objects[position].symbols.may_define(hash)
+            {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Takes a batch through the steps before [`resolve`](Self::resolve) one step at a time, each
     /// fetching what the next will read, so that the batch's cache misses overlap.
     #[inline(never)]
     pub fn prepare<'o>(
         &self,
         object: &'o Object,
-        indices: &[u32],
-        batch: &mut Vec<Reference<'o>>,
+        batch: &mut [Reference<'o>],
     ) -> Result<(), ErrorKind> {
-        batch.clear();
-        for &index in indices {
-            let symbol = object.symbols.get(index)?;
-            let hash = symbol.is_defined().then(|| object.symbols.stored_hash(index)).flatten();
-            if hash.is_none() {
-                arch::prefetch(object.symbols.name_location(&symbol));
+        for reference in batch.iter_mut().filter(|reference| reference.needs_search(object)) {
+            let name = object.symbols.hashed_name(&reference.symbol)?;
+            if let Some(index) = &self.index {
+                index.prefetch(name.partial_hash());
             }
-            batch.push(Reference { index, symbol, hash, name: None, hint: None });
-        }
-        for reference in batch.iter_mut() {
-            if !reference.needs_search(object) {
-                reference.hash = None;
-            } else if reference.hash.is_none() {
-                let name = object.symbols.hashed_name(&reference.symbol)?;
-                (reference.hash, reference.name) = (Some(name.partial_hash()), Some(name));
-            }
-            if let (Some(index), Some(hash)) = (&self.index, reference.hash) {
-                index.prefetch(hash);
-            }
+            reference.name = Some(name);
         }
         for reference in batch.iter_mut().filter(|_| Hint::ARE_USED) {
-            reference.hint = match (&self.index, &reference.name) {
-                (Some(index), name) => {
-                    reference.hash.and_then(|hash| index.get(hash, name.as_ref()))
-                }
-                (None, name) => name.as_ref().and_then(|name| self.first_candidate(name)),
-            };
+            reference.hint = reference.name.as_ref().and_then(|name| match &self.index {
+                Some(index) => index.get(name.partial_hash(), Some(name)),
+                None => self.first_candidate(name),
+            });
             if let Some(Hint { position, symbol, .. }) = reference.hint {
                 let [entry, version] = self.objects[position].symbols.entry_locations(symbol);
                 arch::prefetch(entry);
@@ -154,7 +179,7 @@ impl<'a> Searcher<'a> {
             }
         }
         for reference in batch.iter() {
-            if let (Some(_), Some(hint)) = (reference.name, reference.hint) {
+            if let Some(hint) = reference.hint {
                 let symbols = &self.objects[hint.position].symbols;
                 if let Ok(symbol) = symbols.get(hint.symbol) {
                     arch::prefetch(symbols.name_location(&symbol));
@@ -174,7 +199,7 @@ impl<'a> Searcher<'a> {
     ) -> Result<Target, ErrorKind> {
         let symbol = &reference.symbol;
         let own = Target::Symbol(position, *symbol);
-        let Some(hash) = reference.hash else {
+        let Some(name) = &reference.name else {
             return Ok(if symbol.is_defined() || reference.index == 0 {
                 own
             } else {
@@ -186,18 +211,10 @@ impl<'a> Searcher<'a> {
             // A copy is made from the definition after the program's own.
             _ if kind == RelocationKind::Copy => position + 1,
             Some(hint) => hint.position,
-            None if Hint::ARE_USED && (self.index.is_some() || reference.name.is_some()) => {
-                self.filters.len()
-            }
-            None if symbol.is_defined() => self.first_rival(position, hash),
+            None if Hint::ARE_USED => self.filters.len(),
             None => 0,
         };
-        let needs_name =
-            symbol.binding() == Binding::Unique || self.is_tracing || object.has_substitutes();
-        if start == position && symbol.is_defined() && !needs_name {
-            return Ok(own);
-        }
-        self.resolve_by_name((object, position), reference, kind, start)
+        self.resolve_by_name((object, position), reference, name, kind, start)
     }
 
     /// The first symbol in the scope that may have this name.
@@ -212,32 +229,23 @@ impl<'a> Searcher<'a> {
         None
     }
 
-    /// The first object before `position` that may define a name with this hash, or else `position`.
-    #[inline(always)]
-    fn first_rival(&self, position: usize, hash: PartialHash) -> usize {
-        let is_rival = |(filter, other): (&Filter<'_>, &Shared<Object>)| {
-            filter.may_have_similar(hash) && other.symbols.may_define(hash)
-        };
-        self.filters[..position].iter().zip(&*self.objects).position(is_rival).unwrap_or(position)
-    }
-
     #[inline(always)]
     fn resolve_by_name(
         &mut self,
         (object, position): (&Object, usize),
         reference: &Reference<'_>,
+        name: &Name<'_>,
         kind: RelocationKind,
         start: usize,
     ) -> Result<Target, ErrorKind> {
-        let name = reference.name.map_or_else(|| late_name(object, &reference.symbol), Ok)?;
-        let mut query = Query::new(name, object.wanted(reference.index)?);
+        let mut query = Query::new(*name, object.wanted(reference.index)?);
         query.plt_entries = !matches!(kind, RelocationKind::JumpSlot | RelocationKind::Copy);
         let mut found =
             self.search(&query, start, reference.hint.filter(|hint| hint.position == start));
         if let Some((definer, symbol)) =
             found.filter(|(_, symbol)| symbol.binding() == Binding::Unique)
         {
-            found = Some(self.unify(object, &name, definer, symbol)?);
+            found = Some(self.unify(object, name, definer, symbol)?);
         }
         let definer = found.map(|(definer, _)| &*self.objects[definer]);
         let mut target =
@@ -371,6 +379,14 @@ impl<'a> Searcher<'a> {
 }
 
 impl Reference<'_> {
+    /// A reference to symbol `index` of `object`, for [`Searcher::prepare`].
+    #[inline(always)]
+    pub fn new(object: &Object, index: u32) -> Result<Self, ErrorKind> {
+        let symbol = object.symbols.get(index)?;
+        arch::prefetch(object.symbols.name_location(&symbol));
+        Ok(Self { index, symbol, name: None, hint: None })
+    }
+
     /// Whether another object's definition could be the one.
     #[inline(always)]
     fn needs_search(&self, object: &Object) -> bool {
@@ -379,11 +395,6 @@ impl Reference<'_> {
             && !(object.flags.symbolic && symbol.binding() != Binding::Unique);
         self.index != 0 && symbol.is_visible() && (!symbol.is_defined() || is_preemptible)
     }
-}
-
-#[inline(never)]
-fn late_name<'a>(object: &'a Object, symbol: &Symbol) -> Result<Name<'a>, underpin_elf::Error> {
-    object.symbols.hashed_name(symbol)
 }
 
 pub(crate) fn version_of(wanted: Wanted<'_>) -> Option<&CStr> {

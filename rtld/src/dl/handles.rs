@@ -185,16 +185,7 @@ pub unsafe extern "C" fn dlsym_from(
     caller: *const c_void,
 ) -> *mut c_void {
     // SAFETY: the caller upholds the same contract.
-    unsafe {
-        if !matches!(handle, RTLD_DEFAULT | RTLD_NEXT)
-            && let (Some(object), Some(name)) = (object_of(handle), c_string(name))
-            && let Some(address) = object.plain_export(name.to_bytes())
-        {
-            report(Ok(()));
-            return ptr::with_exposed_provenance_mut(address);
-        }
-        dlvsym_from(handle, name, ptr::null(), caller)
-    }
+    unsafe { symbol(handle, name, None, caller) }
 }
 
 /// The address of one version of a symbol, or null.
@@ -216,15 +207,28 @@ pub unsafe extern "C" fn dlvsym(
 /// # Safety
 ///
 /// As for [`dlvsym`].
-#[inline(never)]
 pub unsafe extern "C" fn dlvsym_from(
     handle: *mut c_void,
     name: *const c_char,
     version: *const c_char,
     caller: *const c_void,
 ) -> *mut c_void {
-    // SAFETY: the caller vouches for the strings.
-    let (name, version) = unsafe { (c_string(name).unwrap_or_default(), c_string(version)) };
+    // SAFETY: the caller upholds the same contract.
+    unsafe { symbol(handle, name, c_string(version), caller) }
+}
+
+/// # Safety
+///
+/// As for [`dlsym`].
+#[cfg_attr(feature = "fast-lookup", inline(always))]
+unsafe fn symbol(
+    handle: *mut c_void,
+    name: *const c_char,
+    version: Option<&CStr>,
+    caller: *const c_void,
+) -> *mut c_void {
+    // SAFETY: the caller vouches for the string.
+    let name = unsafe { c_string(name) }.unwrap_or_default();
     let query = query(name.to_bytes(), version);
     let outcome = match handle {
         RTLD_DEFAULT => loader().look_up_from(caller.addr(), Among::Scope, &query),

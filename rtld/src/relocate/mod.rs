@@ -9,7 +9,7 @@ mod rare;
 
 use alloc::vec::Vec;
 use core::ops::{ControlFlow, Range};
-use core::{ptr, slice};
+use core::{mem, ptr, slice};
 
 use underpin_elf::{Relocation, RelocationKind, Relocations, SymbolKind, Vaddr};
 
@@ -24,7 +24,7 @@ use crate::scope::Scope;
 use crate::shared::Shared;
 
 const WORD: usize = size_of::<usize>();
-/// How many symbols are looked up together.
+/// How many relocations have their symbols looked up together.
 const BATCH: usize = 16;
 
 #[derive(Clone, Copy, Default)]
@@ -53,6 +53,7 @@ pub(crate) fn relocate(
     let mut turns = try_filled(Vec::new(), scope.len()).map_err(blame)?;
     let mut searcher =
         Searcher::new(leader.loader, scope, look_ups, binding.resolver).map_err(blame)?;
+    let mut waiting = try_with_capacity(BATCH).map_err(blame)?;
     for object in &fresh {
         let position = searcher.objects.position(object).unwrap_or_default();
         order.push(position);
@@ -63,9 +64,8 @@ pub(crate) fn relocate(
             searcher: &mut searcher,
             turns: &mut turns,
             lazy: binding.lazy && !object.flags.bind_now,
-            batch: Vec::new(),
-            current: 0,
-            target: Target::Undefined,
+            waiting: &mut waiting,
+            last_bound: None,
         };
         // SAFETY: the object is only mapped, so none of its code runs and no RELRO is protected.
         let outcome = unsafe { object.with_writable_text(|| pass.run()) };
@@ -125,14 +125,13 @@ struct Pass<'a, 'r> {
     searcher: &'a mut Searcher<'r>,
     turns: &'a mut [Vec<Step>],
     lazy: bool,
-    /// The symbols of the coming relocations, and which of them is the current one's.
-    batch: Vec<Reference<'a>>,
-    current: usize,
-    /// What that is bound to, unless [`bind`](Self::bind) returned its address.
-    target: Target,
+    /// Relocations whose symbols have yet to be searched for. It has room for a batch.
+    waiting: &'a mut Vec<Relocation>,
+    /// Linkers sort relocations by symbol, so the last binding often serves for the next.
+    last_bound: Option<((u32, RelocationKind), usize)>,
 }
 
-impl Pass<'_, '_> {
+impl<'a> Pass<'a, '_> {
     fn run(&mut self) -> Result<(), ErrorKind> {
         let dynamic = &self.object.dynamic;
         for address in dynamic.relative_addresses()? {
@@ -140,38 +139,47 @@ impl Pass<'_, '_> {
             // SAFETY: `place` is checked, and nothing else uses the object yet.
             unsafe { write(place, read(place).wrapping_add(self.object.bias)) };
         }
-        self.batch.make_room(BATCH)?;
-        self.apply_table(dynamic.relocations()?)?;
-        self.apply_table(dynamic.plt_relocations()?)
+        let mut batch = try_with_capacity(BATCH)?;
+        for table in [dynamic.relocations()?, dynamic.plt_relocations()?] {
+            self.apply_table(table, &mut batch)?;
+        }
+        self.apply_waiting(&mut batch)
     }
 
     #[inline(never)]
-    fn apply_table(&mut self, table: Relocations<'_>) -> Result<(), ErrorKind> {
+    fn apply_table(
+        &mut self,
+        table: Relocations<'_>,
+        batch: &mut Vec<Reference<'a>>,
+    ) -> Result<(), ErrorKind> {
         let Some(mut table) = table.if_native() else { return Ok(()) };
-        let bias = self.object.bias;
-        // Linkers sort relocations by symbol, so the last binding often serves for the next.
-        let (mut bound, mut address) = (None, None);
+        let (object, bias) = (self.object, self.object.bias);
+        let has_short_cut = self.searcher.has_short_cut_for(object);
         while let Some(relocation) = table.next() {
             let Relocation { symbol, kind, .. } = relocation;
             if has_symbol(kind) {
-                if bound != Some((symbol, kind)) {
-                    if !self.advance_to(symbol) {
-                        self.read_ahead(symbol, table.clone())?;
+                let address = match self.last_bound {
+                    Some((last, address)) if last == (symbol, kind) => Some(address),
+                    _ if has_short_cut && holds_address(kind) => {
+                        self.searcher.own_address((object, self.position), symbol)
                     }
-                    (bound, address) = (Some((symbol, kind)), self.bind(kind)?);
-                }
-                let Some(address) = address else {
-                    self.apply_slowly(&{ relocation }, self.target)?;
-                    continue;
+                    _ => None,
                 };
-                let place = self.place(relocation.address, WORD)?;
-                // SAFETY: `place` is checked, and nothing else uses the object yet.
-                unsafe { write(place, usize::wrapping_add(address, addend(&relocation, place))) };
+                if let Some(address) = address {
+                    self.bind(&relocation, address)?;
+                    continue;
+                }
+                self.waiting.push(relocation);
+                if self.waiting.len() == BATCH {
+                    self.apply_waiting(batch)?;
+                }
             } else if kind != RelocationKind::None {
                 let place = self.place(relocation.address, WORD)?;
                 // SAFETY: `place` is checked.
                 let value = bias.wrapping_add(unsafe { addend(&relocation, place) });
                 if kind == RelocationKind::IndirectRelative {
+                    // Resolvers run in the table's order, since one may call an earlier one's function.
+                    self.apply_waiting(batch)?;
                     self.put_off(
                         place,
                         self.position,
@@ -203,49 +211,44 @@ impl Pass<'_, '_> {
         });
     }
 
-    /// Makes `symbol` the current one, if it is that already or the next in the batch.
-    #[inline(always)]
-    fn advance_to(&mut self, symbol: u32) -> bool {
-        let is_at =
-            |at| self.batch.get(at).is_some_and(|found: &Reference<'_>| found.index == symbol);
-        let at = self.current + usize::from(!is_at(self.current));
-        let is_there = is_at(at);
-        self.current = at;
-        is_there
-    }
-
-    /// Starts a batch with `symbol` and those that come next in `table`.
+    /// Searches for the symbols of the relocations that wait, and applies those.
     #[inline(never)]
-    fn read_ahead(&mut self, symbol: u32, table: Relocations<'_>) -> Result<(), ErrorKind> {
-        let (mut symbols, mut count) = ([symbol; BATCH], 1);
-        if let Some(table) = table.if_native() {
-            for relocation in table {
-                if count == BATCH || !has_symbol(relocation.kind) {
-                    break;
+    fn apply_waiting(&mut self, batch: &mut Vec<Reference<'a>>) -> Result<(), ErrorKind> {
+        let mut waiting = mem::take(self.waiting);
+        let runs = waiting.chunk_by(|one, next| (one.symbol, one.kind) == (next.symbol, next.kind));
+        batch.clear();
+        for run in runs.clone() {
+            batch.push(Reference::new(self.object, run[0].symbol)?);
+        }
+        self.searcher.prepare(self.object, batch)?;
+        for (run, reference) in runs.zip(&*batch) {
+            let kind = run[0].kind;
+            let target = self.searcher.resolve((self.object, self.position), reference, kind)?;
+            match target {
+                Target::Symbol(definer, symbol)
+                    if holds_address(kind)
+                        && reference.index != 0
+                        && !matches!(symbol.kind(), SymbolKind::Indirect | SymbolKind::Tls) =>
+                {
+                    let address = self.searcher.objects[definer].address_of(&symbol);
+                    run.iter().try_for_each(|relocation| self.bind(relocation, address))?;
                 }
-                symbols[count] = relocation.symbol;
-                count += usize::from(relocation.symbol != symbols[count - 1]);
+                _ => run.iter().try_for_each(|relocation| self.apply_slowly(relocation, target))?,
             }
         }
-        self.current = 0;
-        self.searcher.prepare(self.object, &symbols[..count], &mut self.batch)
+        waiting.clear();
+        *self.waiting = waiting;
+        Ok(())
     }
 
-    /// Binds the current symbol. Returns its address if storing that is all there is to do, and
-    /// otherwise sets `target`.
+    /// Applies a relocation that holds its symbol's `address`.
     #[inline(always)]
-    fn bind(&mut self, kind: RelocationKind) -> Result<Option<usize>, ErrorKind> {
-        let reference = &self.batch[self.current];
-        let target = self.searcher.resolve((self.object, self.position), reference, kind)?;
-        if let Target::Symbol(definer, symbol) = target
-            && holds_address(kind)
-            && reference.index != 0
-            && !matches!(symbol.kind(), SymbolKind::Indirect | SymbolKind::Tls)
-        {
-            return Ok(Some(self.searcher.objects[definer].address_of(&symbol)));
-        }
-        self.target = target;
-        Ok(None)
+    fn bind(&mut self, relocation: &Relocation, address: usize) -> Result<(), ErrorKind> {
+        self.last_bound = Some(((relocation.symbol, relocation.kind), address));
+        let place = self.place(relocation.address, WORD)?;
+        // SAFETY: `place` is checked, and nothing else uses the object yet.
+        unsafe { write(place, address.wrapping_add(addend(relocation, place))) };
+        Ok(())
     }
 
     /// Leaves `action` to the second pass, for the turn of the object at position `owner`.

@@ -3,7 +3,8 @@
 use core::ffi::CStr;
 use core::{ptr, slice};
 
-use underpin_elf::{Elf, Header, Name, Query, Segment, SegmentKind, Vaddr, Wanted};
+use underpin_elf::__private::{Query};
+use underpin_elf::{Elf, Header, Name, Segment, SegmentKind, Vaddr, Wanted};
 
 use super::{Found, Stamp, Tables};
 use crate::error::{ErrorKind, Result};
