@@ -58,26 +58,26 @@ impl<'a, I: Interface + ?Sized> Ref<'a, I> {
     pub fn downcast_ref<T: Class + 'static>(self) -> Option<&'a T> {
         const { assert!(!T::BORROWS, "a downcast cannot recover a class's lifetimes") };
         // SAFETY: only `T`'s vtables have its `type_info`.
-        (vtable(self, TYPE_INFO).0 == T::TYPE_INFO.0)
+        (prefix(self).type_info == T::TYPE_INFO.0)
             .then(|| unsafe { object::value::<T, Top>(whole(self)) })
     }
 
     /// Whether this is the very object that holds `value`.
     pub fn holds<T: Class>(this: Self, value: &T) -> bool {
-        vtable(this, TYPE_INFO).0 == T::TYPE_INFO.0
+        prefix(this).type_info == T::TYPE_INFO.0
             && whole(this).addr() + Object::<T>::VALUE == ptr::from_ref(value).addr()
     }
 
     /// Whether the object's class was defined in Rust.
     pub fn is_forged(this: Self) -> bool {
-        let record = vtable(this, TYPE_INFO).0;
+        let record = prefix(this).type_info;
         // SAFETY: that word is a `type_info`, or null in code built without RTTI.
         !record.is_null() && unsafe { type_info::is_forged(record.cast()) }
     }
 
     /// What `typeid(object).name()` gives. `None` if its class was built without RTTI.
     pub fn type_name(this: Self) -> Option<&'a CStr> {
-        let record = NonNull::new(vtable(this, TYPE_INFO).0.cast_mut())?.cast::<*const u8>();
+        let record = NonNull::new(prefix(this).type_info.cast_mut())?.cast::<*const u8>();
         // SAFETY: a `type_info` has its name in its second word. g++ marks a local one with `*`.
         unsafe {
             let name = record.add(1).read();
@@ -105,19 +105,21 @@ impl<'a, I: Interface + ?Sized> Ref<'a, I> {
 }
 
 /// The two words before the slots of every vtable.
-const OFFSET_TO_TOP: isize = -2;
-const TYPE_INFO: isize = -1;
+#[repr(C)]
+struct Prefix {
+    offset_to_top: isize,
+    type_info: *const (),
+}
 
-/// One of those two words, or a slot that `I` has.
 #[inline(always)]
-fn vtable<I: Interface + ?Sized>(object: Ref<'_, I>, index: isize) -> Word {
-    // SAFETY: the object is alive, and the callers in this module keep within its vtable.
-    unsafe { object.base.read().offset(index).read() }
+fn prefix<I: ?Sized>(object: Ref<'_, I>) -> Prefix {
+    // SAFETY: the object is alive, so it starts with a vtable pointer.
+    unsafe { object.base.read().cast::<Prefix>().sub(1).read() }
 }
 
 /// The start of the whole object: `dynamic_cast<void *>`.
 fn whole<I: Interface + ?Sized>(object: Ref<'_, I>) -> *mut u8 {
-    object.base.as_ptr().wrapping_byte_add(vtable(object, OFFSET_TO_TOP).0.addr()).cast()
+    object.base.as_ptr().wrapping_byte_offset(prefix(object).offset_to_top).cast()
 }
 
 /// The `this` and the function for a virtual call.
@@ -129,7 +131,8 @@ pub unsafe fn slot<I: Interface + ?Sized>(
     object: Ref<'_, I>,
     index: usize,
 ) -> (*mut u8, *const ()) {
-    (object.base.as_ptr().cast(), vtable(object, index as isize).0)
+    // SAFETY: the caller's contract.
+    (object.base.as_ptr().cast(), unsafe { object.base.read().add(index).read() }.0)
 }
 
 /// A data member.

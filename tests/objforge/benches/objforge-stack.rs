@@ -10,7 +10,7 @@ use std::time::Instant;
 
 use smallbox::{SmallBox, smallbox, space::S1};
 use support::loaded;
-use underpin_objforge::cxx::{self, Object};
+use underpin_objforge::cxx::{self, Object, Ref};
 use underpin_objforge::forge;
 use xtask::bench::{Side, Table};
 use xtask::{Fixture, fixture_path};
@@ -63,7 +63,7 @@ fn main() {
         let shape = black_box(object.base::<dyn Shape>());
         let area = shape.area();
         // SAFETY: this is the object's last use.
-        unsafe { shape.destroy() };
+        unsafe { Ref::destroy(shape) };
         area
     });
     let boxed = each(|rectangle| black_box::<Box<dyn Shape>>(Box::new(rectangle)).area());
