@@ -10,6 +10,7 @@ mod inspect;
 mod run;
 mod runtime;
 
+use std::env;
 use std::ffi::c_int;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -33,7 +34,8 @@ enum Command {
     Run(run::Options),
     /// Print where the unwinder or the interpreter is, for use in link flags
     Path {
-        #[arg(value_enum, default_value = "dir")]
+        /// What to print the path of
+        #[arg(value_enum, default_value = "dir", value_name = "WHAT")]
         of: Location,
     },
     /// Show exception tables and unwind rules
@@ -59,7 +61,11 @@ enum Location {
 #[cfg_attr(not(test), unsafe(no_mangle))]
 #[cfg_attr(test, allow(dead_code))]
 extern "C" fn main() -> c_int {
-    let result = match Arguments::parse().command {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(message) => return explain_usage(&message),
+    };
+    let result = match arguments.command {
         Command::Run(options) => run::run(options).map(|never| match never {}),
         Command::Path { of } => print_path(of),
         Command::Eh(options) => inspect::eh::show(&options),
@@ -72,6 +78,14 @@ extern "C" fn main() -> c_int {
         let _ = writeln!(io::stderr(), "underpin: {}", failure.message);
         failure.status
     })
+}
+
+/// Prints the help, the version or a mistake in the arguments, and returns the exit status.
+fn explain_usage(message: &clap::Error) -> c_int {
+    let _ = message.print();
+    // The usual 2 could be the program's own status, so `run` has another, as `env` does.
+    let is_run = env::args_os().nth(1).is_some_and(|command| command == "run");
+    if is_run && message.use_stderr() { run::OWN_FAILURE } else { message.exit_code() }
 }
 
 fn print_path(location: Location) -> Result<()> {

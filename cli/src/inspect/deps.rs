@@ -2,9 +2,10 @@
 //! names of the report are those of its JSON.
 
 use std::io;
+use std::path::Path;
 
 use serde::Serialize;
-use underpin_elf::{Binding, Dynamic, RelocationKind, Wanted};
+use underpin_elf::{Binding, Dynamic, Machine, RelocationKind, Wanted};
 
 use super::graph::{Found, Graph, Module, Need};
 use super::label::Label;
@@ -16,6 +17,7 @@ use crate::failure::{Failure, Result};
 struct Report {
     /// In look-up order, starting with the file itself.
     modules: Vec<Entry>,
+    missing_interpreter: Option<Label>,
     missing_versions: Vec<MissingVersion>,
     missing_symbols: Vec<MissingSymbol>,
 }
@@ -67,15 +69,20 @@ pub fn show(options: &Options) -> Result<()> {
         path: module.input.path.as_path().into(),
         needs: module.needs.iter().map(Dependency::new).collect(),
     };
+    let machine = graph.modules[0].elf()?.machine();
+    // Another architecture's interpreter is not expected on this machine.
+    let is_missing = |path: &&Path| machine == Machine::NATIVE && !path.is_file();
     let report = Report {
         modules: graph.modules.iter().map(entry).collect(),
+        missing_interpreter: graph.interpreter.as_deref().filter(is_missing).map(Label::from),
         missing_versions: missing_versions(&graph)?,
         missing_symbols: missing_symbols(&graph)?,
     };
-    options.print(&report)?;
+    options.print(machine, &report)?;
 
     let needs = report.modules.iter().flat_map(|module| &module.needs);
     let missing = [
+        (report.missing_interpreter.iter().len(), "interpreter"),
         (needs.filter(|need| need.module.is_none()).count(), "library file"),
         (report.missing_versions.len(), "version"),
         (report.missing_symbols.len(), "symbol"),
@@ -178,6 +185,9 @@ impl super::Report for Report {
             writeln!(page, "  needs no libraries")?;
         }
         self.write_tree(page)?;
+        if let Some(path) = &self.missing_interpreter {
+            writeln!(page, "{} {path}", page.alarm("missing interpreter"))?;
+        }
         for MissingVersion { version, library, needed_by } in &self.missing_versions {
             let missing = page.alarm("missing version");
             writeln!(page, "{missing} {version} in {library} (needed by {needed_by})")?;

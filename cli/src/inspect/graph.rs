@@ -18,6 +18,8 @@ use crate::input::Input;
 /// A file and all its libraries, breadth first: the order in which symbols are looked up.
 pub struct Graph {
     pub modules: Vec<Module>,
+    /// The interpreter that the file names.
+    pub interpreter: Option<PathBuf>,
 }
 
 pub struct Module {
@@ -108,9 +110,9 @@ impl Graph {
         settings.library_path = library_path.as_bytes();
         settings.program_origin = &root_origin;
         let architecture = (elf.machine(), elf.class());
+        let mut graph = Self { modules: vec![root], interpreter: interpreter.clone() };
         let finder = Finder { settings, architecture, interpreter, cache: OnceCell::new() };
 
-        let mut graph = Self { modules: vec![root] };
         let mut requesters: Vec<Requester> = Vec::new();
         while let Some(module) = graph.modules.get(requesters.len()) {
             let here = module.parent.map_or(root_origin.clone(), |_| origin(&module.input.path));

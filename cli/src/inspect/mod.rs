@@ -15,7 +15,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use serde::Serialize;
-use underpin_elf::{Elf, FileKind, Format};
+use underpin_elf::{Elf, FileKind, Format, Machine};
 
 use self::page::Page;
 use crate::failure::{Failure, Result};
@@ -39,6 +39,14 @@ trait Report: Serialize {
     fn write(&self, page: &mut Page<'_>) -> io::Result<()>;
 }
 
+/// A report as JSON, after the field that all share.
+#[derive(Serialize)]
+struct Document<'a, R> {
+    machine: String,
+    #[serde(flatten)]
+    report: &'a R,
+}
+
 impl Options {
     /// Prints the report that `build` makes of the file.
     fn show<R: Report>(
@@ -46,13 +54,14 @@ impl Options {
         build: impl FnOnce(&Elf<'_>) -> std::result::Result<R, Cause>,
     ) -> Result<()> {
         let input = Input::open(&self.file)?;
-        let report = build(&linked(&input)?).map_err(|cause| Failure::new(&self.file, cause))?;
-        self.print(&report)
+        let elf = linked(&input)?;
+        let report = build(&elf).map_err(|cause| Failure::new(&self.file, cause))?;
+        self.print(elf.machine(), &report)
     }
 
-    fn print(&self, report: &impl Report) -> Result<()> {
+    fn print(&self, machine: Machine, report: &impl Report) -> Result<()> {
         crate::print(|out| match self.json {
-            true => write_json(out, report),
+            true => write_json(out, &Document { machine: machine.to_string(), report }),
             false => report.write(&mut Page::new(out)),
         })
     }
@@ -73,6 +82,9 @@ fn linked(input: &Input) -> Result<Elf<'_>> {
         _ => Failure::new(&input.path, error),
     })?;
     match elf.header().map_err(|error| Failure::new(&input.path, error))?.kind {
+        FileKind::Executable | FileKind::Shared if lacks_its_code(&elf) => {
+            Err(refuse(&"only debugging information", "the file that it was split from"))
+        }
         FileKind::Executable | FileKind::Shared => Ok(elf),
         FileKind::Object => {
             Err(refuse(&"an object file", "the result of linking it, as with `c++ -shared`"))
@@ -80,6 +92,12 @@ fn linked(input: &Input) -> Result<Elf<'_>> {
         FileKind::Core => Err(refuse(&"a core dump", "the program that made it")),
         _ => Err(refuse(&"an unknown kind of ELF file", anything)),
     }
+}
+
+/// `objcopy --only-keep-debug` keeps each segment's place in memory, and drops its contents.
+fn lacks_its_code(elf: &Elf<'_>) -> bool {
+    let code = elf.segments().loads().filter(|it| it.permissions.execute && !it.permissions.write);
+    code.map(|it| it.file_size < it.mem_size).reduce(|all, this| all && this).unwrap_or(false)
 }
 
 /// JSON escapes only the controls below a space. This escapes all that a terminal acts on.

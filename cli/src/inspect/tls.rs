@@ -17,7 +17,6 @@ use crate::failure::{Failure, Result};
 
 #[derive(Serialize)]
 struct Report {
-    machine: String,
     /// 1 if the blocks lie above the thread pointer, 2 if below.
     variant: u8,
     /// The bytes that the ABI reserves between the thread pointer and the first block.
@@ -50,6 +49,7 @@ struct Variable {
     offset: u64,
     size: u64,
     name: Label,
+    symbol: Label,
 }
 
 pub fn show(options: &Options) -> Result<()> {
@@ -82,8 +82,7 @@ pub fn show(options: &Options) -> Result<()> {
         Variant::One { tcb_size } => (1, tcb_size),
         Variant::Two => (2, 0),
     };
-    options.print(&Report {
-        machine: root.machine().to_string(),
+    let report = Report {
         variant,
         tcb_size,
         static_size: layout.size(),
@@ -91,7 +90,8 @@ pub fn show(options: &Options) -> Result<()> {
         modules,
         variables: variables(&root).map_err(|cause| Failure::new(&options.file, cause))?,
         warnings,
-    })
+    };
+    options.print(root.machine(), &report)
 }
 
 impl Entry {
@@ -169,7 +169,12 @@ fn variables(elf: &Elf<'_>) -> std::result::Result<Vec<Variable>, Cause> {
     for (name, symbol) in super::names::symbols_of(elf)? {
         if symbol.kind() == SymbolKind::Tls && symbol.is_defined() && symbol.size() != 0 {
             let (offset, size) = (symbol.value(), symbol.size());
-            variables.insert(Variable { offset, size, name: Label::symbol(name) });
+            variables.insert(Variable {
+                offset,
+                size,
+                name: Label::symbol(name),
+                symbol: name.into(),
+            });
         }
     }
     Ok(variables.into_iter().collect())

@@ -14,7 +14,7 @@ use crate::failure::{Failure, Result};
 use crate::runtime::{INTERPRETER, Runtime, UNWINDER};
 
 /// The exit statuses of `env`.
-const OWN_FAILURE: i32 = 125;
+pub const OWN_FAILURE: i32 = 125;
 const CANNOT_RUN: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
@@ -32,8 +32,13 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<Infallible> {
-    let program = Program::for_command(options.command.clone())?;
-    let mut words = loader(&options, &program).map_err(|why| why.with_status(OWN_FAILURE))?;
+    let program = Program::for_command(options.command)?;
+    let system = options.system_loader.then(|| program.system_loader()).transpose()?;
+    let words = match system {
+        Some(loader) => system_loader(loader, &program),
+        None => our_loader(options.trace),
+    };
+    let mut words = words.map_err(|why| why.with_status(OWN_FAILURE))?;
     let mut arguments = program.arguments.into_iter();
     words.push("--argv0".into());
     words.extend(arguments.next());
@@ -45,16 +50,20 @@ pub fn run(options: Options) -> Result<Infallible> {
     Err(Failure::io(&words[0], &error).with_status(OWN_FAILURE))
 }
 
-/// The loader to start, and its options. Options, unlike `LD_PRELOAD`, leave the environment alone.
-fn loader(options: &Options, program: &Program) -> Result<Vec<OsString>> {
+/// Our interpreter and its options. Options, unlike `LD_PRELOAD`, leave the environment alone.
+fn our_loader(trace: bool) -> Result<Vec<OsString>> {
+    let runtime = Runtime::locate()?;
+    let (interpreter, unwinder) = (runtime.file(INTERPRETER)?, runtime.file(UNWINDER)?);
+    let mut words = vec![interpreter.into(), "--unwinder".into(), unwinder.into()];
+    words.extend(trace.then(|| "--trace".into()));
+    Ok(words)
+}
+
+/// glibc's `loader`, and the options that give `program` our unwinder.
+fn system_loader(loader: &Path, program: &Program) -> Result<Vec<OsString>> {
     let runtime = Runtime::locate()?;
     let unwinder = runtime.file(UNWINDER)?.into_os_string();
-    if !options.system_loader {
-        let mut words = vec![runtime.file(INTERPRETER)?.into(), "--unwinder".into(), unwinder];
-        words.extend(options.trace.then(|| "--trace".into()));
-        return Ok(words);
-    }
-    let mut words = vec![program.system_loader()?.into()];
+    let mut words = vec![loader.into()];
     let has_any = |bytes: &[u8]| unwinder.as_bytes().iter().any(|byte| bytes.contains(byte));
     let preload = if has_any(b":$") || has_any(b" ") && has_any(b";") {
         let cause = "glibc's loader cannot take a path with : ; or $ in it";

@@ -57,6 +57,10 @@ impl Program {
             let cause = "it names Underpin's interpreter itself; leave out --system-loader";
             return Err(refuse(&self.path, cause));
         }
+        search::executable(&self.interpreter).map_err(|why| {
+            let cause = format!("bad interpreter {}", why.message);
+            Failure::new(&self.path, cause).with_status(why.status)
+        })?;
         Ok(&self.interpreter)
     }
 }

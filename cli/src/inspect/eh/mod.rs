@@ -36,7 +36,9 @@ pub fn show(options: &Options) -> Result<()> {
             return list(&tables, options.all);
         };
         let address = |digits| u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
-        if let Some(address) = place.strip_prefix(b"0x").and_then(address) {
+        if let Some(address) =
+            place.strip_prefix(b"0x").or(place.strip_prefix(b"0X")).and_then(address)
+        {
             return follow(elf, &tables, address);
         }
         // `add` and `face` are names before they are numbers.
@@ -56,21 +58,21 @@ fn list(tables: &Tables<'_>, all: bool) -> std::result::Result<Report, Cause> {
     fdes.sort_by_key(|fde| fde.range().start);
     let functions = fdes.iter().map(|fde| tables.function(fde, all));
     let functions = functions.collect::<std::result::Result<_, _>>()?;
-    Ok(Report { functions, fde_count, ..Report::new(tables.machine()) })
+    Ok(Report { functions, fde_count, ..Report::default() })
 }
 
 fn named(
     tables: &Tables<'_>,
     functions: &[super::names::Named<'_>],
 ) -> std::result::Result<Report, Cause> {
-    let mut report = Report::new(tables.machine());
+    let mut report = Report::default();
     for named in functions {
         let name = Label::symbol(named.name);
         match tables.find(named.symbol.value())? {
             Some(fde) => {
                 let mut function = tables.function(&fde, true)?;
                 // Of several names for one address, show the one that was asked for.
-                if function.start == named.symbol.value() {
+                if function.from == named.symbol.value() {
                     (function.name, function.symbol) = (Some(name), Some(named.name.into()));
                 }
                 report.functions.push(function);
@@ -92,7 +94,8 @@ fn follow(elf: &Elf<'_>, tables: &Tables<'_>, address: u64) -> std::result::Resu
     let covers = |from, to| (from..to).contains(&address);
     let lookup = Lookup {
         address,
-        symbol: symbol.map(|named| Label::symbol(named.name)),
+        name: symbol.map(|named| Label::symbol(named.name)),
+        symbol: symbol.map(|named| named.name.into()),
         offset: symbol.map(|named| address - named.symbol.value()),
         eh_frame_hdr: tables.index_address(),
         rules: function.iter().flat_map(|f| &f.rules).find(|r| covers(r.from, r.to)).cloned(),
@@ -103,5 +106,5 @@ fn follow(elf: &Elf<'_>, tables: &Tables<'_>, address: u64) -> std::result::Resu
             .cloned(),
     };
     let functions = function.into_iter().collect();
-    Ok(Report { functions, lookup: Some(lookup), ..Report::new(tables.machine()) })
+    Ok(Report { functions, lookup: Some(lookup), ..Report::default() })
 }

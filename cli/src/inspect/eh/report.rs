@@ -3,7 +3,6 @@
 use std::{fmt, io};
 
 use serde::Serialize;
-use underpin_elf::Machine;
 
 use super::rules::Rules;
 use crate::inspect::label::Label;
@@ -11,14 +10,11 @@ use crate::inspect::page::{Page, count};
 
 #[derive(Default, Serialize)]
 pub struct Report {
-    pub machine: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub lookup: Option<Lookup>,
     pub functions: Vec<Function>,
     /// Functions that were asked for by name, and have no unwind rules.
     pub without_fde: Vec<Label>,
     /// In a listing, how many FDEs the file has.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fde_count: Option<usize>,
 }
 
@@ -26,6 +22,7 @@ pub struct Report {
 #[derive(Serialize)]
 pub struct Lookup {
     pub address: u64,
+    pub name: Option<Label>,
     pub symbol: Option<Label>,
     pub offset: Option<u64>,
     pub eh_frame_hdr: Option<u64>,
@@ -37,14 +34,22 @@ pub struct Lookup {
 pub struct Function {
     pub name: Option<Label>,
     pub symbol: Option<Label>,
-    pub start: u64,
-    pub end: u64,
+    pub from: u64,
+    pub to: u64,
     pub fde: u64,
     pub signal_frame: bool,
-    pub personality: Option<Label>,
+    pub personality: Option<Personality>,
     pub lsda: Option<u64>,
     pub call_sites: Vec<CallSite>,
     pub rules: Vec<Rules>,
+}
+
+/// The routine that reads a function's exception table.
+#[derive(Serialize)]
+pub struct Personality {
+    pub name: Option<Label>,
+    /// Null if it is in another file.
+    pub address: Option<u64>,
 }
 
 #[derive(Clone, Serialize)]
@@ -62,12 +67,6 @@ pub enum Action {
     Catch { r#type: Label },
     CatchAll,
     Specification { allows: Vec<Label> },
-}
-
-impl Report {
-    pub fn new(machine: Machine) -> Self {
-        Self { machine: machine.to_string(), ..Self::default() }
-    }
 }
 
 impl crate::inspect::Report for Report {
@@ -102,8 +101,8 @@ impl Lookup {
     fn write(&self, page: &mut Page<'_>, function: Option<&Function>) -> io::Result<()> {
         let mut step =
             |name: &str, text: String| writeln!(page, "{}{text}", page.strong(format!("{name:9}")));
-        let place = match (&self.symbol, self.offset) {
-            (Some(symbol), Some(offset)) => format!("{offset:#x} bytes into {symbol}"),
+        let place = match (&self.name, self.offset) {
+            (Some(name), Some(offset)) => format!("{offset:#x} bytes into {name}"),
             _ => "in code that has no symbol".into(),
         };
         step("pc", format!("{:#x} is {place}", self.address))?;
@@ -111,13 +110,13 @@ impl Lookup {
             Some(index) => format!("a search of .eh_frame_hdr at {index:#x}"),
             None => "with no .eh_frame_hdr, a scan of .eh_frame".into(),
         };
-        let Some(function @ Function { fde, start, end, .. }) = function else {
+        let Some(function @ Function { fde, from, to, .. }) = function else {
             return step(
                 "FDE",
                 format!("{search} finds none, so a throw here calls std::terminate"),
             );
         };
-        step("FDE", format!("{search} finds the one at {fde:#x}, for {start:#x}..{end:#x}"))?;
+        step("FDE", format!("{search} finds the one at {fde:#x}, for {from:#x}..{to:#x}"))?;
         if let Some(rules) = &self.rules {
             step("rules", rules.to_string())?;
         }
@@ -154,7 +153,7 @@ impl Function {
     fn write(&self, page: &mut Page<'_>) -> io::Result<()> {
         let name = self.name.as_ref().map_or("(no symbol)".into(), Label::to_string);
         let kind = if self.signal_frame { ", a signal frame" } else { "" };
-        writeln!(page, "{}  {:#x}..{:#x}{kind}", page.strong(name), self.start, self.end)?;
+        writeln!(page, "{}  {:#x}..{:#x}{kind}", page.strong(name), self.from, self.to)?;
         match self.lsda {
             None => writeln!(page, "  No exception table: exceptions pass on to the caller.")?,
             Some(_) if self.call_sites.is_empty() => {
@@ -191,6 +190,15 @@ impl CallSite {
         types.map(move |what| {
             [format!("{:#x}", self.from), format!("{:#x}", self.to), target.clone(), what]
         })
+    }
+}
+
+impl fmt::Display for Personality {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => name.fmt(f),
+            None => write!(f, "the routine at {:#x}", self.address.unwrap_or_default()),
+        }
     }
 }
 

@@ -17,9 +17,9 @@ pub struct Rules {
 }
 
 #[derive(Clone, Serialize)]
-#[serde(untagged)]
+#[serde(tag = "kind", rename_all = "snake_case")]
 enum Cfa {
-    Offset { register: String, offset: i64 },
+    RegisterOffset { register: String, offset: i64 },
     Expression { expression: Vec<u8> },
 }
 
@@ -31,7 +31,7 @@ struct Saved {
 }
 
 #[derive(Clone, Serialize)]
-#[serde(tag = "rule", rename_all = "snake_case")]
+#[serde(tag = "kind", rename_all = "snake_case")]
 enum Rule {
     Undefined,
     SameValue,
@@ -75,7 +75,7 @@ impl Rules {
             to: row.range().end,
             cfa: match row.cfa() {
                 CfaRule::RegisterOffset(base, offset) => {
-                    Cfa::Offset { register: name(base), offset }
+                    Cfa::RegisterOffset { register: name(base), offset }
                 }
                 CfaRule::Expression(bytes) => Cfa::Expression { expression: bytes.into() },
                 _ => Cfa::Expression { expression: Vec::new() },
@@ -93,7 +93,7 @@ impl fmt::Display for Rules {
             format!("DWARF expression [{}]", bytes.join(" "))
         };
         match &self.cfa {
-            Cfa::Offset { register, offset } => write!(f, "CFA is {register}{offset:+}")?,
+            Cfa::RegisterOffset { register, offset } => write!(f, "CFA is {register}{offset:+}")?,
             Cfa::Expression { expression } => write!(f, "CFA is {}", computed(expression))?,
         }
         for Saved { register, rule } in &self.registers {

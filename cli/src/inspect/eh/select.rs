@@ -35,7 +35,7 @@ pub fn no_match(names: &Names<'_>, query: &[u8]) -> String {
     let similar: String =
         similar.take(5).map(|n| format!("\n  {}", Label::symbol(n.name))).collect();
     let advice = match similar.is_empty() {
-        true => "a stripped file names only its exports, so give an address instead",
+        true => "if it was inlined or its name was stripped, give an address instead",
         false => "these are similar:",
     };
     format!("no function is called {}; {advice}{similar}", Text(query))

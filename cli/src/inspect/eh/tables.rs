@@ -5,7 +5,7 @@ use underpin_unwind::cfi::{EhFrame, EhFrameHdr, Fde};
 use underpin_unwind::lsda::{self, Lsda};
 use underpin_unwind::{ErrorKind, Pointer, Region};
 
-use super::report::{Action, CallSite, Function};
+use super::report::{Action, CallSite, Function, Personality};
 use super::rules::Rules;
 use crate::inspect::Cause;
 use crate::inspect::label::Label;
@@ -40,7 +40,7 @@ impl<'a> Tables<'a> {
         Ok(Self { names: Names::new(elf)?, elf: *elf, index, eh_frame: EhFrame::new(eh_frame) })
     }
 
-    pub fn machine(&self) -> Machine {
+    fn machine(&self) -> Machine {
         self.elf.machine()
     }
 
@@ -78,13 +78,13 @@ impl<'a> Tables<'a> {
         Ok(Function {
             name: symbol.map(Label::symbol),
             symbol: symbol.map(Label::from),
-            start: range.start,
-            end: range.end,
+            from: range.start,
+            to: range.end,
             fde: fde.address(),
             signal_frame: fde.is_signal_frame(),
-            personality: personality.map(|routine| match self.names.name_of(routine) {
-                Some(name) => Label::symbol(name),
-                None => format!("{:#x}", routine.address.unwrap_or_default().0).into(),
+            personality: personality.map(|routine| Personality {
+                name: self.names.name_of(routine).map(Label::symbol),
+                address: routine.address.map(|address| address.0),
             }),
             lsda,
             call_sites: lsda.map_or(Ok(Vec::new()), |lsda| self.call_sites(lsda, range.start))?,

@@ -8,7 +8,7 @@ use std::process::Stdio;
 use std::ptr;
 
 use crate::support::{assert_classes_of_fixture, assert_handlers_of_fixture};
-use crate::support::{bare_library, items, json, underpin};
+use crate::support::{bare_library, binutils, items, json, underpin};
 use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Run, Target, fixture_path};
 
@@ -26,7 +26,14 @@ fn everything() -> Vec<u8> {
 fn other_files_are_refused_with_what_to_pass_instead() {
     let scratch = Scratch::new("other-files");
     let system = |name| Target::CURRENT.system_library(name);
+    let debug_file = |name, layout| {
+        let copy = scratch.copy(bare_library("classes.cc", &[layout]).build(), name);
+        binutils("objcopy", &["--only-keep-debug"], &copy);
+        copy
+    };
     for (file, advice) in [
+        (debug_file("apart", "-Wl,-z,separate-code"), "pass the file that it was split from"),
+        (debug_file("joined", "-Wl,-z,noseparate-code"), "pass the file that it was split from"),
         (
             Fixture::object().source(fixture_path!("classes.cc")).build(),
             "pass the result of linking it",

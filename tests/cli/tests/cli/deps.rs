@@ -99,6 +99,15 @@ fn missing_symbols_versions_and_damaged_libraries_are_named() {
 }
 
 #[test]
+fn missing_interpreter_is_named() {
+    let program = Fixture::program("orphan").generated("orphan.cc", "int main() {}");
+    let program = program.link_arg("-Wl,--dynamic-linker=/absent/ld.so").build();
+    let outcome = underpin(&["deps"]).arg(&program).outcome();
+    assert!(outcome.stdout.ends_with("missing interpreter /absent/ld.so\n"), "{outcome:?}");
+    assert_eq!(outcome.status.code(), Some(1));
+}
+
+#[test]
 fn file_is_never_run() {
     let scratch = Scratch::new("never-run");
     let source = "#include <stdio.h>\nstatic FILE *mark = fopen(\"ran\", \"w\"); int main() {}";

@@ -72,7 +72,7 @@ fn in_readelf_notation(row: &Value) -> BTreeMap<String, String> {
     let cfa =
         row["cfa"]["register"].as_str().map(|base| format!("{base}{:+}", offset(&row["cfa"])));
     let saved =
-        items(&row["registers"]).iter().filter(|rule| rule["rule"] == "at_offset").map(|rule| {
+        items(&row["registers"]).iter().filter(|rule| rule["kind"] == "at_offset").map(|rule| {
             let name = rule["register"].as_str().unwrap().replace("return address", "ra");
             (name, format!("c{:+}", offset(rule)))
         });
@@ -122,7 +122,8 @@ fn address_is_followed_to_its_handler_even_with_no_symbols() {
     let stripped = scratch.copy(&file, "stripped.so");
     binutils("strip", &[], &stripped);
 
-    assert_eq!(json("eh", &file, &[&address])["lookup"]["symbol"], "foo()");
+    let lookup = &json("eh", &file, &[&address])["lookup"];
+    assert_eq!([&lookup["name"], &lookup["symbol"]], ["foo()", "_Z3foov"]);
     let lookup = &json("eh", &stripped, &[&address])["lookup"];
     assert_eq!((&lookup["symbol"], &lookup["call_site"]), (&Value::Null, site));
     assert_eq!(site["actions"], json!([{"kind": "catch", "type": "char const*"}]));

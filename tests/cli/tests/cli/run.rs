@@ -144,6 +144,28 @@ fn path_search_passes_over_what_cannot_run() {
 }
 
 #[test]
+fn mistake_in_the_arguments_is_not_taken_for_a_status_of_the_program() {
+    let status = |args: &[&str]| underpin(args).outcome().status.code().unwrap();
+    let expected = Run::host("/usr/bin/env").arg("--bogus").outcome().status.code().unwrap();
+    assert_eq!([status(&["run", "--bogus", "true"]), status(&["run"])], [expected; 2]);
+    assert_eq!([status(&["run", "--help"]), status(&["eh", "--bogus"])], [0, 2]);
+}
+
+#[test]
+fn system_loader_that_cannot_be_used_is_the_fault_of_the_program() {
+    for (interpreter, status, cause) in [
+        ("/absent/ld-underpin.so", 126, "leave out --system-loader"),
+        ("/absent/ld-linux.so.2", 127, "bad interpreter /absent/ld-linux.so.2: No such file"),
+    ] {
+        let program = Fixture::program("p").source(fixture_path!("process_state.c"));
+        let program = program.link_arg(format!("-Wl,--dynamic-linker={interpreter}")).build();
+        let outcome = underpin(MODES[1]).arg(program).outcome();
+        assert!(outcome.stderr.contains(cause), "{outcome:?}");
+        assert_eq!(outcome.status.code(), Some(status));
+    }
+}
+
+#[test]
 fn what_cannot_run_is_explained() {
     let scratch = Scratch::new("refused");
     let program =
