@@ -33,7 +33,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 use core::{mem, ptr};
 
-use underpin_elf::{Elf, SegmentKind, Segments, Text};
+use underpin_elf::{Elf, SegmentKind, Segments, Text, Vaddr};
 use underpin_tls::{Runtime, StaticArea};
 
 pub use self::heap::Heap;
@@ -190,7 +190,7 @@ unsafe fn start(
     unsafe {
         let mut program = match request.program {
             Some(path) => map_program(loader, path, request, stack, header)?,
-            None => adopt_program(loader, request, stack)?,
+            None => adopt_program(loader, request, stack, header)?,
         };
         hooks.add_libraries(&mut program, stack);
         add_interpreter(loader, &mut program, request, header)?;
@@ -242,20 +242,28 @@ unsafe fn adopt_program(
     loader: &'static Loader,
     request: &Request,
     stack: &Stack,
+    header: *const u8,
 ) -> Result<MappedProgram, Error> {
     let path = program_name(stack);
+    let refuse = |why| Err(Error::new(path, ErrorKind::InvalidArgument(why)));
     let described = [Aux::PROGRAM_HEADERS, Aux::PROGRAM_HEADER_COUNT, Aux::ENTRY];
     let [Some(table), Some(count), Some(entry)] = described.map(|kind| stack.auxiliary(kind))
     else {
-        let why = "the kernel gave no AT_PHDR, AT_PHNUM or AT_ENTRY";
-        return Err(Error::new(path, ErrorKind::InvalidArgument(why)));
+        return refuse("the kernel gave no AT_PHDR, AT_PHNUM or AT_ENTRY");
     };
+    if table.wrapping_sub(header.addr()) < loader.platform.page_size() {
+        return refuse("an interpreter, not a program");
+    }
     // SAFETY: the kernel has mapped the program as its headers say.
     unsafe {
         let segments = Segments::from_raw(ptr::with_exposed_provenance(table), count);
         // Only the headers' own entry shows how far a position-independent program has moved.
         let own = segments.find(SegmentKind::PROGRAM_HEADERS);
         let bias = own.map_or(0, |own| table.wrapping_sub(own.vaddr.0 as usize));
+        // With a wrong bias, every table of the program would be read from a wild address.
+        if segments.containing(Vaddr(entry.wrapping_sub(bias) as u64), 1).is_none() {
+            return refuse("its PT_PHDR is missing, or does not agree with AT_PHDR and AT_ENTRY");
+        }
         let origin = request.origin.unwrap_or(directory(path));
         loader.adopt_program(Image { path, bias, segments }, origin, entry)
     }

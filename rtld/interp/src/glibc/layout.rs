@@ -199,6 +199,9 @@ impl Descriptor {
 
 /// Room for as much of glibc's `struct link_map` as libc touches, in words.
 pub const LINK_MAP_WORDS: usize = 160;
+/// The words of `l_name`, and of `l_real`, which follows the fields of `<link.h>`.
+pub const LINK_MAP_NAME: usize = 1;
+pub const LINK_MAP_SELF: usize = 5;
 /// The word at which its `l_info` starts: a pointer to the dynamic entry for each tag.
 pub const LINK_MAP_INFO: usize = 8;
 

@@ -30,7 +30,9 @@ use underpin_tls::{Destructor, ThreadBlock, thread_pointer};
 
 pub use self::errors::with_error_slot;
 pub use self::exiting::keep_until_dead;
-use self::layout::{Descriptor, Facts, LINK_MAP_INFO, LINK_MAP_WORDS, State};
+use self::layout::{
+    Descriptor, Facts, LINK_MAP_INFO, LINK_MAP_NAME, LINK_MAP_SELF, LINK_MAP_WORDS, State,
+};
 use self::library::{Library, Memory, Mismatch};
 pub use self::stacks::suit_stacks_to;
 pub use self::substitutes::substitute;
@@ -217,14 +219,17 @@ impl Glibc {
     }
 }
 
-/// Fills in as much of the program's `struct link_map` as `__libc_start_main` reads. It also lets a
-/// program that has its own copy of `_r_debug` find the list of objects.
+/// Fills in as much of the program's `struct link_map` as `__libc_start_main` reads, and the code
+/// that writes `gmon.out`. It also lets a program that has its own copy of `_r_debug` find the list
+/// of objects.
 fn describe_program(program: &Object) {
     const FIRST_UNREAD_TAG: i64 = 32;
     const ENTRY_SIZE: usize = 16;
     // SAFETY: only the dynamic table is read, which nothing writes meanwhile.
     let Ok(Some(dynamic)) = unsafe { program.image() }.dynamic_in_use() else { return };
     PROGRAM[0].store(program.bias(), Relaxed);
+    PROGRAM[LINK_MAP_NAME].store(c"".as_ptr().expose_provenance(), Relaxed);
+    PROGRAM[LINK_MAP_SELF].store(PROGRAM.as_ptr().expose_provenance(), Relaxed);
     let entries = (dynamic.address().in_memory(program.bias())..).step_by(ENTRY_SIZE);
     for ((tag, _), entry) in dynamic.entries().zip(entries) {
         if (0..FIRST_UNREAD_TAG).contains(&tag) {

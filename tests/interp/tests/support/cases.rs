@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Outcome, Run};
 
 use super::glibc::{Glibc, LOADER};
@@ -23,6 +24,7 @@ macro_rules! test_each_case {
             exceptions_and_destructors_keep_their_order,
             preloaded_wrappers_come_first,
             stacks_are_executable_only_on_request,
+            profiled_program_writes_its_profile,
             tunables_take_effect
         );
     };
@@ -156,6 +158,17 @@ pub fn stacks_are_executable_only_on_request(glibc: &Glibc) {
     assert!(!Case::new(plain.clone().needs(demanding.build())).compare(glibc).contains("rw-"));
     let later = Case::new(plain).opening(demanding).compare(glibc);
     assert_eq!(later.contains("opened"), later.ends_with("old thread rwxp\n"), "{later}");
+}
+
+/// For `gprof`. libc looks the program up in its own list of objects.
+pub fn profiled_program_writes_its_profile(glibc: &Glibc) {
+    let folder = Scratch::new("gmon");
+    let case = Case::new(program("converts.c").flags(["-pg", "-fPIE", "-pie"]));
+    case.with("GMON_OUT_PREFIX", folder.join("gmon")).compare(glibc);
+    let profiles = std::fs::read_dir(&*folder).expect("it exists").flatten();
+    // After the header and a tag comes the lowest address, less the bias.
+    let starts: Vec<_> = profiles.map(|file| paths::read(file.path())[..29].to_vec()).collect();
+    assert!(starts.len() == 3 && starts.iter().all(|start| *start == starts[0]), "{starts:x?}");
 }
 
 /// `GLIBC_TUNABLES`.

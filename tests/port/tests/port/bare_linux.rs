@@ -1,11 +1,14 @@
 //! `ld.so` and static programs with no libc but the example's, with every page size.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::support::Linking::{Dynamic, Static};
 use crate::support::cases::{demo_files, demo_output};
 use crate::support::linux::Linux;
 use crate::support::{Ended, System, example};
+use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Run, Target, fixture_path};
 
 crate::support::cases::test_every_case!(Linux::all());
@@ -40,13 +43,31 @@ fn library_linked_for_other_pages_is_loaded() {
 
 #[test]
 fn order_of_destructors_is_that_of_glibc() {
-    let includes = [example("libc/include"), xtask::paths::root().join("rtld/src/libc_support")];
+    let includes = [example("libc/include"), paths::root().join("rtld/src/libc_support")];
     let hosted = Fixture::program("program").source(fixture_path!("exit_order.cpp"));
     let hosted = hosted.flags(includes.map(|folder| format!("-I{}", folder.display())));
     let expected = Run::new(hosted.build()).arg("word").outcome().stdout;
     let ours = Linux::PLAIN.userland().program("program", Dynamic);
     let ours = ours.source(fixture_path!("exit_order.cpp")).build();
     assert_eq!(Linux::PLAIN.run(&ours, &["word"], &[]).output, expected);
+}
+
+#[test]
+fn what_cannot_be_placed_is_not_started() {
+    const TYPE_OF_FIRST_SEGMENT: usize = 64;
+    const PT_PHDR: u8 = 6;
+    let (userland, scratch) = (Linux::PLAIN.userland(), Scratch::new("no-phdr"));
+    let hello = userland.program("hello", Dynamic).link_arg("-pie");
+    let mut bytes = paths::read(hello.source(example("programs/hello.cpp")).build());
+    assert_eq!(std::mem::take(&mut bytes[TYPE_OF_FIRST_SEGMENT]), PT_PHDR);
+    for (bytes, cause) in
+        [(bytes, "its PT_PHDR is missing"), (paths::read(&userland.ld), "not a program")]
+    {
+        let file = scratch.write("written", bytes);
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o755)).unwrap();
+        let Ended { output, status } = Linux::PLAIN.run(&scratch.copy(file, "program"), &[], &[]);
+        assert!(status == 127 && output.contains(cause), "{output}");
+    }
 }
 
 #[test]
