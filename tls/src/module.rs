@@ -7,13 +7,18 @@ use crate::runtime::{Mode, State, static_block};
 use crate::thread::Origin;
 use crate::{Descriptor, Error, ModuleId, Runtime};
 use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicIsize;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicIsize, AtomicU8};
 
 /// In [`Module::placement`]: nobody has asked.
 const UNDECIDED: isize = isize::MIN;
 /// In [`Module::placement`]: a descriptor asked, and there was no room.
 const DYNAMIC: isize = isize::MIN + 1;
+
+/// In [`Module::progress`]: [`Module::publish`] has been called.
+const RELOCATED: u8 = 1;
+/// In [`Module::progress`]: the module has a place in static TLS, or may be getting one.
+const MAY_BE_STATIC: u8 = 2;
 
 /// A program's or a library's thread-local storage.
 ///
@@ -26,6 +31,9 @@ pub struct Module {
     index: usize,
     /// The entry's static offset once we have seen it, so that most relocations take no lock.
     placement: AtomicIsize,
+    /// Static blocks are filled when both of its bits are set, by whoever sets the second. Most
+    /// modules never get both, and so are published without the lock.
+    progress: AtomicU8,
 }
 
 impl Module {
@@ -35,6 +43,8 @@ impl Module {
             runtime,
             index: state.registry.add(runtime.system, entry)?,
             placement: AtomicIsize::new(entry.static_offset.unwrap_or(UNDECIDED)),
+            // Setting the runtime up may place the modules that came before.
+            progress: AtomicU8::new(if runtime.mode.is_completed() { 0 } else { MAY_BE_STATIC }),
         })
     }
 
@@ -77,6 +87,9 @@ impl Module {
     /// # Errors
     /// If the host cannot reach its threads.
     pub fn publish(&self) -> Result<(), Error> {
+        if self.progress.fetch_or(RELOCATED, AcqRel) & MAY_BE_STATIC == 0 {
+            return Ok(());
+        }
         let mut state = self.runtime.lock_modules();
         let entry = state.registry[self.index];
         if let (Source::Image(image), Some(offset), false) =
@@ -159,7 +172,8 @@ impl Module {
     /// only then can a thread find them.
     fn move_to(&self, offset: isize, image: Image) -> Result<isize, Error> {
         let mut state = self.runtime.lock_modules();
-        if state.registry[self.index].published {
+        if self.progress.fetch_or(MAY_BE_STATIC, AcqRel) & RELOCATED != 0 {
+            state.registry[self.index].published = true;
             state = self.fill(state, image, offset)?;
         }
         let entry = &mut state.registry[self.index];

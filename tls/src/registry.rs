@@ -104,7 +104,7 @@ pub(crate) struct Entry {
     pub source: Source,
     /// Where the block is from the thread pointer, if it is in static TLS.
     pub static_offset: Option<isize>,
-    /// Whether the image has been relocated, so that static blocks are filled from it.
+    /// Whether static blocks are filled from the image, which they are not until it is relocated.
     pub published: bool,
     /// How many threads' tables point at a block of this module.
     pub users: usize,

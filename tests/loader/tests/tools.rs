@@ -57,3 +57,15 @@ fn valgrind_finds_no_error_and_no_leak() {
         .arg(library("thrower", "thrower.cpp").build());
     assert_eq!(threads.stdout(), "libgcc_s is the system's\n");
 }
+
+#[test]
+fn valgrind_reads_a_librarys_symbols_each_time_it_is_opened() {
+    let plugin = node("a").build();
+    let program = Script::new(&[], "").run(Whose::Underpin).command().get_program().to_owned();
+    let commands = format!("open\ta\t{}\nclose\ta\n", plugin.display()).repeat(3);
+    let valgrind = Run::host(tool::require("valgrind", "valgrind")).args(["--tool=none", "-v"]);
+    let outcome = valgrind.arg(program).stdin(commands.as_bytes()).outcome();
+    let discards = |line: &&str| line.contains("Discarding syms") && line.contains("liba.so");
+    let discarded = outcome.stderr.lines().filter(discards).count();
+    assert!(outcome.status.success() && discarded == 3, "{outcome:?}");
+}
