@@ -3,7 +3,18 @@
 use super::{RUNTIME, arch, carrier, creators, glibc, reserve, tasks};
 use core::ffi::c_void;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicI32;
+use core::sync::atomic::Ordering::Relaxed;
 use underpin_tls::{Dtv, Error, Host, Region, ThreadId};
+
+/// The process in which a thread was last named, or 0 if none has been since a `fork`.
+static PROCESS: AtomicI32 = AtomicI32::new(0);
+
+/// Keeps the child of a `fork` from asking the kernel about its parent's threads, which a sandbox
+/// may forbid.
+pub(super) fn forget_process() {
+    PROCESS.store(0, Relaxed);
+}
 
 pub(super) struct GlibcHost {
     /// Its destructor tells us that a thread is exiting. Without it we find out later, by asking.
@@ -42,18 +53,24 @@ unsafe impl Host for GlibcHost {
             if let Some(key) = self.exit_key {
                 libc::pthread_setspecific(key, ptr::dangling());
             }
-            ThreadId((libc::getpid() as u64) << 32 | tasks::current() as u64)
+            let process = libc::getpid();
+            PROCESS.store(process, Relaxed);
+            ThreadId((process as u64) << 32 | tasks::current() as u64)
         }
     }
 
     fn has_ended(&self, ThreadId(id): ThreadId) -> bool {
         let (process, thread) = ((id >> 32) as libc::pid_t, id as libc::pid_t);
+        // A name from before a fork says nothing: it may be the very thread that forked.
+        if process != PROCESS.load(Relaxed) {
+            return false;
+        }
         // SAFETY: signal 0 is never sent: the kernel only says whether the thread exists.
         unsafe {
             let errno = libc::__errno_location();
             let saved = *errno;
             let failed = libc::syscall(libc::SYS_tgkill, process, thread, 0) != 0;
-            // A name from before a fork says nothing: it may be the very thread that forked.
+            // We may not have heard of a fork yet, and `_Fork` never tells.
             errno.replace(saved) == libc::ESRCH && failed && process == libc::getpid()
         }
     }

@@ -148,6 +148,7 @@ pub(crate) unsafe fn after_fork_in_parent() {
 pub(crate) unsafe fn after_fork_in_child() {
     // SAFETY: by the contract.
     unsafe { RUNTIME.after_fork() };
+    host::forget_process();
     RUNTIME.rename_current_thread();
 }
 
