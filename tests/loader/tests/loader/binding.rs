@@ -2,12 +2,8 @@
 
 use std::path::PathBuf;
 
-use crate::support::{Script, Whose, library, node};
+use crate::support::{Script, Whose, library, node, quiet};
 use xtask::{Fixture, fixture_path};
-
-fn quiet(name: &str) -> Fixture {
-    node(name).flag("-DQUIET")
-}
 
 #[test]
 fn only_global_libraries_interpose() {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread;
 
-use crate::support::{is_mapped, library, node};
+use crate::support::{is_mapped, library, quiet};
 use underpin_rtld::{
     Closed, ErrorKind, Import, Library, Namespace, OpenOptions, Resolution, Retention,
 };
@@ -78,7 +78,7 @@ fn a_copy_in_memory_is_laid_out_and_protected_as_a_file_is() {
 
 #[test]
 fn a_library_in_memory_meets_later_dependencies() {
-    let (namespace, dep) = (Namespace::new().unwrap(), node("a").flag("-DQUIET").build());
+    let (namespace, dep) = (Namespace::new().unwrap(), quiet("a").build());
     let client = library("client", "client.c").link_arg(&dep).build();
     let _dep =
         open_in(&namespace, "embedded".as_ref(), OpenOptions::new().bytes(&paths::read(&dep)))
@@ -107,7 +107,6 @@ fn a_thousand_namespaces_each_have_their_own_state_and_dependencies() {
 
 #[test]
 fn global_symbols_and_nested_opens_stay_in_their_namespace() {
-    let quiet = |name| node(name).flag("-DQUIET");
     let (a, b) = (quiet("a").build(), quiet("b").flag("-DOPENS=liba.so").build());
     let (one, other) = (Namespace::new().unwrap(), Namespace::new().unwrap());
     let _a = open_in(&one, &a, OpenOptions::new().global(true)).unwrap();
@@ -192,7 +191,6 @@ fn a_resolver_may_use_the_loader_and_may_panic() {
 
 #[test]
 fn closing_says_why_a_library_stays() {
-    let quiet = |name| node(name).flag("-DQUIET");
     let a = quiet("a").build();
     let (needer, binder) =
         (library("needer", "counter.c").needs(&a).build(), library("binder", "client.c").build());

@@ -1,13 +1,12 @@
 //! The loader's locks, against glibc's and against `fork`.
 
-use crate::support::{Whose, host, library, node};
+use crate::support::{Whose, host, library, quiet};
 use xtask::Run;
 
 #[test]
 fn stalled_open_stops_neither_look_ups_nor_a_forked_child_and_waiters_sleep() {
     let program = host("stalled_open.c", Whose::Underpin).link_arg("-rdynamic").build();
-    let (hooked, other) =
-        (library("hooked", "hooked.c").build(), node("a").flag("-DQUIET").build());
+    let (hooked, other) = (library("hooked", "hooked.c").build(), quiet("a").build());
     for stage in ["resolve", "start", "end"] {
         assert_eq!(Run::new(&program).arg(stage).args([&hooked, &other]).stdout(), "done\n");
     }

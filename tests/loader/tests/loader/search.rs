@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use crate::support::{Script, Whose, library, node};
+use crate::support::{Script, Whose, library, node, quiet};
 use xtask::paths::{self, Scratch};
 
 /// A `libdep.so` whose `who` says `name`.
@@ -159,6 +159,6 @@ fn glibcs_own_libraries_are_left_to_it() {
 
 #[test]
 fn a_library_that_only_shares_a_stem_with_one_of_glibcs_is_ours_to_load() {
-    let namesake = node("a").flag("-DQUIET").link_arg("-Wl,-soname,libutil.so.2").build();
+    let namesake = quiet("a").link_arg("-Wl,-soname,libutil.so.2").build();
     Script::new(&[&namesake], "open a @a; call a who").both_print("a");
 }

@@ -47,6 +47,11 @@ pub fn node(name: &str) -> Fixture {
     library(name, "node.c").flag(format!("-DNAME={name}"))
 }
 
+/// The same, except that it does not report its life.
+pub fn quiet(name: &str) -> Fixture {
+    node(name).flag("-DQUIET")
+}
+
 /// Whether any of the file at `path` is mapped into this process.
 pub fn is_mapped(path: &Path) -> bool {
     let maps = fs::read("/proc/self/maps").expect("Linux lists a process's mappings");
