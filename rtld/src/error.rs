@@ -57,6 +57,7 @@ pub enum ErrorKind {
     /// The resolver denied an import.
     Denied(SymbolName),
     /// A dependency lacks a version that the file needs.
+    #[non_exhaustive]
     MissingVersion {
         /// The version.
         version: ByteString,

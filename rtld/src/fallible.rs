@@ -6,6 +6,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::alloc::Layout;
 use core::fmt;
+use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 /// The heap refused an allocation.
@@ -21,17 +22,16 @@ impl fmt::Display for OutOfMemory {
 impl core::error::Error for OutOfMemory {}
 
 pub(crate) fn try_box<T>(value: T) -> Result<Box<T>, OutOfMemory> {
+    Ok(Box::write(try_box_uninit()?, value))
+}
+
+pub(crate) fn try_box_uninit<T>() -> Result<Box<MaybeUninit<T>>, OutOfMemory> {
     const { assert!(size_of::<T>() != 0) };
     // SAFETY: the layout's size is not zero.
-    let place = unsafe { alloc::alloc::alloc(Layout::new::<T>()) }.cast::<T>();
-    if place.is_null() {
-        return Err(OutOfMemory);
-    }
-    // SAFETY: `place` is fresh memory from the global allocator, with the layout of `T`.
-    unsafe {
-        place.write(value);
-        Ok(Box::from_raw(place))
-    }
+    let place =
+        NonNull::new(unsafe { alloc::alloc::alloc(Layout::new::<T>()) }).ok_or(OutOfMemory)?;
+    // SAFETY: that is fresh memory from the global allocator, with the layout of `T`.
+    Ok(unsafe { Box::from_raw(place.as_ptr().cast()) })
 }
 
 pub(crate) fn try_with_capacity<T>(capacity: usize) -> Result<Vec<T>, OutOfMemory> {

@@ -49,7 +49,7 @@ impl Library {
     /// As for [`new`](Self::new). Addresses that a resolver supplies must suit their imports.
     pub unsafe fn open(name: impl AsRef<OsStr>, options: OpenOptions<'_>) -> Result<Self, Error> {
         // SAFETY: the caller upholds the same contract.
-        unsafe { loader().open(name.as_ref().as_bytes(), &options) }.map(Self)
+        unsafe { loader().open(name.as_ref().as_bytes(), options) }.map(Self)
     }
 
     /// Loads a new copy of a library from its `bytes`, and calls it `name`.
@@ -69,7 +69,7 @@ impl Library {
     /// Its files must not be written to meanwhile.
     pub unsafe fn verify(name: impl AsRef<OsStr>, options: OpenOptions<'_>) -> Result<(), Error> {
         // SAFETY: the caller upholds the same contract.
-        unsafe { loader().verify(name.as_ref().as_bytes(), &options) }
+        unsafe { loader().verify(name.as_ref().as_bytes(), options) }
     }
 
     /// The program itself, through which every global symbol is found.

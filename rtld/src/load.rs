@@ -169,7 +169,7 @@ impl Load {
             is_program: need.is_none(),
         };
         // SAFETY: the mapping has just put those segments at that bias.
-        unsafe { Object::new(self.loader, blueprint) }
+        unsafe { blueprint.build(self.loader) }
     }
 
     /// Makes a new object part of this load.
@@ -337,7 +337,7 @@ impl Loader {
             is_program,
         };
         // SAFETY: the `Host` contract keeps a resident mapped while its hold lives.
-        let object = unsafe { Object::new(self, blueprint)? };
+        let object = unsafe { blueprint.build(self)? };
         self.register(&object, Some(key))?;
         Ok(object)
     }

@@ -7,6 +7,7 @@
 
 use alloc::vec::Vec;
 use core::cell::{Cell, OnceCell, RefCell};
+use core::fmt;
 use core::ops::Deref;
 use core::sync::atomic::Ordering::Release;
 
@@ -252,6 +253,12 @@ impl Loader {
         if self.embedder.is_tracing() {
             self.embedder.trace(&event);
         }
+    }
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader").field("foundation", &self.foundation()).finish_non_exhaustive()
     }
 }
 

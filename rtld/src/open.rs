@@ -126,11 +126,11 @@ impl Loader {
     pub unsafe fn open(
         &'static self,
         name: &[u8],
-        options: &OpenOptions<'_>,
+        options: OpenOptions<'_>,
     ) -> Result<Handle, Error> {
         let _operation = self.operation();
         let Prepared { group, dependencies_first, unfinished, load } =
-            self.prepare(name, options)?;
+            self.prepare(name, &options)?;
         let space = load.space.clone();
         // SAFETY: the caller trusts the libraries' code, and `prepare` has checked them all.
         unsafe {
@@ -160,10 +160,10 @@ impl Loader {
     pub unsafe fn verify(
         &'static self,
         name: &[u8],
-        options: &OpenOptions<'_>,
+        options: OpenOptions<'_>,
     ) -> Result<(), Error> {
         let _operation = self.operation();
-        self.prepare(name, options).map(drop)
+        self.prepare(name, &options).map(drop)
     }
 
     /// A handle for the program, through which the global scope is searched: `dlopen(NULL)`.

@@ -120,6 +120,7 @@ pub struct File(pub usize);
 
 /// What [`Platform::status`] knows about a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct FileStatus {
     /// The length in bytes.
     pub size: u64,
@@ -127,8 +128,15 @@ pub struct FileStatus {
     pub identity: FileIdentity,
 }
 
+impl FileStatus {
+    /// The status of a file of `size` bytes.
+    pub const fn new(size: u64, identity: FileIdentity) -> Self {
+        Self { size, identity }
+    }
+}
+
 /// Tells files apart: on Unix, the device and inode numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FileIdentity(pub u64, pub u64);
 
 /// What may be done with a page.

@@ -140,7 +140,7 @@ impl Load {
             is_program: origin.is_some(),
         };
         // SAFETY: the caller vouches for the image.
-        let object = unsafe { Object::new(self.loader, blueprint)? };
+        let object = unsafe { blueprint.build(self.loader)? };
         self.keep(&object, None)?;
         Ok(object)
     }

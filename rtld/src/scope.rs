@@ -6,8 +6,8 @@
 //! library must stay behind the program, which may interpose on `malloc` or hold a copy of `stdout`.
 
 use core::ops::ControlFlow;
-use core::slice;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::{ptr, slice};
 
 use crate::fallible::{OutOfMemory, TryVec, try_with_capacity};
 use crate::loader::Tables;
@@ -127,6 +127,7 @@ impl Tables {
     }
 
     pub fn dissolve_group(&self, leader: &Shared<Object>) {
+        leader.group.0.store(ptr::null_mut(), Release);
         for member in leader.links(self).group.take() {
             let mut leaders = member.links(self).leaders.borrow_mut();
             if let Some(position) = leaders.iter().rposition(|known| known == leader) {

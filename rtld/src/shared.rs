@@ -7,7 +7,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
-use crate::fallible::{OutOfMemory, try_box};
+use crate::fallible::{OutOfMemory, try_box_uninit};
 
 /// Keeps a value's memory alive. Two are equal if they point to the same value.
 pub(crate) struct Shared<T>(NonNull<Counted<T>>);
@@ -24,8 +24,15 @@ unsafe impl<T: Send + Sync> Sync for Shared<T> {}
 
 impl<T> Shared<T> {
     pub fn new(value: T) -> Result<Self, OutOfMemory> {
-        let counted = Box::leak(try_box(Counted { count: AtomicUsize::new(1), value })?);
-        let counted = NonNull::from(counted);
+        Self::new_with(|| value)
+    }
+
+    /// Builds a large value in its place, rather than on the stack.
+    #[inline]
+    pub fn new_with(make: impl FnOnce() -> T) -> Result<Self, OutOfMemory> {
+        let counted =
+            Box::write(try_box_uninit()?, Counted { count: AtomicUsize::new(1), value: make() });
+        let counted = NonNull::from(Box::leak(counted));
         counted.expose_provenance();
         Ok(Self(counted))
     }

@@ -19,7 +19,7 @@ pub(crate) struct VersionNames {
 }
 
 impl VersionNames {
-    pub fn new(dynamic: &Dynamic<'static>) -> Result<Self, ErrorKind> {
+    fn new(dynamic: &Dynamic<'static>) -> Result<Self, ErrorKind> {
         let (versions, mut names) = (dynamic.versions()?, Vec::new());
         let note = |names: &mut Vec<_>, version: Version<'static>| {
             let index = usize::from(version.index);
@@ -36,19 +36,35 @@ impl VersionNames {
         Ok(Self { names, defined })
     }
 
-    #[inline]
-    pub fn name(&self, index: u16) -> Option<&CStr> {
-        *self.names.get(usize::from(index))?
-    }
-
     /// Whether the object can stand in for a library with this version. One with none at all can.
     fn offers(&self, name: &CStr) -> bool {
         self.defined == 0 || self.names[..self.defined].contains(&Some(name))
     }
+}
 
-    #[cfg(feature = "hosted")]
-    pub fn needs(&self, name: &CStr) -> bool {
-        self.names[self.defined..].contains(&Some(name))
+impl Object {
+    /// The table, which is made now if there is none.
+    pub(crate) fn version_names(&self) -> Result<&VersionNames, ErrorKind> {
+        if let Some(table) = self.versions.get() {
+            return Ok(table);
+        }
+        // Under the lock, so that `fork` never finds this half done.
+        let _tables = self.loader.tables();
+        self.versions.try_call_once(|| VersionNames::new(&self.dynamic))
+    }
+
+    #[inline]
+    pub(crate) fn version_name(&self, index: u16) -> Option<&CStr> {
+        match self.versions.get() {
+            Some(table) => *table.names.get(usize::from(index))?,
+            None if cfg!(feature = "hosted") => self.version_name_without_table(index),
+            None => None,
+        }
+    }
+
+    #[cold]
+    fn version_name_without_table(&self, index: u16) -> Option<&CStr> {
+        Some(self.dynamic.versions().ok()?.get(index).ok()?.name)
     }
 }
 
@@ -67,10 +83,11 @@ pub(crate) fn check_versions(object: &Object, needed: &[Shared<Object>]) -> Resu
                 .and_then(|at| needed.get(at)),
         };
         current = Some((name, library));
-        if let Some(library) =
-            library.filter(|library| !version.weak && !library.versions.offers(version.name))
+        if let Some(library) = library
+            && !library.version_names()?.offers(version.name)
+            && !version.weak
         {
-            let (version, library) = (version.name.to_bytes(), library.path().to_bytes());
+            let (version, library) = (version.name.to_bytes(), library.path_bytes());
             return Err(ErrorKind::MissingVersion {
                 version: ByteString::or_empty(version),
                 library: ByteString::or_empty(library),

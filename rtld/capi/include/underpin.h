@@ -47,7 +47,8 @@ int underpin_namespace_share(struct underpin_namespace *space, const char *name)
  */
 void underpin_namespace_free(struct underpin_namespace *space);
 
-/* A symbol that a library uses and does not define. */
+/* A symbol that a library uses and does not define. Later releases may add
+ * fields at the end. */
 struct underpin_import {
     const char *name;
     const char *version; /* NULL if it asks for none */
@@ -67,7 +68,8 @@ enum {
  * thread-local, or an indirect function of a library still being linked. */
 typedef int underpin_resolver(const struct underpin_import *symbol, void **address, void *data);
 
-/* Zero what is not wanted. */
+/* Zero what is not wanted. Later releases may add fields at the end, and will
+ * still accept this size. */
 struct underpin_options {
     size_t size; /* sizeof(struct underpin_options) */
     struct underpin_namespace *space;

@@ -82,7 +82,7 @@ pub unsafe fn open_with(
         )),
         b"" if !options.has_bytes() => loader().program(),
         // SAFETY: the caller trusts the library.
-        _ => unsafe { loader().open(name, &options) },
+        _ => unsafe { loader().open(name, options) },
     };
     let outcome = match outcome {
         // That is the answer to the question asked, not a failure.

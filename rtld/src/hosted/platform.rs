@@ -44,7 +44,7 @@ unsafe impl Platform for Libc {
         }?;
         let identity = FileIdentity(status.st_dev, status.st_ino);
         (status.st_mode & libc::S_IFMT == libc::S_IFREG)
-            .then_some(FileStatus { size: status.st_size as u64, identity })
+            .then_some(FileStatus::new(status.st_size as u64, identity))
     }
 
     fn page_size(&self) -> usize {

@@ -138,7 +138,7 @@ fn find_slots(object: &Shared<Object>, slots: &mut Vec<Slot>) -> Result<(), Erro
     }
     let before = slots.len();
     // A program or library with a static libgcc has an unwinder too, but does not export it.
-    if object.versions.needs(c"GLIBC_2.35") {
+    if object.dynamic.versions()?.needed().flatten().any(|version| version.name == c"GLIBC_2.35") {
         find_imports(object, c"_dl_find_object", slots)?;
     }
     if slots.len() == before

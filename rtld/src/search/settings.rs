@@ -24,7 +24,7 @@ pub struct Settings<'a> {
     /// Where `ld.so.cache` is. Only settings that began as [`linux`](Self::linux) read one.
     pub cache_path: Option<&'a CStr>,
     /// The flags that mark this architecture's entries in the cache.
-    pub cache_flags: u32,
+    pub(super) cache_flags: u32,
     /// Lists the `glibc-hwcaps` subdirectories that the processor can use, best first. It is a
     /// function because asking the processor is slow, and seldom needed.
     pub hwcaps: Option<fn() -> &'static [&'static str]>,

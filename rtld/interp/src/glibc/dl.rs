@@ -62,7 +62,7 @@ unsafe extern "C" fn open(name: Name, flags: c_int) -> Raw {
     let libc = glibc().early_init as usize;
     let options = OpenOptions::new().lazy(flags & dl::RTLD_LAZY != 0).caller(libc);
     // SAFETY: libc passes a string, and trusts its own modules.
-    let opened = unsafe { LOADER.open(CStr::from_ptr(name).to_bytes(), &options) };
+    let opened = unsafe { LOADER.open(CStr::from_ptr(name).to_bytes(), options) };
     opened.map_or(ptr::null_mut(), Handle::into_raw)
 }
 

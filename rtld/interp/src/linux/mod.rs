@@ -100,7 +100,7 @@ unsafe impl Platform for Linux {
         const KIND: u32 = 0o170000;
         const REGULAR: u32 = 0o100000;
         let stat = stat(file).filter(|stat| stat[3] as u32 & KIND == REGULAR)?;
-        Some(FileStatus { size: stat[6], identity: FileIdentity(stat[0], stat[1]) })
+        Some(FileStatus::new(stat[6], FileIdentity(stat[0], stat[1])))
     }
 
     unsafe fn map(&self, request: &MapRequest) -> Result<NonNull<u8>, OsError> {

@@ -152,7 +152,7 @@ unsafe impl Platform for Linux {
     fn status(&self, file: File) -> Option<FileStatus> {
         let mut status = [0; 2];
         linux_status(file.0, &mut status);
-        let status = FileStatus { size: status[0], identity: FileIdentity(0, status[1]) };
+        let status = FileStatus::new(status[0], FileIdentity(0, status[1]));
         self.maps.load(Relaxed).then_some(status)
     }
 

@@ -124,7 +124,7 @@ fn libraries(page_size: usize) -> PathBuf {
 fn open_and_close(loader: &'static Loader, path: &Path) -> Result<(), String> {
     // SAFETY: the libraries are the fixtures, and `answer` has that type.
     unsafe {
-        let opened = loader.open(path.as_os_str().as_bytes(), &OpenOptions::new().global(true));
+        let opened = loader.open(path.as_os_str().as_bytes(), OpenOptions::new().global(true));
         assert_eq!(CONSTRUCTED.take(), opened.is_ok(), "a constructor runs only if all is well");
         let library = opened.map_err(|error| unwatched(|| error.to_string()))?;
         let answer: extern "C" fn() -> i32 =

@@ -78,8 +78,8 @@ unsafe impl Platform for Mistaken {
     fn status(&self, file: File) -> Option<FileStatus> {
         let status = self.sound.status(file)?;
         Some(match self.mistake {
-            Mistake::SizeInPages => FileStatus { size: status.size.div_ceil(4096), ..status },
-            Mistake::OneIdentity => FileStatus { identity: FileIdentity(0, 0), ..status },
+            Mistake::SizeInPages => FileStatus::new(status.size.div_ceil(4096), status.identity),
+            Mistake::OneIdentity => FileStatus::new(status.size, FileIdentity(0, 0)),
             _ => status,
         })
     }

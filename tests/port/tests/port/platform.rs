@@ -138,7 +138,7 @@ unsafe impl Platform for Awkward {
             status
         };
         let identity = FileIdentity(status.st_dev, status.st_ino);
-        self.maps.then_some(FileStatus { size: status.st_size as u64, identity })
+        self.maps.then_some(FileStatus::new(status.st_size as u64, identity))
     }
 
     fn page_size(&self) -> usize {

@@ -1,5 +1,7 @@
 //! One ELF object in memory: what never changes about it, and its links to the others.
 
+mod blueprint;
+
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::ffi::CStr;
@@ -10,11 +12,11 @@ use core::{fmt, ptr};
 
 use underpin_elf::__private::{Filter, Query};
 use underpin_elf::{
-    Dynamic, DynamicFlags, DynamicSymbols, Elf, Name, Part, Segment, SegmentKind, Segments, Symbol,
-    Vaddr, Wanted,
+    Dynamic, DynamicFlags, DynamicSymbols, Elf, Name, Segments, Symbol, Vaddr, Wanted,
 };
 use underpin_tls::Module;
 
+pub(crate) use self::blueprint::Blueprint;
 use crate::byte_string::ByteString;
 use crate::error::{AddressUse, Error, ErrorKind};
 use crate::fallible::{OutOfMemory, TryVec};
@@ -37,7 +39,8 @@ pub struct Object {
     pub(crate) symbols: DynamicSymbols<'static>,
     /// Rules most names out before `symbols` is searched.
     pub(crate) filter: Filter<'static>,
-    pub(crate) versions: VersionNames,
+    /// A resident gets this only once something depends on it.
+    pub(crate) versions: spin::Once<VersionNames>,
     pub(crate) bias: usize,
     pub(crate) is_program: bool,
     stage: AtomicU8,
@@ -125,107 +128,8 @@ pub(crate) struct Links {
     pub doubted_holders: Cell<usize>,
 }
 
-/// An object's memory and its place in the world, from which the rest is read.
-pub(crate) struct Blueprint<'a> {
-    pub path: ByteString,
-    /// What `$ORIGIN` stands for.
-    pub origin: &'a [u8],
-    pub bias: usize,
-    pub segments: Segments<'static>,
-    pub memory: Memory,
-    pub space: &'a Shared<Space>,
-    /// Whose search paths it inherits.
-    pub parent: Option<&'a Requester>,
-    pub dependent: &'a [u8],
-    pub is_program: bool,
-}
-
 impl Object {
     pub(crate) const MARK: u64 = u64::from_be_bytes(*b"underpin");
-
-    /// Reads and checks an object's tables.
-    ///
-    /// # Safety
-    ///
-    /// The blueprint's `segments` are mapped at its `bias`, and both stay while its `memory` lives.
-    pub(crate) unsafe fn new(
-        loader: &'static Loader,
-        blueprint: Blueprint<'_>,
-    ) -> Result<Shared<Self>, ErrorKind> {
-        let Blueprint {
-            path,
-            origin,
-            bias,
-            segments,
-            memory,
-            space,
-            parent,
-            dependent,
-            is_program,
-        } = blueprint;
-        // SAFETY: the caller vouches for the memory. The `'static` is never shown outside the
-        // object, which owns that memory.
-        let elf = unsafe { Elf::from_image(bias, segments) };
-        let is_resident = matches!(memory, Memory::Resident { .. });
-        let is_ours_to_change = !is_resident && (is_program || matches!(memory, Memory::Mapped(_)));
-        // SAFETY: nothing else uses an object that is about to be relocated.
-        let is_rebased = is_resident
-            || (is_ours_to_change
-                && loader.embedder.rebases_dynamic_tables()
-                && unsafe { rebase(&elf, bias)? });
-        let dynamic = if is_rebased { elf.dynamic_in_use()? } else { elf.dynamic()? };
-        let dynamic =
-            dynamic.ok_or(underpin_elf::Error::Malformed(Part::DynamicTable, "there is none"))?;
-        let (flags, extent) = (dynamic.flags(), segments.extent().unwrap_or_default());
-        let (rpath, runpath) =
-            (dynamic.rpath()?.map(CStr::to_bytes), dynamic.runpath()?.map(CStr::to_bytes));
-        let uses_origin = || rpath.or(runpath).is_some_and(|list| list.contains(&b'$'));
-        let must_ask = is_program && origin.is_empty() && uses_origin();
-        let origin = if must_ask { loader.embedder.program_origin() } else { origin };
-        let requester =
-            Requester::new(&loader.embedder.search_settings(), origin, rpath, runpath, parent)?;
-        let symbols = dynamic.symbols()?;
-        let listed_name = if is_program { c"" } else { path.as_c_str() };
-        let object = Self {
-            link_map: LinkMap::new(bias, listed_name, dynamic.address().in_memory(bias)),
-            mark: Self::MARK,
-            symbols,
-            filter: symbols.filter(),
-            versions: VersionNames::new(&dynamic)?,
-            bias,
-            is_program,
-            stage: AtomicU8::new(if is_resident { Stage::Ready } else { Stage::Mapped } as u8),
-            group: Default::default(),
-            in_foundation: AtomicBool::new(false),
-            has_substitutes: AtomicBool::new(is_resident),
-            flags,
-            loader,
-            space: space.clone(),
-            dynamic,
-            range: extent.start.in_memory(bias) & !(loader.platform.page_size() - 1)
-                ..extent.end.in_memory(bias),
-            path,
-            dependent: ByteString::new(dependent)?,
-            requester: requester.shun_system_directories(flags.no_default_paths),
-            links: Guarded::default(),
-            tls: spin::Once::new(),
-            memory,
-        };
-        if !is_resident {
-            if dynamic.is_filter() {
-                return Err(ErrorKind::Refused(
-                    "a filter library (DT_FILTER), which is not supported",
-                ));
-            }
-            elf.eh_frame_hdr()?;
-            if let Some(template) = elf.tls_template()? {
-                // SAFETY: `tls_template` checked the image's place, and the module is dropped first.
-                let module = unsafe { loader.embedder.tls().register(template, bias)? };
-                object.tls.call_once(|| module);
-            }
-        }
-        Ok(Shared::new(object)?)
-    }
 
     /// The path that it was loaded from, or the name given to its bytes.
     pub fn path(&self) -> &CStr {
@@ -331,11 +235,6 @@ impl Object {
     }
 
     #[inline]
-    pub(crate) fn version_name(&self, index: u16) -> Option<&CStr> {
-        self.versions.name(index)
-    }
-
-    #[inline]
     pub(crate) fn find(&self, query: &Query<'_>) -> Option<(u32, Symbol)> {
         self.symbols.find_with(query, |index| self.version_name(index))
     }
@@ -398,34 +297,6 @@ impl Object {
             self.space.remove(self, tables);
         }
     }
-}
-
-/// Adds `bias` to the addresses in a dynamic table, if that is writable, and says whether it did.
-///
-/// # Safety
-///
-/// `elf` is mapped at `bias`, and nothing else is using it.
-unsafe fn rebase(elf: &Elf<'_>, bias: usize) -> Result<bool, ErrorKind> {
-    let segments = elf.segments();
-    let is_writable = |table: &Segment| {
-        segments.containing(table.vaddr, 1).is_some_and(|segment| segment.permissions.write)
-    };
-    let Some(table) = segments.find(SegmentKind::DYNAMIC).filter(is_writable) else {
-        return Ok(false);
-    };
-    // This changes nothing, but is a write: the page then faults once, not for reading and again later.
-    // SAFETY: the byte is writable.
-    let first = unsafe {
-        AtomicU8::from_ptr(ptr::with_exposed_provenance_mut(table.vaddr.in_memory(bias)))
-    };
-    let _ = first.compare_exchange(0, 0, Acquire, Acquire);
-    let Some(dynamic) = elf.dynamic()? else { return Ok(false) };
-    for slot in dynamic.rebased_slots() {
-        let slot = ptr::with_exposed_provenance_mut::<usize>(slot.in_memory(bias));
-        // SAFETY: the whole table is in the writable segment that its start is in.
-        unsafe { slot.write_unaligned(slot.read_unaligned().wrapping_add(bias)) };
-    }
-    Ok(true)
 }
 
 impl Drop for Object {
