@@ -1,6 +1,6 @@
 //! Paths and symbol names: bytes that need not be UTF-8, and that print safely.
 
-use alloc::vec::Vec;
+use alloc::boxed::Box;
 use core::ffi::CStr;
 use core::fmt;
 
@@ -11,12 +11,12 @@ use crate::fallible::{OutOfMemory, try_with_capacity};
 /// A path or a name. It prints with control characters and invalid UTF-8 escaped.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct ByteString {
-    /// Either empty, or the bytes and a NUL.
-    terminated: Vec<u8>,
+    /// The bytes and a NUL, unless it is empty. A box keeps errors, which hold several, small.
+    terminated: Option<Box<[u8]>>,
 }
 
 impl ByteString {
-    pub(crate) const EMPTY: Self = Self { terminated: Vec::new() };
+    pub(crate) const EMPTY: Self = Self { terminated: None };
 
     pub(crate) fn new(bytes: &[u8]) -> Result<Self, OutOfMemory> {
         Self::concat([bytes])
@@ -30,7 +30,8 @@ impl ByteString {
         let mut terminated = try_with_capacity(length + 1)?;
         parts.iter().for_each(|part| terminated.extend_from_slice(part));
         terminated.push(0);
-        Ok(Self { terminated })
+        // It is full, so this does not allocate.
+        Ok(Self { terminated: Some(terminated.into_boxed_slice()) })
     }
 
     /// For reports, which are better without a name than not made.
@@ -40,12 +41,13 @@ impl ByteString {
 
     /// The bytes themselves.
     pub fn as_bytes(&self) -> &[u8] {
-        self.terminated.split_last().map_or(&[], |(_, bytes)| bytes)
+        self.terminated.as_deref().and_then(<[u8]>::split_last).map_or(&[], |(_, bytes)| bytes)
     }
 
     /// The bytes up to the first NUL.
     pub fn as_c_str(&self) -> &CStr {
-        CStr::from_bytes_until_nul(&self.terminated).unwrap_or_default()
+        CStr::from_bytes_until_nul(self.terminated.as_deref().unwrap_or_default())
+            .unwrap_or_default()
     }
 }
 

@@ -27,6 +27,7 @@ pub(crate) enum Found {
 }
 
 impl Load {
+    #[inline(never)]
     pub fn search(&mut self, need: Need<'_>) -> Result<Found, Error> {
         let settings = self.loader.embedder.search_settings();
         let sought = self.loader.embedder.redirect(need.name).map_or(need.name, CStr::to_bytes);
@@ -48,6 +49,7 @@ impl Load {
         outcome.unwrap_or_else(|| Err(Error::new(need.name, ErrorKind::NotFound(probe.attempts))))
     }
 
+    #[inline(never)]
     fn examine(&self, path: &CStr) -> Result<Found, ErrorKind> {
         let loaded = |key| self.space.find(key, &self.loader.tables()).map(Found::Loaded);
         if let Some(found) = loaded(Key::Name(path.to_bytes())) {

@@ -104,6 +104,7 @@ impl Object {
 
     /// Checks, after relocation, that each initialiser and finaliser is code of this object or of
     /// one in its `scope`. An entry whose value `comes_later` is exempt.
+    #[inline(never)]
     pub(crate) fn check_functions(
         &self,
         scope: &[Shared<Self>],

@@ -148,6 +148,7 @@ impl Load {
     }
 
     /// Maps a library that meets `need`, or without one the program.
+    #[inline(never)]
     pub fn map(
         &self,
         path: &[u8],
@@ -204,6 +205,7 @@ impl Load {
     }
 
     /// Completes `group` with every direct and indirect dependency of its objects, breadth first.
+    #[inline(never)]
     pub fn dependencies(&mut self, group: &mut ObjectSet) -> Result<(), Error> {
         let (mut position, mut depth, mut level_end) = (0, 0, group.len());
         while let Some(object) = group.get(position).cloned() {

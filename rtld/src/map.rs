@@ -74,6 +74,7 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
+    #[inline(never)]
     pub fn new(
         platform: &'static dyn Platform,
         candidate: Candidate<'_>,

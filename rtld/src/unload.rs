@@ -137,6 +137,7 @@ impl Links {
 
 impl Loader {
     /// Unloads what can go. The caller holds the operation lock.
+    #[inline(never)]
     pub(crate) fn collect(&'static self) {
         let tables = self.tables();
         if !tables.collector.has_work() {

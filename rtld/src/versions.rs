@@ -69,6 +69,7 @@ impl Object {
 }
 
 /// Checks that each dependency defines the versions that `object` needs from it.
+#[inline(never)]
 pub(crate) fn check_versions(object: &Object, needed: &[Shared<Object>]) -> Result<(), ErrorKind> {
     let mut current: Option<(&CStr, Option<&Shared<Object>>)> = None;
     for version in object.dynamic.versions()?.needed() {

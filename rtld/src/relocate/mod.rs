@@ -36,6 +36,7 @@ pub(crate) struct Binding<'a> {
 
 /// The first pass, over those of `objects` that are only mapped, in the scope of `leader`'s group.
 /// Dependencies come first in `objects`.
+#[inline(never)]
 pub(crate) fn relocate(
     leader: &Shared<Object>,
     objects: &[Shared<Object>],
