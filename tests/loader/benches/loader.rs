@@ -78,6 +78,8 @@ fn main() {
     row(&table, "dlsym, C++ names", Some(2.0), &mangled);
     row(&table, "dlsym, a dependency's", Some(2.0), &sqlite("own", &["malloc", "getpid", "fopen"]));
     row(&table, "dlsym, RTLD_DEFAULT", Some(2.0), &sqlite("default", &own));
+    let of_libc = sqlite("default", &["malloc", "strlen", "fopen"]);
+    row(&table, "dlsym, RTLD_DEFAULT, libc's", Some(2.0), &of_libc);
     row(
         &table,
         "dlsym, missing",
