@@ -18,9 +18,9 @@ const LARGEST_ARENA: usize = 16 << 20;
 
 /// An allocator over [`Platform::allocate_pages`]: an interpreter's `#[global_allocator]`.
 ///
-/// It is also a [`System`](underpin_tls::System) for the TLS runtime. Give that a heap of its own,
-/// because a signal handler may use a thread-local variable while the loader is allocating. A heap
-/// that is entered again in that way reports that it has no memory.
+/// It is also a [`System`](underpin_tls::System) for the TLS runtime, which should have a heap of its
+/// own. It blocks no signals, so a handler must not make its thread's first access to a module. A heap
+/// that a handler enters again reports that it has no memory.
 pub struct Heap {
     platform: &'static dyn Platform,
     lock: Lock,

@@ -53,6 +53,18 @@ fn order_of_destructors_is_that_of_glibc() {
 }
 
 #[test]
+fn interpreter_with_no_options_starts_a_program() {
+    let userland = Linux::PLAIN.userland();
+    let plain =
+        format!("-Wl,--dynamic-linker={}", userland.port().interpreter("plain_ld").display());
+    let hello = userland.program("hello", Dynamic).link_arg(plain);
+    let hello = hello.source(example("programs/hello.cpp")).build();
+    // The usual one has a hook, which would act on this.
+    let ended = Linux { failing_call: Some(1), ..Linux::PLAIN }.run(&hello, &[], &[]);
+    assert_eq!(ended, Ended { output: "unwinding\ncaught 42\n".to_owned(), status: 0 });
+}
+
+#[test]
 fn what_cannot_be_placed_is_not_started() {
     const TYPE_OF_FIRST_SEGMENT: usize = 64;
     const PT_PHDR: u8 = 6;

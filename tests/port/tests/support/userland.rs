@@ -68,6 +68,12 @@ impl Port {
         self.bare(Fixture::library(name)).link_arg(format!("-Wl,-soname,{name},--eh-frame-hdr"))
     }
 
+    /// An `ld.so`, made of the part of the glue that has this name.
+    pub fn interpreter(&self, glue: &str) -> PathBuf {
+        let ld = self.rust_library("ld.so", (self.glue)(glue), &self.ld_exports);
+        ld.link_arg("-Wl,-e,_start").build()
+    }
+
     /// A library made of a Rust archive, which exports only what `exports` lists.
     fn rust_library(&self, name: &str, archive: PathBuf, exports: &Path) -> Fixture {
         self.library(name)
@@ -85,8 +91,7 @@ fn toolchain(name: &str) -> PathBuf {
 
 impl Userland {
     pub(crate) fn build(port: Port) -> Self {
-        let ld = port.rust_library("ld.so", (port.glue)("ld"), &port.ld_exports);
-        let ld = ld.link_arg("-Wl,-e,_start").build();
+        let ld = port.interpreter("ld");
         let libc = port.library("libc.so").link_args(LIBC.map(|name| port.libc_object(name)));
         let libc = libc.link_args(&port.system_calls).link_arg(toolchain("libgcc.a"));
         let libc = libc.link_arg(&ld).link_arg("-Wl,-z,defs").build();
