@@ -228,7 +228,11 @@ impl<'a> Plan<'a> {
             let is_in_place = backdrop.is_some_and(|first| {
                 (shift(&first), first.permissions) == (shift(&segment), segment.permissions)
             });
-            if !is_in_place || segment.file_size < segment.mem_size {
+            // Valgrind forgets all of a mapping that lies past a part which was replaced.
+            if !is_in_place
+                || segment.file_size < segment.mem_size
+                || (backdrop != Some(segment) && arch::is_under_valgrind())
+            {
                 // SAFETY: the segment's pages are inside `pages`, and no other segment shares them.
                 unsafe { self.map_segment(file, &segment, bias)? };
             }

@@ -23,6 +23,19 @@ pub(crate) fn prefetch(address: *const u8) {
     };
 }
 
+/// Valgrind's client request `RUNNING_ON_VALGRIND`, which a processor runs as no operation.
+pub(crate) fn is_under_valgrind() -> bool {
+    let (request, mut answer) = ([0x1001_usize, 0, 0, 0, 0, 0], 0_usize);
+    // SAFETY: the rotations add up to two whole turns. Valgrind reads the request, and writes x3.
+    unsafe {
+        asm!(
+            ".irp bits, 3, 13, 51, 61", "ror x12, x12, #\\bits", ".endr", "orr x10, x10, x10",
+            in("x4") &raw const request, inout("x3") answer, options(nostack, readonly),
+        )
+    };
+    answer != 0
+}
+
 /// Makes instruction fetch see what was stored: out of the data cache, then out of the instruction
 /// cache (Arm ARM, "Concurrent modification and execution of instructions").
 pub(crate) fn code_was_written(code: &[u8]) {

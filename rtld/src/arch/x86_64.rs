@@ -21,6 +21,19 @@ pub(crate) fn prefetch(address: *const u8) {
     };
 }
 
+/// Valgrind's client request `RUNNING_ON_VALGRIND`, which a processor runs as no operation.
+pub(crate) fn is_under_valgrind() -> bool {
+    let (request, mut answer) = ([0x1001_usize, 0, 0, 0, 0, 0], 0_usize);
+    // SAFETY: the rotations add up to two whole turns. Valgrind reads the request, and writes rdx.
+    unsafe {
+        asm!(
+            "rol rdi, 3; rol rdi, 13; rol rdi, 61; rol rdi, 51; xchg rbx, rbx",
+            in("rax") &raw const request, inout("rdx") answer, options(nostack, readonly),
+        )
+    };
+    answer != 0
+}
+
 /// Instruction fetch sees stores on this architecture.
 pub(crate) fn code_was_written(_code: &[u8]) {}
 

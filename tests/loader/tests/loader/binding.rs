@@ -249,3 +249,43 @@ fn a_library_that_the_host_made_global_wins_in_look_ups_as_in_relocations() {
     let commands = "system-open a @a global; open b @b; call b bound; call b by_default";
     Script::new(&[&a, &b], commands).both_print("a, a");
 }
+
+/// So many references that the loader sums the start-up objects up in one filter.
+#[test]
+fn large_library_yields_exactly_the_symbols_that_others_define() {
+    const COUNT: usize = 3000;
+    let defining = |name: &str, letter: char, step: usize| {
+        let define = |number| format!("const char s{number}[] = \"{letter}\";\n");
+        let source: String = (0..COUNT).step_by(step).map(define).collect();
+        Fixture::library(&format!("lib{name}.so")).generated("definitions.c", &source)
+    };
+    let list = |each: fn(usize) -> String| (0..COUNT).map(each).collect::<String>();
+    let user = format!(
+        "{}static const char *const all[] = {{{}}};\n\
+         const char *owners(void) {{\n\
+           static char letters[{COUNT} + 1];\n\
+           for (int i = 0; i < {COUNT}; i++) letters[i] = *all[i];\n\
+           return letters;\n\
+         }}\n\
+         const char *only_here(void) {{ return \"found\"; }}\n",
+        list(|number| format!("extern const char s{number}[];\n")),
+        list(|number| format!("s{number},")),
+    );
+    let (global, large) = (defining("global", 'g', 7), defining("large", '.', 1));
+    let (global, large) = (global.build(), large.generated("user.c", &user).build());
+    let owner = |number: usize| match (number % 11, number % 7) {
+        (0, _) => 's',
+        (_, 0) => 'g',
+        _ => '.',
+    };
+    let expected: String = (0..COUNT).map(owner).collect();
+    for style in ["gnu", "sysv"] {
+        let startup = defining("startup", 's', 11).link_arg(format!("-Wl,--hash-style={style}"));
+        let commands = "open g @global global; open l @large global; call l owners; \
+                        default only_here; default nowhere";
+        Script::new(&[&global, &large], commands)
+            .link_arg("-Wl,--no-as-needed")
+            .link_arg(startup.build().to_str().unwrap())
+            .both_print(&format!("{expected}, found, undefined"));
+    }
+}
