@@ -55,6 +55,14 @@ fn a_thread_created_during_the_load_gets_the_new_values() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")] // An emulator makes `vfork` a `fork`, which stalls nobody.
+fn a_load_waits_for_a_creator_that_holds_the_old_image() {
+    let host = host().source(fixture_path!("host/stalled_creator.c")).needs(dist::capi()).build();
+    let case = "creator_is_stalled_during_the_load";
+    Loader::Linked.case_of(&host, case, &[InitialExec.variables(&[])]).stdout();
+}
+
+#[test]
 fn an_opened_loader_borrows_only_what_it_needs_from_glibc() {
     agreed(&[Loader::Opened], "old_and_new_threads", &[initial_exec(1024)]);
     let libraries = [InitialExec.variables(&[]), static_tls(1024).build()];
