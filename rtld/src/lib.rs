@@ -33,6 +33,7 @@ mod protect;
 
 // What comes after it.
 pub mod dl;
+mod lazy;
 mod lookup;
 mod retention;
 mod unload;

@@ -182,7 +182,7 @@ impl Load {
         self.mapped.try_push(object.clone())?;
         self.loader.register(object, key)?;
         self.loader.trace(Event::Mapped(object));
-        if cfg!(feature = "fast-lookup") {
+        if cfg!(feature = "file-mapping") {
             object.prepare_data();
         }
         Ok(())

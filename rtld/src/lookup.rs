@@ -3,11 +3,9 @@
 use core::ffi::{CStr, c_void};
 use core::ops::ControlFlow;
 use core::ptr;
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Release;
 
 use underpin_elf::__private::{Glance, Query};
-use underpin_elf::{Binding, Name, Part, RelocationKind, Symbol, SymbolKind, Wanted};
+use underpin_elf::{Binding, Name, Part, Symbol, SymbolKind, Wanted};
 
 use crate::arch;
 use crate::embedder::Event;
@@ -165,7 +163,7 @@ impl Object {
     }
 
     #[inline(never)]
-    fn look_up(&self, among: Among, query: &Query<'_>) -> Result<usize, Error> {
+    pub(crate) fn look_up(&self, among: Among, query: &Query<'_>) -> Result<usize, Error> {
         let outcome = self.loader.tables().search(self, among, query);
         if let Ok(Outcome::Address(address)) = outcome {
             return Ok(address);
@@ -375,31 +373,4 @@ impl Loader {
         }
         object.look_up(among, query)
     }
-}
-
-/// Where the PLT leads, through [`arch::lazy_trampoline`], when a function that was undefined at load
-/// time is first called. Returns the function, or ends the process.
-pub(crate) extern "C" fn bind_at_first_call(object: &Object, relocation: usize) -> usize {
-    let slot_and_query = || {
-        let is_slot = |found: &underpin_elf::Relocation| found.kind == RelocationKind::JumpSlot;
-        let missing = underpin_elf::Error::OutsideTable(Part::Relocations, relocation as u64);
-        let found =
-            object.dynamic.plt_relocations()?.nth(relocation).filter(is_slot).ok_or(missing)?;
-        object.writable_segment(found.address, size_of::<usize>())?;
-        let name = object.symbols.name(&object.symbols.get(found.symbol)?)?;
-        Ok((
-            found.address.in_memory(object.bias),
-            Query::new(Name::new(name.to_bytes()), object.wanted(found.symbol)?),
-        ))
-    };
-    let bind = || {
-        let (slot, query) = slot_and_query().map_err(|cause: ErrorKind| object.error(cause))?;
-        let function = object.look_up(Among::Scope, &query)?;
-        // SAFETY: the slot was found aligned and outside RELRO when it was left for this call.
-        // Others only read it whole, or write the same value.
-        unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(slot)) }
-            .store(function, Release);
-        Ok(function)
-    };
-    bind().unwrap_or_else(|error: Error| object.loader.platform.abort(format_args!("{error}")))
 }

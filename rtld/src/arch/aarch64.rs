@@ -121,7 +121,7 @@ pub(crate) unsafe extern "C" fn lazy_trampoline() {
         ".cfi_restore x30",
         "br x16",
         ".cfi_endproc",
-        bind = sym crate::lookup::bind_at_first_call,
+        bind = sym crate::lazy::bind_at_first_call,
     )
 }
 

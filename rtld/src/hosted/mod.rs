@@ -5,7 +5,9 @@
 
 mod deadlock;
 mod debugger;
+mod foundation;
 mod glibc;
+mod globals;
 mod platform;
 mod residents;
 mod thread;
@@ -105,7 +107,7 @@ unsafe impl Embedder for Guest {
     }
 
     fn program_origin(&self) -> &[u8] {
-        residents::program_origin()
+        foundation::program_origin()
     }
 
     fn rebases_dynamic_tables(&self) -> bool {

@@ -1,0 +1,113 @@
+//! The libraries that the host has opened with `RTLD_GLOBAL` since it started.
+//!
+//! glibc does not say which those are, so this asks its global scope for a symbol of each.
+
+use alloc::vec::Vec;
+use core::ffi::CStr;
+use core::ops::ControlFlow::{Break, Continue};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use underpin_elf::{Binding, Dynamic, Elf, SymbolKind};
+
+use super::foundation::startup_count;
+use super::glibc::{self, Listed};
+use super::residents::hold;
+use crate::byte_string::ByteString;
+use crate::error::ErrorKind;
+use crate::fallible::{OutOfMemory, TryVec};
+use crate::host::Resident;
+
+/// The bias of a library that glibc has just loaded for us, and so is known not to be global.
+static JUST_LOADED: AtomicUsize = AtomicUsize::new(0);
+
+/// Saves the next search from asking about a library that glibc has just loaded for us.
+pub(super) fn note_local(resident: &Resident) {
+    JUST_LOADED.store(resident.bias, Release);
+}
+
+/// Visits them in order.
+pub(super) fn for_each(
+    visit: &mut dyn FnMut(Resident) -> Result<(), ErrorKind>,
+) -> Result<(), ErrorKind> {
+    let (mut samples, local) = (Vec::new(), JUST_LOADED.swap(0, Acquire));
+    let mut note = |listed: &Listed<'_>| -> Result<(), OutOfMemory> {
+        let Some((name, _)) = (listed.0.bias != local)
+            .then(|| listed.dynamic())
+            .flatten()
+            .and_then(|dynamic| plain_symbols(&dynamic).next())
+        else {
+            return Ok(());
+        };
+        samples.try_push((
+            ByteString::new(listed.path().to_bytes())?,
+            ByteString::new(name.to_bytes())?,
+        ))
+    };
+    glibc::walk(startup_count(), |_, listed| note(listed).map_or_else(Break, Continue))
+        .map_or(Ok(()), Err)?;
+    for (path, sample) in samples {
+        if let Some(resident) =
+            global_symbol(sample.as_c_str()).and_then(|_| hold(&path)).filter(is_global)
+        {
+            visit(resident)?;
+        }
+    }
+    Ok(())
+}
+
+/// Looks a symbol up among them.
+pub(super) fn symbol(name: &[u8], version: Option<&CStr>) -> Option<usize> {
+    glibc::walk(startup_count(), |_, _| Break(()))?;
+    let name = ByteString::new(name).ok()?;
+    // The first search is of the global scope alone. The second makes glibc keep the definer.
+    // SAFETY: both handles are glibc's.
+    unsafe {
+        glibc::symbol(glibc::program_handle(), name.as_c_str(), version).ok()?;
+        glibc::symbol(libc::RTLD_DEFAULT, name.as_c_str(), version).ok()
+    }
+}
+
+/// The names and addresses of the exports that `dlsym` finds and simply returns.
+fn plain_symbols<'a>(
+    dynamic: &Dynamic<'a>,
+) -> impl Iterator<Item = (&'a CStr, underpin_elf::Vaddr)> + use<'a> {
+    dynamic.symbols().into_iter().flat_map(|symbols| {
+        (symbols.first_searchable()..)
+            .map_while(move |index| Some((index, symbols.get(index).ok()?)))
+            .take(PROBES)
+            .filter_map(move |(index, symbol)| {
+                let is_plain = matches!(symbol.kind(), SymbolKind::Function | SymbolKind::Object)
+                    && symbol.binding() != Binding::Unique
+                    && !symbol.is_absolute();
+                let name = symbols.name(&symbol).ok().filter(|_| is_plain)?;
+                let (found, _) = symbols.find(
+                    &underpin_elf::Name::new(name.to_bytes()),
+                    underpin_elf::Wanted::Default,
+                )?;
+                (found == index).then_some((name, symbol.address()))
+            })
+    })
+}
+
+/// How many of a library's symbols are tried, before it is taken to be hidden behind others.
+const PROBES: usize = 256;
+
+fn global_symbol(name: &CStr) -> Option<usize> {
+    // SAFETY: the handle is glibc's.
+    unsafe { glibc::symbol(glibc::program_handle(), name, None) }.ok()
+}
+
+/// A library is global if the global scope gives one of its symbols, and is not if that lacks one.
+fn is_global(resident: &Resident) -> bool {
+    // SAFETY: the resident is held.
+    let dynamic = unsafe { Elf::from_image(resident.bias, resident.segments) }
+        .dynamic_in_use()
+        .ok()
+        .flatten();
+    let answers = dynamic
+        .iter()
+        .flat_map(plain_symbols)
+        .map_while(|(name, address)| Some((global_symbol(name)?, address)));
+    answers.into_iter().any(|(found, own)| found == own.in_memory(resident.bias))
+}
