@@ -134,7 +134,11 @@ impl<'a> Elf<'a> {
             let whole = match self.source {
                 _ if !segment.permissions.read => return None,
                 Source::File(file) => file.range(segment.offset, segment.file_size)?,
-                Source::Image(image) => image.span(&segment)?,
+                Source::Image(image) if part == Part::Data => image.span(&segment)?,
+                // No table is in the zeroed part, where a small file could claim an endless one.
+                Source::Image(image) => {
+                    image.span(&segment)?.take(segment.file_size.min(segment.mem_size))?
+                }
             };
             whole.skip(address.0 - segment.vaddr.0)
         };

@@ -41,7 +41,7 @@ impl Drop for Hold {
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "hosted"), expect(dead_code, reason = "only a host reads the fields"))]
 pub(crate) enum Sought<'a> {
-    /// By its path or its `DT_SONAME`.
+    /// By its path, its `DT_SONAME`, or the name that the other loader searched for it by.
     Name(&'a [u8]),
     /// As a file. Comparing the program headers first saves asking the kernel about each resident.
     File(FileIdentity, Segments<'a>),
@@ -73,8 +73,10 @@ pub(crate) unsafe trait Host: Sync {
     fn load(&self, name: &CStr) -> Result<Resident, ErrorKind>;
 
     /// Visits, in order, the residents that have joined the host's global scope since start-up.
+    /// It need not ask about the one whose bias is `known_local`.
     fn later_globals(
         &self,
+        known_local: usize,
         visit: &mut dyn FnMut(Resident) -> Result<(), ErrorKind>,
     ) -> Result<(), ErrorKind>;
 

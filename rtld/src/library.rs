@@ -63,6 +63,7 @@ impl Library {
     }
 
     /// Says whether a library would open, without running any of its code or keeping it loaded.
+    /// Only glibc's own libraries, and a file with the `DT_SONAME` of one, do run: glibc loads those.
     ///
     /// # Safety
     ///
@@ -83,6 +84,7 @@ impl Library {
     ///
     /// `T` is the symbol's function pointer type, or a pointer to its variable's type. A function that
     /// may throw is `extern "C-unwind"`. A copy of the `T` must not be used once the library is closed.
+    /// What is found through [`this`](Self::this) must not be used once its own library is.
     #[inline]
     pub unsafe fn get<T>(&self, name: impl AsRef<[u8]>) -> Result<Symbol<'_, T>, Error> {
         self.symbol(name.as_ref(), None)

@@ -10,7 +10,7 @@ use crate::embedder::Event;
 use crate::error::{About, Error, ErrorKind};
 use crate::fallible::{OutOfMemory, TryVec, try_filled};
 use crate::find::{CacheFile, Found};
-use crate::host::{Resident, Sought};
+use crate::host::{Host, Resident, Sought};
 use crate::limits::Limit;
 use crate::loader::Loader;
 use crate::map::Mapping;
@@ -33,6 +33,8 @@ pub(crate) struct Load {
     /// What it has mapped, in order.
     pub mapped: Vec<Shared<Object>>,
     pub cache: CacheFile,
+    /// The bias of the library that the host last loaded for it, or 0.
+    pub loaded_by_host: usize,
     _postponed: Postponed,
 }
 
@@ -55,6 +57,7 @@ impl Load {
             space,
             mapped: Vec::new(),
             cache: CacheFile::default(),
+            loaded_by_host: 0,
             _postponed: postponed,
         }
     }
@@ -75,7 +78,7 @@ impl Load {
             (Found::Loaded(object), _) => object,
             (Found::File(path, candidate), host) => match host {
                 _ if !need.may_load => Err(ErrorKind::NotLoaded),
-                Some(host) => host.load(path.as_c_str()).and_then(|found| self.loader.adopt(found)),
+                Some(host) => self.load_in(host, path.as_c_str()),
                 None => self.map_library(path.as_c_str(), candidate, need),
             }
             .map_err(|cause| blame(path.as_bytes(), cause))?,
@@ -108,6 +111,13 @@ impl Load {
         resident.map(|resident| self.loader.adopt(resident)).transpose()
     }
 
+    /// Leaves one of the host's own libraries to it.
+    fn load_in(&mut self, host: &dyn Host, path: &CStr) -> Result<Shared<Object>, ErrorKind> {
+        let resident = host.load(path)?;
+        self.loaded_by_host = resident.bias;
+        self.loader.adopt(resident)
+    }
+
     pub fn map_library(
         &mut self,
         path: &CStr,
@@ -138,9 +148,7 @@ impl Load {
                 return Ok(known);
             }
             if let Some(host) = host {
-                return self
-                    .loader
-                    .adopt(host.load(object.soname().filter(|_| !is_file).unwrap_or(path))?);
+                return self.load_in(host, object.soname().filter(|_| !is_file).unwrap_or(path));
             }
         }
         self.keep(&object, status.map(|status| Key::File(status.identity)))?;
@@ -157,6 +165,11 @@ impl Load {
         need: Option<Need<'_>>,
     ) -> Result<Shared<Object>, ErrorKind> {
         let mapping = Mapping::new(self.loader.platform, candidate)?;
+        // What `dlopen` loads inherits the program's search paths, not those of its caller.
+        let parent = need.map(|need| match (need.dependent, self.loader.foundation()) {
+            (b"", [program, ..]) => &program.requester,
+            _ => need.requester,
+        });
         let blueprint = Blueprint {
             path: ByteString::new(path)?,
             origin,
@@ -165,7 +178,7 @@ impl Load {
             segments: unsafe { mapping.segments() },
             memory: Memory::Mapped(mapping),
             space: &self.space,
-            parent: need.map(|need| need.requester),
+            parent,
             dependent: need.map_or(b"", |need| need.dependent),
             is_program: need.is_none(),
         };

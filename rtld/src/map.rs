@@ -14,7 +14,7 @@ use crate::limits::Limit;
 use crate::object::Object;
 use crate::platform::{Access, File, MapRequest, OsError, Placement, Platform};
 use crate::protect::{PageSize, access_of, protect_segments, unmappable};
-use crate::source::{Candidate, Source};
+use crate::source::{Candidate, OpenFile, Source};
 
 /// For fewer pages than this, a fault each costs no more than asking for them at once.
 const MANY_PAGES: usize = 4;
@@ -67,6 +67,9 @@ impl Drop for Pages {
 /// An object's segments in memory. Dropping it unmaps them.
 pub(crate) struct Mapping {
     _pages: Pages,
+    /// A page of the file, if the segments are only a copy of it. Otherwise nothing would keep a
+    /// deleted file's identity from passing to a new file, which would be taken for this object.
+    _anchor: Option<Pages>,
     pub bias: usize,
     table: Vec<u8>,
     /// Where a segment maps the program headers, if one does.
@@ -88,8 +91,14 @@ impl Mapping {
             }
             _ => Err(OsError::Unsupported),
         };
+        let mut anchor = None;
         let (pages, bias) = match mapped {
-            Err(OsError::Unsupported) => plan.copy(&candidate.source)?,
+            Err(OsError::Unsupported) => {
+                if cfg!(feature = "file-mapping") {
+                    anchor = plan.anchor(&candidate.source)?;
+                }
+                plan.copy(&candidate.source)?
+            }
             mapped => {
                 let (pages, bias) = mapped.map_err(unmappable)?;
                 if let Some(large) = &plan.large {
@@ -109,7 +118,7 @@ impl Mapping {
             .loads()
             .find(holds_table)
             .map(|segment| segment.vaddr.offset(table.start - segment.offset));
-        Ok(Self { _pages: pages, bias, table: candidate.table, headers_at })
+        Ok(Self { _pages: pages, _anchor: anchor, bias, table: candidate.table, headers_at })
     }
 
     /// The program headers.
@@ -306,6 +315,16 @@ impl<'a> Plan<'a> {
             };
         }
         Ok(())
+    }
+
+    /// Maps one page of a file that has an identity, if the platform can.
+    fn anchor(&self, source: &Source<'_>) -> Result<Option<Pages>, ErrorKind> {
+        let &Source::File(OpenFile { file, status: Some(_), .. }) = source else { return Ok(None) };
+        let page = MapRequest::of_file(Placement::Anywhere, self.page.get(), Access::NONE, file, 0);
+        match Pages::map(self.platform, &page) {
+            Err(OsError::Unsupported) => Ok(None),
+            outcome => outcome.map(Some).map_err(unmappable),
+        }
     }
 
     fn copy(&self, source: &Source<'_>) -> Result<(Pages, usize), ErrorKind> {

@@ -197,6 +197,7 @@ impl Loader {
             lazy: options.lazy,
             deep_bind: options.deep_bind,
             resolver: options.resolver,
+            known_local: load.loaded_by_host,
         };
         let unfinished = relocate(&library, &dependencies_first, binding)?;
         Ok(Prepared { group, dependencies_first, unfinished, load })

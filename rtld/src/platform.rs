@@ -124,7 +124,8 @@ pub struct File(pub usize);
 pub struct FileStatus {
     /// The length in bytes.
     pub size: u64,
-    /// Equal for two files exactly when they are the same file.
+    /// Equal for two files exactly when they are the same file. A platform that cannot map files
+    /// must not give a new file the identity of a deleted one that may still be loaded.
     pub identity: FileIdentity,
 }
 

@@ -13,7 +13,8 @@ use crate::open::Handle;
 /// What became of a library that was closed. It prints as one line.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Closed {
-    /// Its finalisers have run, and it is unmapped.
+    /// Its finalisers have run, and it is unmapped. One that the system's loader loaded has been
+    /// closed there, and stays if the host also has it open.
     Unloaded,
     /// It stays, for these reasons.
     Kept(Vec<Retention>),

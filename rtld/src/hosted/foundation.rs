@@ -63,25 +63,30 @@ pub(super) fn lay() -> Result<(), ErrorKind> {
     Ok(())
 }
 
-/// What the program started with: glibc's list, up to the last object that an earlier one needs.
+/// What the program started with: glibc's list, up to the last object that one of those needs.
+///
+/// A need that glibc met with a file which it had under another name stays unmet here. The walk
+/// then goes on into what the host has opened since, whose own needs prove nothing.
 fn startup_objects() -> Result<Vec<Resident>, OutOfMemory> {
     let (mut residents, mut count) = (try_with_capacity(8)?, 1);
     // These point into objects that glibc keeps mapped until the walk ends.
     let mut names: Vec<*const [u8]> = try_with_capacity(16)?;
-    let mut unmet: Vec<*const [u8]> = try_with_capacity(16)?;
+    // Each comes with the position of the first object that needs it.
+    let mut unmet: Vec<(*const [u8], usize)> = try_with_capacity(16)?;
     let mut note = |position: usize, listed: &Listed<'_>| -> Result<bool, OutOfMemory> {
         // SAFETY: see above; the pointers are read only during the walk.
         let same = |one: *const [u8], other: &[u8]| unsafe { &*one } == other;
-        let (dynamic, before) = (listed.dynamic(), unmet.len());
+        let dynamic = listed.dynamic();
         for name in [Some(file_name(listed.path().to_bytes())), soname(dynamic.as_ref())]
             .into_iter()
             .flatten()
         {
-            unmet.retain(|&needed| !same(needed, name));
+            if let Some(met) = unmet.iter().position(|&(needed, _)| same(needed, name))
+                && unmet.swap_remove(met).1 < count
+            {
+                count = position + 1;
+            }
             names.try_push(name)?;
-        }
-        if unmet.len() < before {
-            count = position + 1;
         }
         for needed in dynamic
             .iter()
@@ -89,8 +94,9 @@ fn startup_objects() -> Result<Vec<Resident>, OutOfMemory> {
             .flatten()
             .map(|needed| file_name(needed.to_bytes()))
         {
-            if !names.iter().chain(&unmet).any(|&known| same(known, needed)) {
-                unmet.try_push(needed)?;
+            let mut known = names.iter().chain(unmet.iter().map(|(name, _)| name));
+            if !known.any(|&known| same(known, needed)) {
+                unmet.try_push((needed, position))?;
             }
         }
         // SAFETY: those that may be unloaded are dropped, unused, below.

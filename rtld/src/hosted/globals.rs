@@ -5,8 +5,6 @@
 use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::ops::ControlFlow::{Break, Continue};
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{Acquire, Release};
 
 use underpin_elf::{Binding, Dynamic, Elf, SymbolKind};
 
@@ -18,21 +16,14 @@ use crate::error::ErrorKind;
 use crate::fallible::{OutOfMemory, TryVec};
 use crate::host::Resident;
 
-/// The bias of a library that glibc has just loaded for us, and so is known not to be global.
-static JUST_LOADED: AtomicUsize = AtomicUsize::new(0);
-
-/// Saves the next search from asking about a library that glibc has just loaded for us.
-pub(super) fn note_local(resident: &Resident) {
-    JUST_LOADED.store(resident.bias, Release);
-}
-
-/// Visits them in order.
+/// Visits them in order, without asking about the library whose bias is `known_local`.
 pub(super) fn for_each(
+    known_local: usize,
     visit: &mut dyn FnMut(Resident) -> Result<(), ErrorKind>,
 ) -> Result<(), ErrorKind> {
-    let (mut samples, local) = (Vec::new(), JUST_LOADED.swap(0, Acquire));
+    let mut samples = Vec::new();
     let mut note = |listed: &Listed<'_>| -> Result<(), OutOfMemory> {
-        let Some((name, _)) = (listed.0.bias != local)
+        let Some((name, _)) = (listed.0.bias != known_local)
             .then(|| listed.dynamic())
             .flatten()
             .and_then(|dynamic| plain_symbols(&dynamic).next())

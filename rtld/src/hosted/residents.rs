@@ -10,7 +10,7 @@ use underpin_tls::Module;
 
 use super::glibc::{self, Listed};
 use super::{deadlock, foundation, globals, tls, unwinder};
-use crate::byte_string::ByteString;
+use crate::byte_string::{ByteString, file_name};
 use crate::dl::{AddressInfo, FoundObject, PhdrInfo};
 use crate::error::ErrorKind;
 use crate::host::{Host, Resident, Sought};
@@ -51,30 +51,33 @@ unsafe impl Host for Residents {
     }
 
     fn find(&self, sought: Sought<'_>) -> Result<Option<Resident>, ErrorKind> {
-        let is_it = |listed: &Listed<'_>| match sought {
+        // The core already knows the addresses, paths and `DT_SONAME`s of the foundation.
+        let (startup, mut has_namesake) = (foundation::startup_count(), false);
+        let mut is_it = |position, listed: &Listed<'_>| match sought {
             Sought::Name(name) => {
-                listed.path().to_bytes() == name || soname(listed.dynamic().as_ref()) == Some(name)
+                let path = listed.path().to_bytes();
+                let is_namesake = file_name(path) == name;
+                has_namesake |= is_namesake;
+                (is_namesake || position >= startup)
+                    && (path == name || soname(listed.dynamic().as_ref()) == Some(name))
             }
             Sought::File(identity, segments) => {
                 listed.segments().as_bytes() == segments.as_bytes()
                     && identity_of(listed.path()) == Some(identity)
             }
-            Sought::Address(address) => listed.holds(address),
+            Sought::Address(address) => position >= startup && listed.holds(address),
         };
-        // The core already knows the names and addresses of the others.
-        let startup = foundation::startup_count();
-        let found = glibc::walk(
-            if let Sought::File(..) = sought { 0 } else { startup },
-            |position, listed| match is_it(listed) {
-                // SAFETY: only the path is used, unless the object is there for good.
-                true => Break((position, unsafe { listed.to_resident() })),
-                false => Continue(()),
-            },
-        );
-        match found {
-            Some((position, resident)) if position < startup => Ok(Some(resident?)),
-            Some((_, resident)) => Ok(hold(&resident?.path)),
-            None => Ok(None),
+        let found = glibc::walk(0, |position, listed| match is_it(position, listed) {
+            // SAFETY: only the path is used, unless the object is there for good.
+            true => Break((position, unsafe { listed.to_resident() })),
+            false => Continue(()),
+        });
+        match (found, sought) {
+            (Some((position, resident)), _) if position < startup => Ok(Some(resident?)),
+            (Some((_, resident)), _) => Ok(hold(&resident?.path)),
+            // Only glibc knows whether it found that file by this name, or was given its path.
+            (None, Sought::Name(name)) if has_namesake => Ok(hold(&ByteString::new(name)?)),
+            (None, _) => Ok(None),
         }
     }
 
@@ -83,16 +86,15 @@ unsafe impl Host for Residents {
     }
 
     fn load(&self, path: &CStr) -> Result<Resident, ErrorKind> {
-        let resident = glibc::open(path, libc::RTLD_LAZY)?.ok_or(ErrorKind::NotLoaded)?;
-        globals::note_local(&resident);
-        Ok(resident)
+        glibc::open(path, libc::RTLD_LAZY)?.ok_or(ErrorKind::NotLoaded)
     }
 
     fn later_globals(
         &self,
+        known_local: usize,
         visit: &mut dyn FnMut(Resident) -> Result<(), ErrorKind>,
     ) -> Result<(), ErrorKind> {
-        globals::for_each(visit)
+        globals::for_each(known_local, visit)
     }
 
     fn later_global_symbol(&self, name: &[u8], version: Option<&CStr>) -> Option<usize> {
@@ -160,7 +162,7 @@ pub(super) fn soname<'a>(dynamic: Option<&Dynamic<'a>>) -> Option<&'a [u8]> {
     Some(dynamic?.soname().ok()??.to_bytes())
 }
 
-/// The resident at `path`, unless the host has unloaded it since it was seen.
+/// The resident that glibc knows by `path`, unless the host has unloaded it since it was seen.
 pub(super) fn hold(path: &ByteString) -> Option<Resident> {
     glibc::open(path.as_c_str(), libc::RTLD_LAZY | libc::RTLD_NOLOAD).ok()?
 }

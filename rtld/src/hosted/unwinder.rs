@@ -35,12 +35,17 @@ type Deregister = unsafe extern "C" fn(start: usize);
 static HOSTS_FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 /// The addresses of the two functions by which Underpin's unwinder is told, or 0.
 static UNDERPINS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
-static REDIRECTED: Guarded<Redirected> =
-    Guarded::new(Redirected { slots: RefCell::new(Vec::new()), is_complete: Cell::new(false) });
+static REDIRECTED: Guarded<Redirected> = Guarded::new(Redirected {
+    slots: RefCell::new(Vec::new()),
+    has_foundation: Cell::new(false),
+    has_libgcc: Cell::new(false),
+});
 
 struct Redirected {
     slots: RefCell<Vec<Slot>>,
-    is_complete: Cell<bool>,
+    /// Whose slots are among them.
+    has_foundation: Cell<bool>,
+    has_libgcc: Cell<bool>,
 }
 
 /// An entry of a resident's GOT, and what it should hold.
@@ -115,17 +120,22 @@ pub(super) fn remove(object: &Object) {
 }
 
 fn redirect_imports() -> Result<(), ErrorKind> {
-    if !REDIRECTED.get(&LOADER.tables()).is_complete.get() {
-        // It is no part of the foundation if it arrived with us, by `dlopen`.
+    if !REDIRECTED.get(&LOADER.tables()).has_libgcc.get() {
+        // It is no part of the foundation if it arrived by `dlopen`: with us, or for any library.
         let libgcc = Residents.find(Sought::Name(b"libgcc_s.so.1"))?;
         let libgcc = libgcc.map(|found| LOADER.adopt(found)).transpose()?;
         let (tables, mut slots) = (LOADER.tables(), Vec::new());
-        for object in LOADER.foundation().iter().chain(&libgcc) {
+        let redirected = REDIRECTED.get(&tables);
+        let foundation = LOADER.foundation().iter().filter(|_| !redirected.has_foundation.get());
+        for object in foundation.chain(libgcc.iter().filter(|libgcc| !libgcc.is_foundation())) {
             find_slots(object, &mut slots)?;
             object.links(&tables).permanent.set(true);
         }
-        REDIRECTED.get(&tables).slots.replace(slots);
-        REDIRECTED.get(&tables).is_complete.set(true);
+        let mut known = redirected.slots.borrow_mut();
+        known.make_room(slots.len())?;
+        known.append(&mut slots);
+        redirected.has_foundation.set(true);
+        redirected.has_libgcc.set(libgcc.is_some());
     }
     // Each time, in case glibc was binding a slot lazily while we first wrote it.
     REDIRECTED.get(&LOADER.tables()).slots.borrow().iter().try_for_each(Slot::redirect)

@@ -32,6 +32,8 @@ pub(crate) struct Binding<'a> {
     pub lazy: bool,
     pub deep_bind: bool,
     pub resolver: Option<&'a Resolver<'a>>,
+    /// See [`Host::later_globals`](crate::host::Host::later_globals).
+    pub known_local: usize,
 }
 
 /// The first pass, over those of `objects` that are only mapped, in the scope of `leader`'s group.
@@ -49,7 +51,7 @@ pub(crate) fn relocate(
         return Ok(Unfinished::default());
     }
     let look_ups = fresh.iter().map(|object| symbolic_relocations(object)).sum();
-    let scope = snapshot(leader, &fresh, binding.deep_bind).map_err(|cause| leader.error(cause))?;
+    let scope = snapshot(leader, &fresh, binding).map_err(|cause| leader.error(cause))?;
     let mut order = try_with_capacity(fresh.len()).map_err(blame)?;
     let mut turns = try_filled(Vec::new(), scope.len()).map_err(blame)?;
     let mut searcher =
@@ -85,11 +87,13 @@ pub(crate) fn relocate(
 fn snapshot(
     leader: &Shared<Object>,
     required: &[Shared<Object>],
-    deep_bind: bool,
+    Binding { deep_bind, known_local, .. }: Binding<'_>,
 ) -> Result<ObjectSet, ErrorKind> {
     let (loader, mut later_globals) = (leader.loader, Vec::new());
     if let Some(host) = loader.host() {
-        host.later_globals(&mut |resident| Ok(later_globals.try_push(loader.adopt(resident)?)?))?;
+        host.later_globals(known_local, &mut |resident| {
+            Ok(later_globals.try_push(loader.adopt(resident)?)?)
+        })?;
     }
     let scope = Scope {
         space: &leader.space,

@@ -210,6 +210,19 @@ fn relocations_are_checked_before_any_is_trusted() {
 }
 
 #[test]
+fn a_table_must_come_from_the_file_since_zeros_could_go_on_for_a_terabyte() {
+    const LOAD_FOR_READING: u64 = 1 | 4 << 32;
+    let (start, size) = (0x7000_0000, 24 << 20);
+    let zeros = [LOAD_FOR_READING, 0, start, start, 0, size, 1].map(u64::to_le_bytes);
+    let mut bytes = patched(header_of(SegmentKind::STACK), zeros.as_flattened());
+    for (tag, value) in [(DT_RELA, start), (DT_RELA + 1, size)] {
+        bytes[entry_of(tag).0..][..8].copy_from_slice(&value.to_le_bytes());
+    }
+    let cause = refusal_of(&bytes);
+    assert!(cause.starts_with("relocation table at 0x70000000 lies outside"), "{cause}");
+}
+
+#[test]
 fn requests_past_the_limits_are_refused() {
     let data = header_of(SegmentKind::LOAD);
     let huge = (1_u64 << 50).to_le_bytes();

@@ -289,3 +289,10 @@ fn large_library_yields_exactly_the_symbols_that_others_define() {
             .both_print(&format!("{expected}, found, undefined"));
     }
 }
+
+#[test]
+fn the_host_may_make_global_a_library_that_glibc_has_just_loaded_for_us() {
+    let b = quiet("b").flags(["-DCALLS=fegetround", "-fno-builtin"]).build();
+    let commands = "try m libm.so.6; system-open s libm.so.6 global; try b @b";
+    Script::new(&[&b], commands).both_print("opened, opened");
+}

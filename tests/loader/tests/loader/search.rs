@@ -4,7 +4,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use crate::support::{Script, Whose, library, node, quiet};
+use underpin_rtld::Library;
 use xtask::paths::{self, Scratch};
+use xtask::{Fixture, fixture_path};
 
 /// A `libdep.so` whose `who` says `name`.
 fn dep(name: &str) -> PathBuf {
@@ -161,4 +163,74 @@ fn glibcs_own_libraries_are_left_to_it() {
 fn a_library_that_only_shares_a_stem_with_one_of_glibcs_is_ours_to_load() {
     let namesake = quiet("a").link_arg("-Wl,-soname,libutil.so.2").build();
     Script::new(&[&namesake], "open a @a; call a who").both_print("a");
+}
+
+#[test]
+fn an_opened_library_inherits_the_programs_rpath_and_not_its_openers() {
+    let tree = tree();
+    tree.copy(dep("program"), "program/libdep.so");
+    tree.copy(client("middle", &dep("near"), &[]), "near/libmiddle.so");
+    let top = quiet("top").flag("-DOPENS=libmiddle.so").link_arg(RPATH).build();
+    let top = tree.copy(top, "libtop.so");
+    let script = || {
+        Script::new(&[&top], "open t @top; call t open_inner")
+            .env("LD_LIBRARY_PATH", tree.join("env"))
+    };
+    script().both_print("env");
+    let rpath = format!("-Wl,--disable-new-dtags,-rpath,{}", tree.join("program").display());
+    script().link_arg(rpath).both_print("program");
+}
+
+/// A library with no `SONAME`, and the linker's arguments for needing it by its file's name.
+fn nameless(name: &str) -> (PathBuf, [String; 3]) {
+    let source = Fixture::library(&format!("lib{name}.so")).source(fixture_path!("node.c"));
+    let path = source.flags([format!("-DNAME={name}"), "-DQUIET".into()]).build();
+    let folder = format!("-L{}", path.parent().unwrap().display());
+    (path, ["-Wl,--no-as-needed".into(), folder, format!("-l{name}")])
+}
+
+#[test]
+fn the_hosts_library_goes_by_the_name_that_the_host_found_it_under() {
+    let (dep, needing) = nameless("dep");
+    let top = library("top", "client.c").link_args(&needing).build();
+    let runpath = format!("-Wl,--enable-new-dtags,-rpath,{}", dep.parent().unwrap().display());
+    let script = |commands| Script::new(&[&top, &dep], commands).link_arg(&runpath);
+    needing.iter().fold(script("open t @top; call t ask"), Script::link_arg).both_print("dep");
+    script("system-open s libdep.so; open t @top; call t ask").both_print("dep");
+    script("system-open s @dep; try t @top").both_print("refused");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")] // The emulator has none.
+fn the_vdso_can_be_opened_by_name() {
+    Script::new(&[], "try v linux-vdso.so.1 noload; close v").both_print("opened");
+}
+
+#[test]
+fn a_program_that_needs_one_file_by_two_names_did_not_start_with_what_it_opens_later() {
+    let (tree, (real, needing)) = (Scratch::new("alias"), nameless("real"));
+    tree.copy(real, "libreal.so");
+    symlink("libreal.so", tree.join("libalias.so")).unwrap();
+    let (a, b) = (quiet("a").needs(quiet("e").build()).build(), quiet("b").build());
+    let commands = "system-open a @a; default only_a; system-close a; open b @b; call b only_b";
+    let script = Script::new(&[&a, &b], commands).env("LD_LIBRARY_PATH", &*tree);
+    let script = needing.iter().chain(&nameless("alias").1).fold(script, Script::link_arg);
+    script.both_print("undefined, b");
+}
+
+#[test]
+fn a_new_file_is_not_taken_for_a_deleted_one_that_was_copied_into_memory() {
+    let folder = Scratch::new("reused");
+    // Segments that share a page cannot be mapped.
+    let small_pages = "-Wl,-z,max-page-size=64,-z,common-page-size=64,-z,norelro";
+    let bytes = paths::read(quiet("a").link_arg(small_pages).build());
+    // Most file systems give a new file the number of the one that was last deleted.
+    let libraries = [0, 1, 2, 3, 4, 5, 6, 7].map(|number| {
+        let path = folder.write(format!("lib{number}.so"), &bytes);
+        // SAFETY: the fixture is sound.
+        let library = unsafe { Library::new(&path) }.unwrap();
+        std::fs::remove_file(&path).unwrap();
+        (path, library)
+    });
+    libraries.iter().for_each(|(path, library)| assert_eq!(library.path(), path));
 }
