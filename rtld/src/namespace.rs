@@ -5,7 +5,8 @@ use core::cell::{Cell, RefCell};
 use core::{fmt, ptr};
 
 use hashbrown::HashTable;
-use underpin_elf::{Name, Symbol};
+use underpin_elf::__private::Query;
+use underpin_elf::{Binding, Name, Symbol, Wanted};
 
 use crate::byte_string::ByteString;
 use crate::error::{About, Error};
@@ -186,6 +187,23 @@ impl Space {
             self.insert(key, object, tables)?;
         }
         Ok((object.clone(), symbol))
+    }
+
+    /// The definition of a unique symbol that the host's loader has settled on, if a search stopped
+    /// at the first of `later` and so may have missed it. That loader's bindings came before ours.
+    #[inline]
+    pub fn unique_in_host<'a>(
+        &self,
+        name: &Name<'_>,
+        later: &'a [Shared<Object>],
+    ) -> Option<(&'a Shared<Object>, Symbol)> {
+        let loader =
+            later.first().filter(|_| cfg!(feature = "hosted") && !self.is_isolated())?.loader;
+        let query = Query::new(*name, Wanted::Default);
+        let residents = loader.foundation().iter().chain(later).filter(|it| it.is_resident());
+        residents
+            .filter_map(|resident| Some((resident, resident.find(&query)?.1)))
+            .find(|(_, symbol)| symbol.binding() == Binding::Unique)
     }
 
     pub fn remove(&self, object: &Object, tables: &Tables) {

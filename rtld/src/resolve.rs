@@ -85,6 +85,8 @@ pub(crate) struct Searcher<'a> {
     index: Option<Index>,
     /// The census, and how many objects at the front of the scope it covers.
     census: Option<(&'static Census, usize)>,
+    /// The position after that of the scope's last resident.
+    residents_end: usize,
     /// For each object of the scope, the position of the last one that was made to hold it.
     held_by: Vec<usize>,
     resolver: Option<&'a Resolver<'a>>,
@@ -106,9 +108,12 @@ impl<'a> Searcher<'a> {
         if covered > 1 {
             loader.consider_census(look_ups);
         }
+        let last_resident =
+            loader.host().and_then(|_| scope.iter().rposition(|it| it.is_resident()));
         Ok(Self {
             loader,
             filters,
+            residents_end: last_resident.map_or(0, |last| last + 1),
             census: loader.census().map(|census| (census, covered)),
             index: Index::if_worthwhile(&scope, look_ups),
             held_by: try_filled(usize::MAX, scope.len())?,
@@ -310,7 +315,9 @@ impl<'a> Searcher<'a> {
         position: usize,
         symbol: Symbol,
     ) -> Result<(usize, Symbol), OutOfMemory> {
-        let found = (&self.objects[position], symbol);
+        let later = self.objects.get(position..self.residents_end).unwrap_or_default();
+        let found = object.space.unique_in_host(name, later);
+        let found = found.unwrap_or((&self.objects[position], symbol));
         let (definer, symbol) = object.space.unify(name, found, &self.loader.tables())?;
         self.objects.add(&definer)?;
         Ok((self.objects.position(&definer).unwrap_or(position), symbol))

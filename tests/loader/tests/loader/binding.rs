@@ -296,3 +296,14 @@ fn the_host_may_make_global_a_library_that_glibc_has_just_loaded_for_us() {
     let commands = "try m libm.so.6; system-open s libm.so.6 global; try b @b";
     Script::new(&[&b], commands).both_print("opened, opened");
 }
+
+#[test]
+fn the_hosts_unique_symbol_stays_the_only_one_even_if_it_comes_later_in_the_scope() {
+    let (a, b) = (library("a", "unique.cpp").build(), library("b", "unique.cpp"));
+    let (alone, dependent) = (b.clone().build(), b.needs(&a).build());
+    for (b, of_host, of_ours) in [(dependent, "", ""), (alone, "global", "deepbind")] {
+        let commands =
+            format!("system-open a @a {of_host}; open b @b {of_ours}; call a bump; call b bump");
+        Script::new(&[&a, &b], &commands).both_print("1, 2");
+    }
+}
