@@ -3,7 +3,7 @@
 use core::ffi::CStr;
 use core::{ptr, slice};
 
-use underpin_elf::__private::{Query};
+use underpin_elf::__private::Query;
 use underpin_elf::{Elf, Header, Name, Segment, SegmentKind, Vaddr, Wanted};
 
 use super::{Found, Stamp, Tables};
