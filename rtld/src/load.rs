@@ -129,7 +129,7 @@ impl Load {
         }
         let (status, is_file) = (candidate.source.status(), candidate.source.is_file());
         let origin = if path.to_bytes().contains(&b'/') {
-            self.origin_of(path.to_bytes())?
+            self.loader.origin_of(path.to_bytes())?
         } else {
             ByteString::EMPTY
         };
@@ -199,22 +199,6 @@ impl Load {
             object.prepare_data();
         }
         Ok(())
-    }
-
-    /// The directory of `path`, made absolute because the program may change directory later.
-    pub fn origin_of(&self, path: &[u8]) -> Result<ByteString, OutOfMemory> {
-        if !path.starts_with(b"/") {
-            let mut buffer = try_filled(0, 4096)?;
-            if let Some(current) = self
-                .loader
-                .platform
-                .current_directory(&mut buffer)
-                .and_then(|length| buffer.get(..length))
-            {
-                return ByteString::concat([current, b"/", directory(path)]);
-            }
-        }
-        ByteString::new(directory(path))
     }
 
     /// Completes `group` with every direct and indirect dependency of its objects, breadth first.
@@ -306,6 +290,19 @@ impl Drop for Load {
 }
 
 impl Loader {
+    /// The directory of `path`, made absolute because the program may change directory later.
+    pub(crate) fn origin_of(&self, path: &[u8]) -> Result<ByteString, OutOfMemory> {
+        if !path.starts_with(b"/") {
+            let mut buffer = try_filled(0, 4096)?;
+            if let Some(current) =
+                self.platform.current_directory(&mut buffer).and_then(|length| buffer.get(..length))
+            {
+                return ByteString::concat([current, b"/", directory(path)]);
+            }
+        }
+        ByteString::new(directory(path))
+    }
+
     /// Enters a new object in the tables, under its path, its `DT_SONAME` and `key`.
     pub(crate) fn register(
         &'static self,

@@ -79,7 +79,7 @@ impl Loader {
             {
                 return Err(ErrorKind::NotAProgram(header.kind));
             }
-            let default = load.origin_of(path.to_bytes())?;
+            let default = self.origin_of(path.to_bytes())?;
             let program =
                 load.map(path.to_bytes(), origin.unwrap_or(default.as_bytes()), candidate, None)?;
             load.keep(&program, status.map(|status| Key::File(status.identity)))?;

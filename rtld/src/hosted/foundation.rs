@@ -1,7 +1,9 @@
 //! Adopts what the host program started with, when the loader is first used.
 
 use alloc::vec::Vec;
+use core::ffi::CStr;
 use core::ops::ControlFlow::{Break, Continue};
+use core::ptr;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
@@ -121,9 +123,24 @@ pub(super) fn program_origin() -> &'static [u8] {
         let length = unsafe {
             libc::readlink(c"/proc/self/exe".as_ptr(), path.as_mut_ptr().cast(), path.len())
         };
-        ByteString::new(usize::try_from(length).map_or(b"", |length| directory(&path[..length])))
+        let executable = usize::try_from(length).ok().map(|length| &path[..length]);
+        match executable.and_then(given_to_interpreter) {
+            Some(program) => LOADER.origin_of(program.to_bytes()),
+            None => ByteString::new(executable.map_or(b"", directory)),
+        }
     };
     // Under the lock, so that `fork` never finds this half done.
     let _tables = LOADER.tables();
     ORIGIN.try_call_once(read).map_or(b"", ByteString::as_bytes)
+}
+
+/// The program's path, if the `executable` that the kernel ran is only its interpreter. glibc's then
+/// leaves `AT_BASE` at 0, and both that and ours put the path in `AT_EXECFN`.
+fn given_to_interpreter(executable: &[u8]) -> Option<&'static CStr> {
+    // SAFETY: both are valid requests.
+    let [base, path] = [libc::AT_BASE, libc::AT_EXECFN].map(|key| unsafe { libc::getauxval(key) });
+    let is_interpreter = base == 0 || file_name(executable) == b"ld-underpin.so";
+    // SAFETY: that is a C string among the process's arguments.
+    (is_interpreter && path != 0)
+        .then(|| unsafe { CStr::from_ptr(ptr::with_exposed_provenance(path as usize)) })
 }

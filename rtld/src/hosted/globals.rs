@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::ops::ControlFlow::{Break, Continue};
 
-use underpin_elf::{Binding, Dynamic, Elf, SymbolKind};
+use underpin_elf::{Dynamic, Elf};
 
 use super::foundation::startup_count;
 use super::glibc::{self, Listed};
@@ -64,20 +64,13 @@ fn plain_symbols<'a>(
     dynamic: &Dynamic<'a>,
 ) -> impl Iterator<Item = (&'a CStr, underpin_elf::Vaddr)> + use<'a> {
     dynamic.symbols().into_iter().flat_map(|symbols| {
-        (symbols.first_searchable()..)
-            .map_while(move |index| Some((index, symbols.get(index).ok()?)))
-            .take(PROBES)
-            .filter_map(move |(index, symbol)| {
-                let is_plain = matches!(symbol.kind(), SymbolKind::Function | SymbolKind::Object)
-                    && symbol.binding() != Binding::Unique
-                    && !symbol.is_absolute();
-                let name = symbols.name(&symbol).ok().filter(|_| is_plain)?;
-                let (found, _) = symbols.find(
-                    &underpin_elf::Name::new(name.to_bytes()),
-                    underpin_elf::Wanted::Default,
-                )?;
-                (found == index).then_some((name, symbol.address()))
-            })
+        (symbols.first_searchable()..).take(PROBES).filter_map(move |index| {
+            let symbol = symbols.plain(index)?;
+            let name = symbols.name(&symbol).ok()?;
+            let (found, _) = symbols
+                .find(&underpin_elf::Name::new(name.to_bytes()), underpin_elf::Wanted::Default)?;
+            (found == index).then_some((name, symbol.address()))
+        })
     })
 }
 

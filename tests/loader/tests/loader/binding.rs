@@ -307,3 +307,13 @@ fn the_hosts_unique_symbol_stays_the_only_one_even_if_it_comes_later_in_the_scop
         Script::new(&[&a, &b], &commands).both_print("1, 2");
     }
 }
+
+#[test]
+fn a_global_library_of_the_hosts_is_seen_even_if_no_symbol_of_it_has_a_type() {
+    let untyped = Fixture::library("libuntyped.so")
+        .generated("untyped.s", ".globl untyped\nuntyped: ret\n")
+        .link_args(["-nostdlib", "-Wl,-z,noexecstack"]);
+    let b = quiet("b").flag("-DCALLS=untyped").build();
+    Script::new(&[&untyped.build(), &b], "system-open u @untyped global; try b @b")
+        .both_print("opened");
+}

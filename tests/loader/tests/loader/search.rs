@@ -234,3 +234,16 @@ fn a_new_file_is_not_taken_for_a_deleted_one_that_was_copied_into_memory() {
     });
     libraries.iter().for_each(|(path, library)| assert_eq!(library.path(), path));
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")] // It names the machine's own loader.
+fn a_program_that_was_given_to_its_interpreter_still_has_its_own_origin() {
+    let tree = tree();
+    for whose in [Whose::Glibc, Whose::Underpin] {
+        tree.copy(crate::support::host("script.c", whose).link_arg(RUNPATH).build(), "host");
+        for interpreter in [Path::new("/lib64/ld-linux-x86-64.so.2"), xtask::dist::interpreter()] {
+            let run = xtask::Run::new(interpreter).dir(&*tree).arg("./host");
+            assert_eq!(run.stdin("open\td\tlibdep.so\ncall\td\twho\n").stdout(), "near\n");
+        }
+    }
+}
