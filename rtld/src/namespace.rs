@@ -197,13 +197,17 @@ impl Space {
         name: &Name<'_>,
         later: &'a [Shared<Object>],
     ) -> Option<(&'a Shared<Object>, Symbol)> {
-        let loader =
-            later.first().filter(|_| cfg!(feature = "hosted") && !self.is_isolated())?.loader;
-        let query = Query::new(*name, Wanted::Default);
-        let residents = loader.foundation().iter().chain(later).filter(|it| it.is_resident());
-        residents
-            .filter_map(|resident| Some((resident, resident.find(&query)?.1)))
-            .find(|(_, symbol)| symbol.binding() == Binding::Unique)
+        if !cfg!(feature = "hosted") || self.is_isolated() {
+            return None;
+        }
+        let definition = |object: &'a Shared<Object>| {
+            let is_likely = object.is_resident() && object.filter.may_have(name);
+            let (_, symbol) =
+                is_likely.then(|| object.find(&Query::new(*name, Wanted::Default)))??;
+            (symbol.binding() == Binding::Unique).then_some((object, symbol))
+        };
+        let missed = later.iter().find_map(definition)?;
+        missed.0.loader.foundation().iter().find_map(definition).or(Some(missed))
     }
 
     pub fn remove(&self, object: &Object, tables: &Tables) {

@@ -56,7 +56,7 @@ unsafe impl Host for Residents {
         let mut is_it = |position, listed: &Listed<'_>| match sought {
             Sought::Name(name) => {
                 let path = listed.path().to_bytes();
-                let is_namesake = file_name(path) == name;
+                let is_namesake = path.ends_with(name) && file_name(path) == name;
                 has_namesake |= is_namesake;
                 (is_namesake || position >= startup)
                     && (path == name || soname(listed.dynamic().as_ref()) == Some(name))

@@ -22,6 +22,7 @@ use crate::error::ErrorKind;
 use crate::fallible::TryVec;
 use crate::host::{Host, Sought};
 use crate::loader::Guarded;
+use crate::namespace::Key;
 use crate::object::Object;
 use crate::platform::Access;
 use crate::protect::{PageSize, unmappable};
@@ -122,8 +123,16 @@ pub(super) fn remove(object: &Object) {
 fn redirect_imports() -> Result<(), ErrorKind> {
     if !REDIRECTED.get(&LOADER.tables()).has_libgcc.get() {
         // It is no part of the foundation if it arrived by `dlopen`: with us, or for any library.
-        let libgcc = Residents.find(Sought::Name(b"libgcc_s.so.1"))?;
-        let libgcc = libgcc.map(|found| LOADER.adopt(found)).transpose()?;
+        let name = b"libgcc_s.so.1";
+        let tables = LOADER.tables();
+        let mut libgcc =
+            tables.main_space()?.find(Key::Name(name), &tables).filter(|known| known.is_resident());
+        drop(tables);
+        if libgcc.is_none()
+            && let Some(resident) = Residents.find(Sought::Name(name))?
+        {
+            libgcc = Some(LOADER.adopt(resident)?);
+        }
         let (tables, mut slots) = (LOADER.tables(), Vec::new());
         let redirected = REDIRECTED.get(&tables);
         let foundation = LOADER.foundation().iter().filter(|_| !redirected.has_foundation.get());
