@@ -54,6 +54,9 @@ pub fn aarch64() {
     let test = cargo("test")
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", target.gnu_tool("gcc"))
         .env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER", emulator.join(" ".as_ref()))
+        // qemu-user forks without taking the lock of GLib's slice allocator, so the child of a
+        // program with threads can hang for ever (QEMU issue 285).
+        .env("G_SLICE", "always-malloc")
         .args(["--tests", "--no-fail-fast", "--target", &target.triple()]);
     show(&test.args(packages.iter().map(|name| format!("--package={name}"))));
 }
