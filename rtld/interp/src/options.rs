@@ -19,7 +19,10 @@ Starts the dynamically linked program in the file PROGRAM.
   --preload LIST       load the libraries in LIST first, after those of LD_PRELOAD
   --trace              explain each search and binding, as UNDERPIN_TRACE=1 does
   --unwinder PATH      load PATH whenever libgcc_s.so.1 is asked for
-  --help               print this";
+  --help               print this
+
+A program that restarts itself through /proc/self/exe, as clang does, gets this file instead.
+Name it as that program's interpreter: patchelf --set-interpreter, or -Wl,--dynamic-linker.";
 
 #[derive(Default)]
 pub struct Options {
