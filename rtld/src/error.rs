@@ -7,11 +7,11 @@ use core::fmt;
 
 use underpin_elf::{Class, FileKind, Machine, RelocationKind, Text, Vaddr};
 
-use crate::byte_string::ByteString;
-use crate::fallible::{OutOfMemory, try_box};
-use crate::limits::Limit;
 use crate::platform::OsError;
 use crate::search::Reason;
+use crate::support::byte_string::ByteString;
+use crate::support::fallible::{OutOfMemory, try_box};
+use crate::support::limits::Limit;
 
 /// A failure of the loader. It prints as one line:
 /// `libfoo.so: undefined symbol bar, version FOO_2 (needed by ./plugin.so)`.

@@ -5,10 +5,10 @@ use core::{mem, ptr};
 
 use underpin_elf::{FunctionArray, Vaddr};
 
-use crate::embedder::Event;
 use crate::error::{AddressUse, ErrorKind};
-use crate::object::{Memory, Object, Stage};
-use crate::shared::Shared;
+use crate::state::embedder::Event;
+use crate::state::object::{Memory, Object, Stage};
+use crate::support::shared::Shared;
 
 // They may throw. Saying so turns that into an abort at the loader's C boundary, rather than
 // undefined behaviour.

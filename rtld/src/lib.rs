@@ -9,87 +9,58 @@ extern crate alloc;
 #[cfg(any(test, feature = "std"))]
 extern crate std;
 
-// The steps of a load, in order. `open` and `program` string them together.
-mod open;
-mod program;
-
-pub mod search;
-
-mod find;
-mod large_pages;
-mod load;
-mod map;
-mod source;
-
-mod census;
-mod index;
-mod relocate;
-mod resolve;
-mod scope;
-mod versions;
-
-mod initialise;
-mod protect;
-
-// What comes after it.
-pub mod dl;
-mod lazy;
-mod lookup;
-mod retention;
-mod unload;
-
-// The state that they share.
-mod address_map;
-mod link_map;
-mod loader;
-mod namespace;
-mod object;
-mod object_set;
-
-// What surrounds the loader.
-mod arch;
-#[cfg(feature = "conformance")]
-pub mod conformance;
-mod embedder;
-mod host;
+// The embedders: a guest in a glibc process, and a program interpreter.
 #[cfg(feature = "hosted")]
 pub mod hosted;
 #[cfg(feature = "start")]
 pub mod libc_support;
-#[cfg(feature = "std")]
-mod library;
-mod platform;
 #[cfg(feature = "start")]
 pub mod start;
 
-// Small tools.
-mod byte_string;
-mod error;
-mod fallible;
-mod limits;
-mod lock;
-mod shared;
-mod sort;
+// The C functions.
+pub mod dl;
 
-pub use address_map::Location;
-pub use byte_string::ByteString;
-pub use embedder::{Arguments, Embedder, Event};
+// The operations, each a list of its steps.
+mod close;
+mod open;
+mod program;
+
+// The steps.
+mod initialise;
+mod link;
+mod map;
+
+// What the steps work on.
+mod state;
+
+// The ground.
+mod arch;
+#[cfg(feature = "conformance")]
+pub mod conformance;
+mod error;
+mod platform;
+pub mod search;
+mod support;
+
+pub use close::Pin;
+pub use close::reasons::{Closed, Retention};
 pub use error::{AddressUse, Attempt, Error, ErrorKind, SymbolName};
-pub use fallible::OutOfMemory;
+#[cfg(feature = "std")]
+pub use hosted::library::{Library, Symbol};
 #[cfg(feature = "hosted")]
 #[doc(hidden)]
 pub use hosted::tls::add_tls_reserve;
-#[cfg(feature = "std")]
-pub use library::{Library, Symbol};
-pub use limits::Limit;
-pub use link_map::{DebugInterface, LinkMap};
-pub use loader::Loader;
-pub use namespace::Namespace;
-pub use object::Object;
+pub use link::bind::{Import, Resolution, Resolver};
 pub use open::{Handle, OpenOptions};
 pub use platform::{
     Access, File, FileIdentity, FileStatus, MapRequest, OsError, Placement, Platform,
 };
-pub use resolve::{Import, Resolution, Resolver};
-pub use retention::{Closed, Retention};
-pub use unload::Pin;
+pub use state::address_map::Location;
+pub use state::embedder::{Arguments, Embedder, Event};
+pub use state::link_map::{DebugInterface, LinkMap};
+pub use state::loader::Loader;
+pub use state::namespace::Namespace;
+pub use state::object::Object;
+pub use support::byte_string::ByteString;
+pub use support::fallible::OutOfMemory;
+pub use support::limits::Limit;

@@ -5,20 +5,20 @@ use core::ffi::{CStr, c_void};
 use core::fmt;
 use core::mem::ManuallyDrop;
 
-use crate::byte_string::ByteString;
 use crate::error::{About, Error, ErrorKind};
-use crate::host::Sought;
 use crate::initialise::initialise;
-use crate::load::{Load, Need};
-use crate::loader::{Loader, Tables};
-use crate::namespace::{Namespace, Space};
-use crate::object::{Object, Stage};
-use crate::object_set::ObjectSet;
-use crate::relocate::{Binding, Unfinished, relocate};
-use crate::resolve::Resolver;
+use crate::link::bind::Resolver;
+use crate::link::relocate::{Binding, Unfinished, relocate};
+use crate::map::source::{Candidate, Source};
+use crate::map::{Load, Need};
 use crate::search::Requester;
-use crate::shared::Shared;
-use crate::source::{Candidate, Source};
+use crate::state::host::Sought;
+use crate::state::loader::{Loader, Tables};
+use crate::state::namespace::{Namespace, Space};
+use crate::state::object::{Object, Stage};
+use crate::state::object_set::ObjectSet;
+use crate::support::byte_string::ByteString;
+use crate::support::shared::Shared;
 
 /// How to open a library. The default is `RTLD_NOW | RTLD_LOCAL`, in the main namespace.
 #[derive(Clone, Copy, Default)]

@@ -9,17 +9,17 @@ use core::{fmt, ptr};
 
 use underpin_elf::{FileKind, Segments};
 
-use crate::byte_string::ByteString;
 use crate::error::{About, AddressUse, Error, ErrorKind};
 use crate::initialise::initialise;
-use crate::load::{Load, Need};
-use crate::loader::Loader;
-use crate::namespace::Key;
-use crate::object::{Blueprint, Memory, Object, Stage};
-use crate::object_set::ObjectSet;
-use crate::relocate::{Binding, relocate};
-use crate::shared::Shared;
-use crate::source::{Candidate, OpenFile, Source};
+use crate::link::relocate::{Binding, relocate};
+use crate::map::source::{Candidate, OpenFile, Source};
+use crate::map::{Load, Need};
+use crate::state::loader::Loader;
+use crate::state::namespace::Key;
+use crate::state::object::{Blueprint, Memory, Object, Stage};
+use crate::state::object_set::ObjectSet;
+use crate::support::byte_string::ByteString;
+use crate::support::shared::Shared;
 
 /// An object that the kernel has mapped, and that stays for the life of the process.
 #[derive(Clone, Copy, Debug)]

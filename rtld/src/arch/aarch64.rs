@@ -3,7 +3,7 @@
 use core::arch::{asm, naked_asm};
 use core::{mem, ptr};
 
-use crate::embedder::Embedder;
+use crate::state::embedder::Embedder;
 
 #[inline]
 pub(crate) fn thread_pointer() -> usize {
@@ -121,7 +121,7 @@ pub(crate) unsafe extern "C" fn lazy_trampoline() {
         ".cfi_restore x30",
         "br x16",
         ".cfi_endproc",
-        bind = sym crate::lazy::bind_at_first_call,
+        bind = sym crate::link::lazy::bind_at_first_call,
     )
 }
 

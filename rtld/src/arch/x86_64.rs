@@ -3,7 +3,7 @@
 use core::arch::{asm, naked_asm};
 use core::{mem, ptr};
 
-use crate::embedder::Embedder;
+use crate::state::embedder::Embedder;
 
 #[inline]
 pub(crate) fn thread_pointer() -> usize {
@@ -111,7 +111,7 @@ pub(crate) unsafe extern "C" fn lazy_trampoline() {
         // SSE, AVX and the three parts of AVX-512, which end at this offset of the save area.
         parts = const 0b1110_0110,
         area = const 2688,
-        bind = sym crate::lazy::bind_at_first_call,
+        bind = sym crate::link::lazy::bind_at_first_call,
     )
 }
 

@@ -11,7 +11,7 @@ use spin::mutex::SpinMutex;
 
 use super::loader;
 use crate::error::Error;
-use crate::fallible::TryVec;
+use crate::support::fallible::TryVec;
 
 /// How many slots have an error that has not been read. While none has, success touches no slot.
 static UNREAD: AtomicUsize = AtomicUsize::new(0);

@@ -6,11 +6,11 @@ use core::ptr;
 
 use super::{loader, report};
 use crate::error::{About, Error, ErrorKind};
-use crate::lookup::{Among, query};
-use crate::namespace::Namespace;
-use crate::object::Object;
+use crate::link::dlsym::{Among, query};
 use crate::open::{Handle, OpenOptions};
 use crate::pass_caller;
+use crate::state::namespace::Namespace;
+use crate::state::object::Object;
 
 /// See [`OpenOptions::lazy`].
 pub const RTLD_LAZY: c_int = 1;

@@ -28,8 +28,8 @@ pub use self::objects::{
 };
 #[doc(hidden)]
 pub use self::{error::report, handles::open_with};
-use crate::loader::Loader;
-use crate::unload::Pin;
+use crate::close::Pin;
+use crate::state::loader::Loader;
 
 static INSTALLED: AtomicPtr<Loader> = AtomicPtr::new(ptr::null_mut());
 

@@ -7,8 +7,8 @@ use core::ptr::{self, NonNull};
 use underpin_elf::{Symbol, SymbolKind};
 
 use super::loader;
-use crate::object::Object;
-use crate::unload::Walk;
+use crate::close::Walk;
+use crate::state::object::Object;
 
 const RTLD_DL_SYMENT: c_int = 1;
 const RTLD_DL_LINKMAP: c_int = 2;

@@ -6,9 +6,9 @@ use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::{mem, ptr};
 
-use crate::link_map::DebugInterface;
-use crate::object::Object;
-use crate::shared::Shared;
+use crate::state::link_map::DebugInterface;
+use crate::state::object::Object;
+use crate::support::shared::Shared;
 
 static HOSTS: AtomicPtr<DebugInterface> = AtomicPtr::new(ptr::null_mut());
 

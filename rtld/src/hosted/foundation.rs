@@ -12,10 +12,10 @@ use underpin_elf::Dynamic;
 use super::glibc::{self, Listed};
 use super::residents::{Residents, soname};
 use super::{Environment, LOADER, debugger, unwinder, watch_forks};
-use crate::byte_string::{ByteString, directory, file_name};
 use crate::error::ErrorKind;
-use crate::fallible::{OutOfMemory, TryVec, try_filled, try_with_capacity};
-use crate::host::{Host, Resident, Sought};
+use crate::state::host::{Host, Resident, Sought};
+use crate::support::byte_string::{ByteString, directory, file_name};
+use crate::support::fallible::{OutOfMemory, TryVec, try_filled, try_with_capacity};
 
 static STARTUP_COUNT: AtomicUsize = AtomicUsize::new(0);
 

@@ -9,12 +9,12 @@ use core::sync::atomic::{AtomicPtr, AtomicUsize};
 use underpin_elf::{Dynamic, Elf, SegmentKind, Segments};
 
 use super::LOADER;
-use crate::byte_string::ByteString;
 use crate::dl::PhdrInfo;
 use crate::error::ErrorKind;
-use crate::fallible::OutOfMemory;
-use crate::host::{Hold, Resident};
-use crate::loader::Tables;
+use crate::state::host::{Hold, Resident};
+use crate::state::loader::Tables;
+use crate::support::byte_string::ByteString;
+use crate::support::fallible::OutOfMemory;
 
 /// The start of glibc's `struct link_map`, which is also what its handles point to.
 #[repr(C)]

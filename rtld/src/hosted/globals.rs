@@ -11,10 +11,10 @@ use underpin_elf::{Dynamic, Elf};
 use super::foundation::startup_count;
 use super::glibc::{self, Listed};
 use super::residents::hold;
-use crate::byte_string::ByteString;
 use crate::error::ErrorKind;
-use crate::fallible::{OutOfMemory, TryVec};
-use crate::host::Resident;
+use crate::state::host::Resident;
+use crate::support::byte_string::ByteString;
+use crate::support::fallible::{OutOfMemory, TryVec};
 
 /// Visits them in order, without asking about the library whose bias is `known_local`.
 pub(super) fn for_each(

@@ -8,6 +8,8 @@ mod debugger;
 mod foundation;
 mod glibc;
 mod globals;
+#[cfg(feature = "std")]
+pub(crate) mod library;
 mod platform;
 mod residents;
 mod thread;
@@ -21,18 +23,18 @@ use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
 
 use self::platform::Libc;
 use self::residents::Residents;
-use crate::byte_string::{ByteString, file_name};
+use crate::close::Pin;
 use crate::dl::ErrorSlot;
-use crate::embedder::{Arguments, Embedder, Event};
 use crate::error::Error;
-use crate::fallible::OutOfMemory;
-use crate::host::Host;
-use crate::link_map::DebugInterface;
-use crate::loader::Loader;
-use crate::namespace::Namespace;
-use crate::object::Object;
 use crate::search::Settings;
-use crate::unload::Pin;
+use crate::state::embedder::{Arguments, Embedder, Event};
+use crate::state::host::Host;
+use crate::state::link_map::DebugInterface;
+use crate::state::loader::Loader;
+use crate::state::namespace::Namespace;
+use crate::state::object::Object;
+use crate::support::byte_string::{ByteString, file_name};
+use crate::support::fallible::OutOfMemory;
 
 static LOADER: Loader = Loader::beside(Some(&Residents), &Libc, &Guest);
 
@@ -153,7 +155,7 @@ unsafe impl Embedder for Guest {
     fn unloading(&self, object: &Object) {
         // libstdc++ never expects to be unloaded, and frees its emergency pool only when asked.
         if object.soname() == Some(c"libstdc++.so.6")
-            && object.stage() == crate::object::Stage::Finalised
+            && object.stage() == crate::state::object::Stage::Finalised
             && let Some(free_resources) = object.definition(b"_ZN9__gnu_cxx9__freeresEv")
         {
             // SAFETY: that is `void __gnu_cxx::__freeres()`, and nothing uses the library any more.

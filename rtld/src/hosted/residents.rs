@@ -10,11 +10,11 @@ use underpin_tls::Module;
 
 use super::glibc::{self, Listed};
 use super::{deadlock, foundation, globals, tls, unwinder};
-use crate::byte_string::{ByteString, file_name};
 use crate::dl::{AddressInfo, FoundObject, PhdrInfo};
 use crate::error::ErrorKind;
-use crate::host::{Host, Resident, Sought};
 use crate::platform::FileIdentity;
+use crate::state::host::{Host, Resident, Sought};
+use crate::support::byte_string::{ByteString, file_name};
 
 /// Whether a library shares private state with glibc's loader or with `libc.so.6`. libgcc_s does in
 /// effect: glibc opens it by name to cancel a thread, and two copies of it cannot unwind one stack.

@@ -9,9 +9,9 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::LOADER;
+use crate::close::Pin;
 use crate::dl::ErrorSlot;
-use crate::fallible::{TryVec, try_box};
-use crate::unload::Pin;
+use crate::support::fallible::{TryVec, try_box};
 
 #[derive(Default)]
 struct Thread {

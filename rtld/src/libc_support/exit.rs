@@ -8,8 +8,8 @@ use core::ptr;
 use underpin_tls::Destructor;
 
 use super::{process, run_thread_destructors};
-use crate::fallible::{OutOfMemory, TryVec};
-use crate::lock::{Held, Lock};
+use crate::support::fallible::{OutOfMemory, TryVec};
+use crate::support::lock::{Held, Lock};
 
 struct Registered {
     destructor: Destructor,

@@ -12,15 +12,15 @@ use underpin_tls::Runtime;
 use super::__private::CLocation;
 use super::threads::{kept, with_own_part};
 use super::{PROCESS, Process};
+use crate::close::Pin;
 use crate::dl::ErrorSlot;
-use crate::embedder::{Arguments, Embedder};
-use crate::fallible::{TryVec, try_box};
-use crate::link_map::DebugInterface;
-use crate::object::Object;
 use crate::program::{LoadedProgram, MappedProgram};
 use crate::search::Settings;
 use crate::start::{self, Heap, Hooks, Request, Stack, ThreadPlan};
-use crate::unload::Pin;
+use crate::state::embedder::{Arguments, Embedder};
+use crate::state::link_map::DebugInterface;
+use crate::state::object::Object;
+use crate::support::fallible::{TryVec, try_box};
 
 /// What [`Hooks::begin`] asked for.
 static SEARCH: spin::Once<Settings<'static>> = spin::Once::new();

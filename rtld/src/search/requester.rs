@@ -3,8 +3,8 @@
 use alloc::vec::Vec;
 
 use super::Settings;
-use crate::byte_string::ByteString;
-use crate::fallible::{OutOfMemory, TryVec};
+use crate::support::byte_string::ByteString;
+use crate::support::fallible::{OutOfMemory, TryVec};
 
 /// An object that needs a library, or calls `dlopen`.
 ///

@@ -39,14 +39,14 @@ use underpin_tls::{Runtime, StaticArea};
 pub use self::heap::Heap;
 pub use self::hooks::{Hooks, Request, ThreadPlan};
 pub use self::stack::{Aux, Stack};
-use crate::byte_string::{ByteString, directory};
-use crate::embedder::Arguments;
 use crate::error::{About, Error, ErrorKind};
-use crate::link_map::DebugInterface;
-use crate::loader::Loader;
+use crate::map::protect::PageSize;
 use crate::platform::{Access, Platform};
 pub use crate::program::{Image, LoadedProgram, MappedProgram};
-use crate::protect::PageSize;
+use crate::state::embedder::Arguments;
+use crate::state::link_map::DebugInterface;
+use crate::state::loader::Loader;
+use crate::support::byte_string::{ByteString, directory};
 
 /// What the macros expand to. It is no part of the API.
 #[doc(hidden)]

@@ -8,8 +8,8 @@
 
 use super::glibc::{self, Threads};
 use super::tasks::{self, Tasks};
-use crate::fallible::try_with_capacity;
 use crate::hosted::platform::sleep;
+use crate::support::fallible::try_with_capacity;
 use alloc::vec::Vec;
 use core::mem;
 use core::sync::atomic::{Ordering::SeqCst, fence};

@@ -6,7 +6,7 @@
 use super::creators;
 use super::glibc;
 use super::host_object::HostObject;
-use crate::fallible::try_box;
+use crate::support::fallible::try_box;
 use alloc::boxed::Box;
 use core::ops::Range;
 use core::sync::atomic::AtomicPtr;

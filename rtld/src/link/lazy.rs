@@ -1,0 +1,39 @@
+//! A function's first call, where `RTLD_LAZY` let it stay undefined at load time.
+
+use core::ptr;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Release;
+
+use underpin_elf::__private::Query;
+use underpin_elf::{Name, Part, RelocationKind};
+
+use crate::error::{Error, ErrorKind};
+use crate::link::dlsym::Among;
+use crate::state::object::Object;
+
+/// Where the PLT leads, through `arch::lazy_trampoline`, when a function that was undefined at load
+/// time is first called. Returns the function, or ends the process.
+pub(crate) extern "C" fn bind_at_first_call(object: &Object, relocation: usize) -> usize {
+    let slot_and_query = || {
+        let is_slot = |found: &underpin_elf::Relocation| found.kind == RelocationKind::JumpSlot;
+        let missing = underpin_elf::Error::OutsideTable(Part::Relocations, relocation as u64);
+        let found =
+            object.dynamic.plt_relocations()?.nth(relocation).filter(is_slot).ok_or(missing)?;
+        object.writable_segment(found.address, size_of::<usize>())?;
+        let name = object.symbols.name(&object.symbols.get(found.symbol)?)?;
+        Ok((
+            found.address.in_memory(object.bias),
+            Query::new(Name::new(name.to_bytes()), object.wanted(found.symbol)?),
+        ))
+    };
+    let bind = || {
+        let (slot, query) = slot_and_query().map_err(|cause: ErrorKind| object.error(cause))?;
+        let function = object.look_up(Among::Scope, &query)?;
+        // SAFETY: the slot was found aligned and outside RELRO when it was left for this call.
+        // Others only read it whole, or write the same value.
+        unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(slot)) }
+            .store(function, Release);
+        Ok(function)
+    };
+    bind().unwrap_or_else(|error: Error| object.loader.platform.abort(format_args!("{error}")))
+}

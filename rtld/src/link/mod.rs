@@ -1,0 +1,10 @@
+//! Binds references to definitions: while a library is loaded, and later for `dlsym`.
+
+pub(crate) mod bind;
+pub(crate) mod dlsym;
+pub(crate) mod index;
+pub(crate) mod lazy;
+pub(crate) mod relocate;
+pub(crate) mod scope;
+pub(crate) mod startup_filter;
+pub(crate) mod versions;

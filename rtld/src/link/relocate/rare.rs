@@ -1,0 +1,192 @@
+//! The relocations that are more than a word with a known address in it: those for indirect and
+//! undefined functions, thread-local variables and copies.
+
+use underpin_elf::{Binding, Relocation, RelocationKind, Symbol, SymbolKind, Vaddr};
+use underpin_tls::Descriptor;
+
+use super::finish::Action;
+use super::{Pass, WORD, addend, holds_address, read, write};
+use crate::arch;
+use crate::error::{AddressUse, ErrorKind};
+use crate::link::bind::Target;
+use crate::state::object::Stage;
+
+impl Pass<'_, '_> {
+    /// Applies any relocation whose symbol is bound to `target`.
+    #[inline(never)]
+    pub(super) fn apply_slowly(
+        &mut self,
+        relocation: &Relocation,
+        mut target: Target,
+    ) -> Result<(), ErrorKind> {
+        let symbol = self.object.symbols.get(relocation.symbol)?;
+        if let Target::Undefined = target {
+            let can_wait = relocation.kind == RelocationKind::JumpSlot && self.lazy;
+            if can_wait && self.leave_for_first_call(relocation.address)? {
+                return Ok(());
+            }
+            if symbol.binding() != Binding::Weak {
+                return Err(self.object.undefined(relocation.symbol));
+            }
+            target = Target::Null;
+        }
+        if !holds_address(relocation.kind) {
+            return self.apply_rare(relocation, &symbol, target);
+        }
+        let place = self.place(relocation.address, WORD)?;
+        // SAFETY: `place` is checked.
+        let addend = unsafe { addend(relocation, place) };
+        if let Target::Symbol(definer, symbol) = target
+            && symbol.kind() == SymbolKind::Indirect
+            && self.searcher.objects[definer].stage() == Stage::Mapped
+        {
+            let resolver = self.searcher.objects[definer].address_of(&symbol);
+            return self.put_off(place, definer, Action::Call { resolver, addend });
+        }
+        let address = self.address_of(relocation, target)?;
+        // SAFETY: `place` is checked, and nothing else uses the object yet.
+        unsafe { write(place, address.wrapping_add(addend)) };
+        Ok(())
+    }
+
+    /// The address of a target that is not thread-local, and whose resolver, if any, can run.
+    fn address_of(&self, relocation: &Relocation, target: Target) -> Result<usize, ErrorKind> {
+        match target {
+            Target::Symbol(_, _) if relocation.symbol == 0 => Ok(0),
+            Target::Symbol(definer, symbol) => {
+                match (&self.searcher.objects[definer], symbol.kind()) {
+                    (_, SymbolKind::Tls) => Err(unsuitable(relocation)),
+                    (definer, SymbolKind::Indirect) if definer.stage() == Stage::Mapped => {
+                        Err(unsuitable(relocation))
+                    }
+                    (definer, _) => definer.value_of(&symbol),
+                }
+            }
+            Target::Supplied(address) => Ok(address),
+            Target::Null | Target::Undefined => Ok(0),
+        }
+    }
+
+    fn apply_rare(
+        &mut self,
+        relocation: &Relocation,
+        symbol: &Symbol,
+        target: Target,
+    ) -> Result<(), ErrorKind> {
+        use RelocationKind::{
+            Absolute32, Copy, PcRelative32, Size, TlsDescriptor, TlsModule, TlsOffset, TlsStatic,
+        };
+        match (relocation.kind, target) {
+            (TlsModule | TlsOffset | TlsStatic | TlsDescriptor, _) => {
+                self.apply_tls(relocation, target)
+            }
+            (Absolute32 | PcRelative32, _) => {
+                let place = self.place(relocation.address, 4)?;
+                let value = (self.address_of(relocation, target)? as i64)
+                    .wrapping_add(relocation.addend.ok_or(unsuitable(relocation))?);
+                let value = match relocation.kind {
+                    Absolute32 => u32::try_from(value),
+                    _ => i32::try_from(value.wrapping_sub(place as i64)).map(i32::cast_unsigned),
+                };
+                // SAFETY: `place` is checked, and nothing else uses the object yet.
+                unsafe { write(place, value.map_err(|_| unsuitable(relocation))?) };
+                Ok(())
+            }
+            (Size, _) => {
+                let size =
+                    if let Target::Symbol(_, symbol) = target { symbol.size() as usize } else { 0 };
+                let place = self.place(relocation.address, WORD)?;
+                // SAFETY: `place` is checked, and nothing else uses the object yet.
+                unsafe { write(place, size.wrapping_add(addend(relocation, place))) };
+                Ok(())
+            }
+            (Copy, Target::Null) => Ok(()),
+            (Copy, Target::Symbol(definer, original))
+                if self.object.is_program && definer != self.position =>
+            {
+                let (definer, size) =
+                    (&self.searcher.objects[definer], original.size().min(symbol.size()));
+                definer.elf().bytes(original.address(), size)?;
+                let action = Action::Copy {
+                    from: original.address().in_memory(definer.bias),
+                    size: size as usize,
+                };
+                let place = self.place(relocation.address, size as usize)?;
+                self.put_off(place, self.position, action)
+            }
+            _ => Err(unsuitable(relocation)),
+        }
+    }
+
+    /// "ELF Handling For Thread-Local Storage", section 3.4, and the TLSDESC extension.
+    fn apply_tls(&mut self, relocation: &Relocation, target: Target) -> Result<(), ErrorKind> {
+        let is_descriptor = relocation.kind == RelocationKind::TlsDescriptor;
+        let place = self.place(relocation.address, if is_descriptor { 2 * WORD } else { WORD })?;
+        // SAFETY: `place` is checked.
+        let mut offset = unsafe { addend(relocation, place) }.cast_signed();
+        let module = match target {
+            // A local symbol may be a section's rather than a variable's.
+            Target::Symbol(definer, symbol)
+                if symbol.kind() == SymbolKind::Tls || !symbol.is_visible() =>
+            {
+                offset = offset.wrapping_add(if symbol.kind() == SymbolKind::Tls {
+                    symbol.value() as isize
+                } else {
+                    0
+                });
+                Some(self.searcher.objects[definer].tls_module()?.ok_or(unsuitable(relocation))?)
+            }
+            Target::Null => None,
+            _ => return Err(unsuitable(relocation)),
+        };
+        // SAFETY: `place` is checked for what is written, and nothing else uses the object yet.
+        unsafe {
+            match (relocation.kind, module) {
+                (RelocationKind::TlsDescriptor, Some(module)) => {
+                    write(place, module.descriptor(offset)?)
+                }
+                (RelocationKind::TlsDescriptor, None) => {
+                    write(place, Descriptor::undefined_weak(offset))
+                }
+                (RelocationKind::TlsModule, _) => {
+                    write(place, module.map_or(0, |module| module.id().get()))
+                }
+                (RelocationKind::TlsStatic, Some(module)) => {
+                    write(place, module.thread_pointer_offset()?.wrapping_add(offset))
+                }
+                _ => write(place, offset),
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets a slot up as for lazy binding: it leads back into the PLT, which calls the third word of
+    /// the GOT with the second. False if the object was not linked to allow that.
+    #[cold]
+    fn leave_for_first_call(&mut self, slot: Vaddr) -> Result<bool, ErrorKind> {
+        let (object, place) = (self.object, self.place(slot, WORD)?);
+        // SAFETY: `place` is checked.
+        let stub = unsafe { read(place) }.wrapping_add(object.bias);
+        let can_be_patched = place.is_multiple_of(WORD)
+            && !object.flags.text_relocations
+            && !object.relro()?.contains(&place);
+        let Some(got) = object
+            .dynamic
+            .plt_got()
+            .filter(|_| can_be_patched && object.check_code(stub, AddressUse::Resolver).is_ok())
+        else {
+            return Ok(false);
+        };
+        let header = self.place(got.offset(WORD as u64), 2 * WORD)?;
+        // SAFETY: both places are checked, and nothing else uses the object yet.
+        unsafe {
+            write(header, [object.address(), arch::lazy_trampoline as *const () as usize]);
+            write(place, stub);
+        }
+        Ok(true)
+    }
+}
+
+fn unsuitable(relocation: &Relocation) -> ErrorKind {
+    ErrorKind::BadRelocation(relocation.kind, relocation.address)
+}

@@ -1,0 +1,151 @@
+//! Carries out a [search](crate::search) on the platform's files.
+
+use alloc::vec::Vec;
+use core::ffi::CStr;
+use core::{mem, ptr, slice};
+
+use crate::error::{About, Attempt, Error, ErrorKind};
+use crate::map::protect::PageSize;
+use crate::map::segments::Pages;
+use crate::map::source::{Candidate, OpenFile, Source};
+use crate::map::{Load, Need};
+use crate::platform::{Access, FileStatus, MapRequest, Placement};
+use crate::search::{self, Files, Reason, Requester};
+use crate::state::embedder::Event;
+use crate::state::host::Sought;
+use crate::state::loader::Loader;
+use crate::state::namespace::Key;
+use crate::state::object::Object;
+use crate::support::byte_string::ByteString;
+use crate::support::fallible::TryVec;
+use crate::support::shared::Shared;
+
+pub(crate) enum Found {
+    /// The search led to a file that is already loaded.
+    Loaded(Shared<Object>),
+    File(ByteString, Candidate<'static>),
+}
+
+impl Load {
+    #[inline(never)]
+    pub fn search(&mut self, need: Need<'_>) -> Result<Found, Error> {
+        let settings = self.loader.embedder.search_settings();
+        let sought = self.loader.embedder.redirect(need.name).map_or(need.name, CStr::to_bytes);
+        let with_origin;
+        let mut requester = need.requester;
+        if requester.origin().is_empty() && sought.contains(&b'$') {
+            let origin = self.loader.embedder.program_origin();
+            with_origin =
+                Requester::new(&settings, origin, None, None, Some(requester)).about(need.name)?;
+            requester = &with_origin;
+        }
+        let mut probe = Probe {
+            load: self,
+            name: need.name,
+            cache_path: settings.cache_path,
+            attempts: Vec::new(),
+        };
+        let outcome = search::find(&settings, requester, sought, &mut probe).about(need.name)?;
+        outcome.unwrap_or_else(|| Err(Error::new(need.name, ErrorKind::NotFound(probe.attempts))))
+    }
+
+    #[inline(never)]
+    fn examine(&self, path: &CStr) -> Result<Found, ErrorKind> {
+        let loaded = |key| self.space.find(key, &self.loader.tables()).map(Found::Loaded);
+        if let Some(found) = loaded(Key::Name(path.to_bytes())) {
+            return Ok(found);
+        }
+        let file = OpenFile::open(self.loader.platform, path)?;
+        let identity = file.status.map(|status| status.identity);
+        if let Some(found) = identity.and_then(|identity| loaded(Key::File(identity))) {
+            return Ok(found);
+        }
+        let candidate = Candidate::identify(Source::File(file))?;
+        if let (Some(host), Some(identity), false) =
+            (self.loader.host(), identity, self.space.is_isolated())
+            && let Some(resident) = host.find(Sought::File(identity, candidate.segments()))?
+        {
+            return self.loader.adopt(resident).map(Found::Loaded);
+        }
+        Ok(Found::File(ByteString::new(path.to_bytes())?, candidate))
+    }
+}
+
+struct Probe<'a> {
+    load: &'a mut Load,
+    name: &'a [u8],
+    cache_path: Option<&'a CStr>,
+    attempts: Vec<Attempt>,
+}
+
+impl Files for Probe<'_> {
+    type Found = Result<Found, Error>;
+
+    fn try_file(&mut self, path: &CStr, reason: Reason) -> Option<Self::Found> {
+        let (outcome, path) = (self.load.examine(path), path.to_bytes());
+        self.load.loader.trace(Event::Tried {
+            name: self.name,
+            path,
+            reason,
+            failure: outcome.as_ref().err(),
+        });
+        match outcome {
+            // A damaged file ends the search: quietly taking another would hide the damage.
+            Err(failure @ (ErrorKind::Unreadable(_) | ErrorKind::WrongArchitecture(..)))
+                if reason != Reason::Path =>
+            {
+                let noted = ByteString::new(path)
+                    .and_then(|path| self.attempts.try_push(Attempt { path, reason, failure }));
+                noted.about(self.name).err().map(Err)
+            }
+            outcome => Some(outcome.about(path)),
+        }
+    }
+
+    fn cache(&mut self) -> Option<&[u8]> {
+        self.load.cache.bytes(self.load.loader, self.cache_path?)
+    }
+
+    fn is_directory(&mut self, path: &CStr) -> bool {
+        self.load
+            .loader
+            .platform
+            .open(path)
+            .map(|file| self.load.loader.platform.close(file))
+            .is_ok()
+    }
+}
+
+/// `ld.so.cache`. One load hands it on to the next, which checks that it is still the current file.
+#[derive(Default)]
+pub(crate) struct CacheFile {
+    mapped: Option<(Pages, FileStatus)>,
+    is_checked: bool,
+}
+
+impl CacheFile {
+    fn bytes(&mut self, loader: &'static Loader, path: &CStr) -> Option<&[u8]> {
+        if !mem::replace(&mut self.is_checked, true) {
+            let old = loader.tables().cache.take();
+            let open = OpenFile::open(loader.platform, path).ok()?;
+            let status = open.status?;
+            self.mapped = old.filter(|(_, known)| *known == status).or_else(|| {
+                let size = PageSize::of(loader.platform).up(status.size.try_into().ok()?);
+                let request =
+                    MapRequest::of_file(Placement::Anywhere, size, Access::READ, open.file, 0);
+                Some((Pages::map(loader.platform, &request).ok()?, status))
+            });
+        }
+        let (pages, status) = self.mapped.as_ref()?;
+        // SAFETY: that much of the file is mapped, and `ldconfig` replaces it rather than writes it.
+        Some(unsafe {
+            slice::from_raw_parts(ptr::with_exposed_provenance(pages.start), status.size as usize)
+        })
+    }
+
+    pub fn hand_on(&mut self, loader: &'static Loader) {
+        if self.mapped.is_some() {
+            loader.tables().cache.set(self.mapped.take());
+        }
+    }
+}

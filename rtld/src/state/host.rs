@@ -1,0 +1,145 @@
+//! The seam to another loader in the same process, whose objects ("residents") ours bind to.
+//!
+//! Only the hosted loader has one. An interpreter is alone, and never reaches this code.
+
+use core::ffi::{CStr, c_int, c_void};
+
+use underpin_elf::Segments;
+use underpin_tls::Module;
+
+use crate::dl::{AddressInfo, FoundObject, PhdrInfo};
+use crate::error::ErrorKind;
+use crate::platform::FileIdentity;
+use crate::support::byte_string::ByteString;
+
+/// An object that the other loader has loaded and initialised.
+pub(crate) struct Resident {
+    /// Empty for the program.
+    pub path: ByteString,
+    pub bias: usize,
+    pub segments: Segments<'static>,
+    /// Its TLS module, as the other loader numbers them; 0 for none.
+    pub tls_id: usize,
+    /// `None` for an object that is never unloaded.
+    pub hold: Option<Hold>,
+}
+
+/// Keeps a resident loaded until it is dropped.
+pub(crate) struct Hold {
+    pub handle: usize,
+    pub release: unsafe fn(usize),
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        // SAFETY: the host made this pair, and it is used once.
+        unsafe { (self.release)(self.handle) }
+    }
+}
+
+/// How a resident is asked for.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "hosted"), expect(dead_code, reason = "only a host reads the fields"))]
+pub(crate) enum Sought<'a> {
+    /// By its path, its `DT_SONAME`, or the name that the other loader searched for it by.
+    Name(&'a [u8]),
+    /// As a file. Comparing the program headers first saves asking the kernel about each resident.
+    File(FileIdentity, Segments<'a>),
+    /// By an address in it.
+    Address(usize),
+}
+
+/// The other loader.
+///
+/// # Safety
+///
+/// Each [`Resident`] stays mapped as it describes while its `hold` lives.
+pub(crate) unsafe trait Host: Sync {
+    /// Lays the foundation from what the host started with. Two threads may both ask.
+    fn meet(&self) -> Result<(), ErrorKind>;
+
+    /// Called while another thread holds the operation lock. If this thread holds the host's lock,
+    /// it waits until `try_again` succeeds or the other thread turns out to be waiting for that, and
+    /// says whether it is.
+    fn is_deadlocked(&self, try_again: &mut dyn FnMut() -> bool) -> bool;
+
+    /// Finds a resident. It loads nothing.
+    fn find(&self, sought: Sought<'_>) -> Result<Option<Resident>, ErrorKind>;
+
+    /// Whether the library with this `DT_SONAME` works only if the other loader loads it.
+    fn insists_on(&self, soname: &[u8]) -> bool;
+
+    /// Has the other loader load such a library.
+    fn load(&self, name: &CStr) -> Result<Resident, ErrorKind>;
+
+    /// Visits, in order, the residents that have joined the host's global scope since start-up.
+    /// It need not ask about the one whose bias is `known_local`.
+    fn later_globals(
+        &self,
+        known_local: usize,
+        visit: &mut dyn FnMut(Resident) -> Result<(), ErrorKind>,
+    ) -> Result<(), ErrorKind>;
+
+    /// Looks a symbol up among those residents.
+    fn later_global_symbol(&self, name: &[u8], version: Option<&CStr>) -> Option<usize>;
+
+    /// The TLS module of the resident with this `tls_id`.
+    ///
+    /// # Safety
+    ///
+    /// The resident outlives the module.
+    unsafe fn tls_module(&self, tls_id: usize) -> Result<Module, underpin_tls::Error>;
+
+    /// `dlsym` or `dlvsym`, if `handle` is the other loader's.
+    fn handle_symbol(
+        &self,
+        handle: *mut c_void,
+        name: &CStr,
+        version: Option<&CStr>,
+    ) -> Option<Result<usize, ErrorKind>>;
+
+    /// `dlclose`, if `handle` is the other loader's.
+    ///
+    /// # Safety
+    ///
+    /// As for `dlclose`.
+    unsafe fn close_handle(&self, handle: *mut c_void) -> Option<Result<(), ErrorKind>>;
+
+    /// `dlinfo`, if `handle` is the other loader's.
+    ///
+    /// # Safety
+    ///
+    /// As for `dlinfo`.
+    unsafe fn handle_info(
+        &self,
+        handle: *mut c_void,
+        request: c_int,
+        answer: *mut c_void,
+    ) -> Option<Result<c_int, ErrorKind>>;
+
+    /// The other loader's handle for the resident whose dynamic table is at `dynamic`.
+    fn handle_of(&self, dynamic: usize) -> Option<*mut c_void>;
+
+    /// `dladdr1`.
+    ///
+    /// # Safety
+    ///
+    /// As for that function.
+    unsafe fn describe_address(
+        &self,
+        address: usize,
+        info: *mut AddressInfo,
+        extra: *mut *mut c_void,
+        flags: c_int,
+    ) -> c_int;
+
+    /// `dl_iterate_phdr`.
+    fn iterate(&self, visit: &mut dyn FnMut(&PhdrInfo) -> c_int) -> c_int;
+
+    /// `_dl_find_object`. It takes no lock.
+    ///
+    /// # Safety
+    ///
+    /// As for that function.
+    unsafe fn find_object(&self, address: usize, found: *mut FoundObject) -> c_int;
+}
