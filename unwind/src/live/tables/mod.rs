@@ -13,10 +13,7 @@ mod find_object;
 mod image;
 #[cfg(all(feature = "libc", unix))]
 mod iterate_phdr;
-mod own_section;
-mod register_frame;
 mod registry;
-mod skip_list;
 mod stamp;
 
 #[cfg(all(feature = "linux", target_os = "linux"))]

@@ -8,9 +8,10 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use core::{ptr, slice};
 
-use super::image;
+
 use crate::cfi::EhFrame;
 use crate::live::memory;
+use crate::live::tables::image;
 
 /// The smallest FDE that compilers emit.
 const MIN_FDE_SIZE: usize = 20;

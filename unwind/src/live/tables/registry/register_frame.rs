@@ -5,6 +5,9 @@
 ///
 /// The family cannot return errors, so `on_failure`, a `fn(&Error)`, is told of them.
 ///
+/// Given an FDE, libgcc's `__register_frame` reads on to a terminator, and LLVM's takes that FDE
+/// alone. It is libgcc's unless `as_llvm`, a `fn() -> bool` that may follow `on_failure`, says yes.
+///
 /// ```
 /// use std::alloc::System;
 /// use underpin_unwind::tables::{DlIteratePhdr, Registry};
@@ -22,10 +25,14 @@ macro_rules! export_registry {
         $crate::export_registry!($registry, on_failure = |_| {});
     };
     ($registry:expr, on_failure = $on_failure:expr) => {
+        $crate::export_registry!($registry, on_failure = $on_failure, as_llvm = || false);
+    };
+    ($registry:expr, on_failure = $on_failure:expr, as_llvm = $as_llvm:expr) => {
         const _: () = {
             use ::core::ffi::c_int;
 
             const __ON_FAILURE: fn(&$crate::Error) = $on_failure;
+            const __AS_LLVM: fn() -> bool = $as_llvm;
 
             fn __registry() -> &'static $crate::tables::Registry<impl ::core::alloc::GlobalAlloc> {
                 &$registry
@@ -43,7 +50,13 @@ macro_rules! export_registry {
                 fn __register_frame_info(start: usize, object: usize) {
                     __register_frame_info_bases(start, object, 0, 0)
                 }
-                fn __register_frame(start: usize) { __register_frame_info_bases(start, 0, 0, 0) }
+                fn __register_frame(start: usize) {
+                    if start != 0 && __registry().__is_fde(start) && __AS_LLVM() {
+                        _ = __registry().add_fde(start).inspect_err(__ON_FAILURE);
+                    } else {
+                        __register_frame_info_bases(start, 0, 0, 0)
+                    }
+                }
 
                 fn __register_frame_info_table_bases(
                     table: *const usize,
@@ -69,7 +82,11 @@ macro_rules! export_registry {
                 fn __deregister_frame_info(start: usize) -> usize {
                     __deregister_frame_info_bases(start)
                 }
-                fn __deregister_frame(start: usize) { __deregister_frame_info_bases(start); }
+                fn __deregister_frame(start: usize) {
+                    if !__registry().remove_fde(start) {
+                        __deregister_frame_info_bases(start);
+                    }
+                }
 
                 fn underpin_unwind_register_module(start: usize, end: usize, hdr: usize) -> c_int {
                     let added = start < end && hdr != 0 && __registry().add_module(start..end, hdr).is_ok();
