@@ -49,9 +49,13 @@ impl Builder {
             // code beside them. There is no `-Bsymbolic`: sanitisers and other unwinders interpose
             // on the few calls that libgcc_s makes to its own exports.
             cc.arg("-Wl,-z,noseparate-code");
-            // The unwinder's weak reference is for static links. Here it could bind to a plugin's
-            // own C++ runtime, which the loader would then never unload.
-            cc.arg("-Wl,--defsym=__gxx_personality_v0=0");
+            // The unwinder's weak references to a C++ runtime are for static links. Here they could
+            // bind to a plugin's own runtime, which the loader would then never unload.
+            let imports =
+                run(self.binutil("nm")?.args(["-u", "--format=just-symbols"]).arg(&unwinder))?;
+            let is_cxx =
+                |name: &&str| ["_Z", "__cxa_", "__gxx_"].iter().any(|p| name.starts_with(p));
+            cc.args(imports.lines().filter(is_cxx).map(|name| format!("-Wl,--defsym={name}=0")));
             if exports.machine == Machine::X86_64 {
                 // Rust marks no object for the shadow stack, and one unmarked library turns it off.
                 cc.arg("-Wl,-z,shstk");
@@ -84,6 +88,8 @@ impl Builder {
         for pattern in UNWINDING.iter().chain([&EXTENSIONS]) {
             objcopy.arg(format!("--keep-global-symbol={pattern}"));
         }
+        // A debugger needs every probe of a program to name the same symbol.
+        objcopy.arg("--keep-global-symbol=_.stapsdt.base");
         // The linker keeps one section group of each name, and would drop what are now our private
         // copies in favour of another Rust library's.
         objcopy.args(["--remove-section=.group", "--remove-section=.llvm*"]);

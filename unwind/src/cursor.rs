@@ -23,16 +23,23 @@ pub(crate) struct Bases {
     pub(crate) function: u64,
 }
 
+/// Four signed bytes, relative to their own place: how compilers encode nearly every pointer.
+const RELATIVE: u8 = dw::DW_EH_PE_pcrel.0 | dw::DW_EH_PE_sdata4.0;
+
 /// A place in a region, which moves on as it is read.
+///
+/// What compilers emit is read inline. The rest is left to functions that take a copy of the cursor.
+/// So the address stays in a register, and the bounds of a constant region fold away.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Cursor<'r, 'a> {
-    region: &'r Region<'a>,
+pub(crate) struct Cursor<'a> {
+    region: Region<'a>,
     pub(crate) address: u64,
 }
 
 impl<'a> Region<'a> {
-    pub(crate) fn cursor(&self, address: u64) -> Cursor<'_, 'a> {
-        Cursor { region: self, address }
+    #[inline(always)]
+    pub(crate) fn cursor(&self, address: u64) -> Cursor<'a> {
+        Cursor { region: *self, address }
     }
 
     /// The size of a value, for tables that are indexed and so cannot use LEB128.
@@ -47,50 +54,58 @@ impl<'a> Region<'a> {
     }
 }
 
-impl Cursor<'_, '_> {
-    #[inline]
+impl Cursor<'_> {
+    #[inline(always)]
     pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         let bytes = self.region.array(self.address)?;
         self.address = self.address.wrapping_add(N as u64);
         Ok(bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn byte(&mut self) -> Result<u8> {
         self.array().map(u8::from_le_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn u32(&mut self) -> Result<u32> {
         self.array().map(u32::from_le_bytes)
     }
 
     /// An encoding, or `None` for `DW_EH_PE_omit`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn encoding(&mut self) -> Result<Option<DwEhPe>> {
         Ok(Some(DwEhPe(self.byte()?)).filter(|encoding| !encoding.is_absent()))
+    }
+
+    /// Runs `read` on a copy of the cursor, and moves to where that ends.
+    #[inline(always)]
+    fn by_copy<R>(&mut self, read: impl FnOnce(&mut Self) -> R) -> R {
+        let mut copy = *self;
+        let result = read(&mut copy);
+        self.address = copy.address;
+        result
     }
 
     /// A LEB128 number, and how many bits it gave. Assemblers pad these, so any length is allowed.
     #[inline]
     fn leb128(&mut self) -> Result<(u64, u32)> {
-        let (mut value, mut bits) = (0, 0_u32);
-        loop {
-            let byte = self.byte()?;
+        let first = self.byte()?;
+        let (mut value, mut bits, mut byte) = (u64::from(first & 0x7f), 7_u32, first);
+        while byte >= 0x80 {
+            byte = self.byte()?;
             value |= u64::from(byte & 0x7f).unbounded_shl(bits);
             bits = bits.saturating_add(7);
-            if byte < 0x80 {
-                return Ok((value, bits));
-            }
         }
+        Ok((value, bits))
     }
 
-    #[inline(never)]
+    #[inline]
     pub(crate) fn uleb128(&mut self) -> Result<u64> {
         Ok(self.leb128()?.0)
     }
 
-    #[inline(never)]
+    #[inline]
     pub(crate) fn sleb128(&mut self) -> Result<i64> {
         let (value, bits) = self.leb128()?;
         let unused = u64::BITS.saturating_sub(bits);
@@ -98,7 +113,17 @@ impl Cursor<'_, '_> {
     }
 
     /// A number in the format that the low half of `encoding` gives.
+    #[inline]
     pub(crate) fn value(&mut self, encoding: DwEhPe) -> Result<u64> {
+        match encoding.format() {
+            dw::DW_EH_PE_sdata4 => Ok(self.u32()? as i32 as u64),
+            dw::DW_EH_PE_udata4 => Ok(self.u32()?.into()),
+            _ => self.by_copy(|copy| copy.any_value(encoding)),
+        }
+    }
+
+    #[inline(never)]
+    fn any_value(&mut self, encoding: DwEhPe) -> Result<u64> {
         Ok(match encoding.format() {
             dw::DW_EH_PE_absptr if self.region.word_size() == 4 => self.u32()?.into(),
             dw::DW_EH_PE_absptr | dw::DW_EH_PE_udata8 | dw::DW_EH_PE_sdata8 => {
@@ -115,14 +140,32 @@ impl Cursor<'_, '_> {
     }
 
     /// An encoded pointer. A stored zero is a null pointer, whatever it is relative to.
+    #[inline]
+    pub(crate) fn pointer(&mut self, encoding: DwEhPe, bases: Bases) -> Result<Option<Pointer>> {
+        let (base, value) = if encoding.0 & !dw::DW_EH_PE_indirect.0 == RELATIVE {
+            (self.address, self.u32()? as i32 as u64)
+        } else {
+            let Bases { text, data, function } = bases;
+            self.by_copy(|copy| copy.any_base_and_value(encoding, text, data, function))?
+        };
+        let kind = if encoding.is_indirect() { Pointer::Indirect } else { Pointer::Direct };
+        Ok((value != 0).then(|| kind(self.region.add(base, value))))
+    }
+
     #[inline(never)]
-    pub(crate) fn pointer(&mut self, encoding: DwEhPe, bases: &Bases) -> Result<Option<Pointer>> {
+    fn any_base_and_value(
+        &mut self,
+        encoding: DwEhPe,
+        text: u64,
+        data: u64,
+        function: u64,
+    ) -> Result<(u64, u64)> {
         let base = match encoding.application() {
             dw::DW_EH_PE_absptr => 0,
             dw::DW_EH_PE_pcrel => self.address,
-            dw::DW_EH_PE_textrel => bases.text,
-            dw::DW_EH_PE_datarel => bases.data,
-            dw::DW_EH_PE_funcrel => bases.function,
+            dw::DW_EH_PE_textrel => text,
+            dw::DW_EH_PE_datarel => data,
+            dw::DW_EH_PE_funcrel => function,
             dw::DW_EH_PE_aligned => {
                 let padding = self.address.wrapping_neg() % u64::from(self.region.word_size());
                 self.address = self.address.wrapping_add(padding);
@@ -130,19 +173,19 @@ impl Cursor<'_, '_> {
             }
             _ => return Err(ErrorKind::BadEncoding.at(self.address)),
         };
-        let value = self.value(encoding)?;
-        let kind = if encoding.is_indirect() { Pointer::Indirect } else { Pointer::Direct };
-        Ok((value != 0).then(|| kind(self.region.add(base, value))))
+        Ok((base, self.any_value(encoding)?))
     }
 
     /// An encoded pointer whose value is needed now, with zero for null. An indirect one is
     /// followed if it leads into the region.
-    #[inline(never)]
-    pub(crate) fn address(&mut self, encoding: DwEhPe, bases: &Bases) -> Result<u64> {
+    #[inline]
+    pub(crate) fn address(&mut self, encoding: DwEhPe, bases: Bases) -> Result<u64> {
         match self.pointer(encoding, bases)? {
             None => Ok(0),
             Some(Pointer::Direct(address)) => Ok(address),
-            Some(Pointer::Indirect(word)) => self.region.cursor(word).value(dw::DW_EH_PE_absptr),
+            Some(Pointer::Indirect(word)) => {
+                self.region.cursor(word).any_value(dw::DW_EH_PE_absptr)
+            }
         }
     }
 }

@@ -44,6 +44,6 @@ where_supported! {
     #[allow(unsafe_code)]
     mod live;
     #[doc(hidden)]
-    pub use live::exports as __private;
+    pub use live::abi as __private;
     pub use live::{DEFAULT_CACHE_SLOTS, StackFrame, Unwinder, tables};
 }

@@ -20,7 +20,7 @@
 
 use core::{iter, ops::Range};
 
-use gimli::constants::DwEhPe;
+use gimli::constants::{self as dw, DwEhPe};
 
 use crate::cursor::{Bases, Cursor};
 use crate::error::{ErrorKind, Result};
@@ -34,14 +34,14 @@ const MAX_ACTIONS: usize = 1 << 16;
 pub struct Lsda<'a> {
     region: Region<'a>,
     address: u64,
-    pub(crate) bases: Bases,
+    bases: Bases,
     landing_pad_base: u64,
     /// The type table's encoding and its *end*: it is indexed backwards from there.
-    pub(crate) types: Option<(DwEhPe, u64)>,
+    types: Option<(DwEhPe, u64)>,
     site_encoding: DwEhPe,
     sites: u64,
     /// The action table, which is also the end of the call-site table.
-    pub(crate) actions: u64,
+    actions: u64,
 }
 
 /// A range of instructions that may throw, and where control goes if they do.
@@ -51,9 +51,7 @@ pub struct CallSite {
     end: u64,
     landing_pad: Option<u64>,
     /// One more than the offset of the first action, or zero for a plain cleanup.
-    pub(crate) action: u64,
-    /// How many call sites come before this one.
-    pub(crate) index: usize,
+    action: u64,
 }
 
 /// One thing that a landing pad does.
@@ -89,11 +87,12 @@ impl<'a> Lsda<'a> {
         Self::parse_at(region, region.address(), Bases { function, ..Bases::default() })
     }
 
+    #[inline]
     pub(crate) fn parse_at(region: Region<'a>, address: u64, bases: Bases) -> Result<Self> {
         let mut cursor = region.cursor(address);
-        let past = |cursor: &mut Cursor<'_, '_>| Ok(cursor.uleb128()?.wrapping_add(cursor.address));
+        let past = |cursor: &mut Cursor<'_>| Ok(cursor.uleb128()?.wrapping_add(cursor.address));
         let landing_pad_base = match cursor.encoding()? {
-            Some(encoding) => cursor.address(encoding, &bases)?,
+            Some(encoding) => cursor.address(encoding, bases)?,
             None => bases.function,
         };
         let types = match cursor.encoding()? {
@@ -111,20 +110,24 @@ impl<'a> Lsda<'a> {
 
     /// The call sites, in order of address. An error is the last item.
     pub fn call_sites(&self) -> impl Iterator<Item = Result<CallSite>> {
-        let mut next = Some((self.region.cursor(self.sites), 0));
+        let mut next = Some(self.region.cursor(self.sites));
         iter::from_fn(move || {
-            let (mut cursor, index) = next.take().filter(|(at, _)| at.address < self.actions)?;
-            let site = self.read_call_site(&mut cursor, index);
-            Some(site.inspect(|_| next = Some((cursor, index + 1))))
+            let mut cursor = next.take().filter(|cursor| cursor.address < self.actions)?;
+            let site = self.read_call_site(&mut cursor);
+            Some(site.inspect(|_| next = Some(cursor)))
         })
     }
 
-    fn read_call_site(&self, cursor: &mut Cursor<'_, '_>, index: usize) -> Result<CallSite> {
-        let mut offset = || cursor.address(self.site_encoding, &Bases::default());
+    #[inline(always)]
+    fn read_call_site(&self, cursor: &mut Cursor<'_>) -> Result<CallSite> {
+        let mut offset = || match self.site_encoding {
+            dw::DW_EH_PE_uleb128 => cursor.uleb128(),
+            encoding => cursor.address(encoding, Bases::default()),
+        };
         let start = self.region.add(self.bases.function, offset()?);
         let (end, pad) = (start.saturating_add(offset()?), offset()?);
         let landing_pad = (pad != 0).then(|| self.region.add(self.landing_pad_base, pad));
-        Ok(CallSite { start, end, landing_pad, action: cursor.uleb128()?, index })
+        Ok(CallSite { start, end, landing_pad, action: cursor.uleb128()? })
     }
 
     /// The call site that covers `pc`. `None` means that nothing there should throw: C++ calls
@@ -133,9 +136,11 @@ impl<'a> Lsda<'a> {
     /// # Errors
     ///
     /// If a call site on the way cannot be read.
+    #[inline]
     pub fn call_site_at(&self, pc: u64) -> Result<Option<CallSite>> {
-        for site in self.call_sites() {
-            let site = site?;
+        let mut cursor = self.region.cursor(self.sites);
+        while cursor.address < self.actions {
+            let site = self.read_call_site(&mut cursor)?;
             if pc < site.end {
                 return Ok((pc >= site.start).then_some(site));
             }
@@ -177,7 +182,7 @@ impl<'a> Lsda<'a> {
     /// If there is no such entry, or it cannot be read.
     pub fn type_entry(&self, number: u64) -> Result<Option<Pointer>> {
         let (encoding, _) = self.type_table(number)?;
-        self.region.cursor(self.type_entry_address(number)?).pointer(encoding, &self.bases)
+        self.region.cursor(self.type_entry_address(number)?).pointer(encoding, self.bases)
     }
 
     /// Where the type table's entry with this number is.

@@ -67,19 +67,19 @@ impl<'a> Region<'a> {
         if self.word_size() == 4 { sum & u64::from(u32::MAX) } else { sum }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bytes(&self, address: u64, len: u64) -> Result<&'a [u8]> {
         let offset = address.wrapping_sub(self.address);
-        if offset > self.len || len > self.len - offset || len > isize::MAX as u64 {
+        if len > self.len.min(isize::MAX as u64) || offset > self.len - len {
             return Err(ErrorKind::Truncated.at(address));
         }
-        let start = ptr::with_exposed_provenance(self.base + offset as usize);
+        let start = ptr::with_exposed_provenance(self.base.wrapping_add(offset as usize));
         // SAFETY: the bytes are inside the slice given to `new`, or the caller of `live` vouched
         // for them.
         Ok(unsafe { slice::from_raw_parts(start, len as usize) })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn array<const N: usize>(&self, address: u64) -> Result<[u8; N]> {
         let bytes = self.bytes(address, N as u64)?;
         bytes.try_into().map_err(|_| ErrorKind::Truncated.at(address))

@@ -18,12 +18,12 @@ pub(super) struct Record {
 
 impl Record {
     /// `None` for the zero length that ends a section.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn read(region: &Region<'_>, address: u64) -> Result<Option<Self>> {
         let mut cursor = region.cursor(address);
         let len = match cursor.u32()? {
             0 => return Ok(None),
-            u32::MAX => cursor.value(dw::DW_EH_PE_udata8)?,
+            u32::MAX => u64::from_le_bytes(cursor.array()?),
             len => len.into(),
         };
         let id_address = cursor.address;
@@ -56,7 +56,8 @@ pub(super) struct Cie {
 }
 
 impl Cie {
-    pub(super) fn read(region: &Region<'_>, address: u64, bases: &Bases) -> Result<Self> {
+    #[inline(always)]
+    pub(super) fn read(region: &Region<'_>, address: u64, bases: Bases) -> Result<Self> {
         let malformed = ErrorKind::BadRecord.at(address);
         let record = Record::read(region, address)?.filter(|record| record.cie.is_none());
         let record = record.ok_or(malformed)?;

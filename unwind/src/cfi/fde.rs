@@ -3,7 +3,7 @@
 use core::{iter, ops::Range};
 
 use super::cie::{Cie, Record};
-use super::{Register, Row};
+use super::{Register, Row, SigningKey};
 use crate::cursor::Bases;
 use crate::error::{ErrorKind, Result};
 use crate::{Pointer, Region};
@@ -60,7 +60,7 @@ impl<'a> EhFrame<'a> {
             };
             let cie = match last_cie {
                 Some(last) if last.address == cie => last,
-                _ => *last_cie.insert(Cie::read(&section.region, cie, &section.bases)?),
+                _ => *last_cie.insert(Cie::read(&section.region, cie, section.bases)?),
             };
             let fde = section.read_fde(address, &record, cie)?;
             next = Some(record.end);
@@ -94,34 +94,32 @@ impl<'a> EhFrame<'a> {
     }
 
     /// `address`, if the FDE there covers `pc`.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn covering(&self, address: u64, pc: u64) -> Result<u64> {
-        match &self.fde_at(address) {
-            Ok(fde) if fde.range().contains(&pc) => Ok(address),
-            Ok(_) => Err(ErrorKind::NoFde.at(pc)),
-            Err(error) => Err(*error),
-        }
+        let covers = self.fde_at(address)?.range().contains(&pc);
+        covers.then_some(address).ok_or(ErrorKind::NoFde.at(pc))
     }
 
-    /// The FDE whose record starts at `address`.
-    #[inline(never)]
+    /// The FDE whose record starts at `address`. Inlined, it reads only what its caller uses.
+    #[inline(always)]
     pub(crate) fn fde_at(&self, address: u64) -> Result<Fde<'a>> {
         let Some(record @ Record { cie: Some(cie), .. }) = Record::read(&self.region, address)?
         else {
             return Err(ErrorKind::BadRecord.at(address));
         };
-        self.read_fde(address, &record, Cie::read(&self.region, cie, &self.bases)?)
+        self.read_fde(address, &record, Cie::read(&self.region, cie, self.bases)?)
     }
 
+    #[inline(always)]
     fn read_fde(&self, address: u64, record: &Record, cie: Cie) -> Result<Fde<'a>> {
         let mut cursor = self.region.cursor(record.body);
-        let function = cursor.address(cie.address_encoding, &self.bases)?;
+        let function = cursor.address(cie.address_encoding, self.bases)?;
         let code_end = function.saturating_add(cursor.value(cie.address_encoding)?);
         let bases = Bases { function, ..self.bases };
         let data_len = if cie.augmented { cursor.uleb128()? } else { 0 };
         let instructions = cursor.address.saturating_add(data_len);
         let lsda = match cie.lsda_encoding {
-            Some(encoding) if data_len != 0 => cursor.pointer(encoding, &bases)?,
+            Some(encoding) if data_len != 0 => cursor.pointer(encoding, bases)?,
             _ => None,
         };
         if !(cursor.address..=record.end).contains(&instructions) {
@@ -175,6 +173,10 @@ impl<'a> Fde<'a> {
         Register(self.cie.return_address)
     }
 
+    pub(crate) fn signing_key(&self) -> SigningKey {
+        self.cie.signing_key
+    }
+
     /// The rules at `pc`. For a frame that is in a call, ask for its return address minus one.
     ///
     /// # Errors
@@ -194,12 +196,5 @@ impl<'a> Fde<'a> {
             let row = fde.row_at(next.take().filter(|&pc| pc < fde.code_end)?);
             Some(row.inspect(|row| next = Some(row.range().end)))
         })
-    }
-
-    /// The bytes of the CIE and of the FDE, which together determine every rule.
-    #[allow(dead_code, reason = "unused where the crate has no architecture module")]
-    pub(crate) fn records(&self) -> Result<[&'a [u8]; 2]> {
-        let bytes = |start, end| self.region.bytes(start, end - start);
-        Ok([bytes(self.cie.address, self.cie.end)?, bytes(self.address, self.end)?])
     }
 }

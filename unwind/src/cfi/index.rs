@@ -38,7 +38,7 @@ impl<'a> EhFrameHdr<'a> {
         Self::parse_at(region, region.address())
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn parse_at(region: Region<'a>, address: u64) -> Result<Self> {
         let bases = Bases { data: address, ..Bases::default() };
         let mut cursor = region.cursor(address);
@@ -46,7 +46,7 @@ impl<'a> EhFrameHdr<'a> {
             return Err(ErrorKind::BadRecord.at(address));
         };
         let encodings = (cursor.encoding()?, cursor.encoding()?);
-        let eh_frame = cursor.address(pointer_encoding, &bases)?;
+        let eh_frame = cursor.address(pointer_encoding, bases)?;
         let mut table = None;
         if let (Some(count_encoding), Some(encoding)) = encodings
             && let Some(value_size) = region.size_of(encoding)
@@ -74,31 +74,43 @@ impl<'a> EhFrameHdr<'a> {
     ///
     /// [`ErrorKind::NoFde`] if there is none; another kind if either section is malformed.
     pub fn find<'f>(&self, eh_frame: &EhFrame<'f>, pc: u64) -> Result<Fde<'f>> {
-        eh_frame.fde_at(eh_frame.covering(self.candidate(eh_frame, pc)?, pc)?)
+        let fde = eh_frame.fde_at(self.candidate(eh_frame, pc)?)?;
+        fde.range().contains(&pc).then_some(fde).ok_or(ErrorKind::NoFde.at(pc))
     }
 
     /// The address of the only FDE that can cover `pc`.
-    #[inline(never)]
+    #[inline(always)]
     pub(crate) fn candidate(&self, eh_frame: &EhFrame<'_>, pc: u64) -> Result<u64> {
+        let Some(table) = self.table.filter(|table| table.encoding == USUAL) else {
+            return Self::unusual_candidate(*self, *eh_frame, pc);
+        };
+        let address =
+            |offset: [u8; 4]| self.region.add(self.address, i32::from_le_bytes(offset) as u64);
+        let (offsets, _) = self.region.bytes(table.address, table.count * 8)?.as_chunks();
+        let (pairs, _) = offsets.as_chunks();
+        let after = pairs.partition_point(|&[function, _]| address(function) <= pc);
+        let [_, fde] = pairs.get(after.wrapping_sub(1)).ok_or(ErrorKind::NoFde.at(pc))?;
+        Ok(address(*fde))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn unusual_candidate(self, eh_frame: EhFrame<'_>, pc: u64) -> Result<u64> {
         let Some(table) = &self.table else { return eh_frame.scan(pc) };
+        let value = |index: u64| {
+            let mut cursor =
+                self.region.cursor(table.address.wrapping_add(index * table.value_size));
+            cursor.address(table.encoding, Bases { data: self.address, ..Bases::default() })
+        };
         let (mut below, mut above) = (0, table.count);
         while below < above {
             let middle = below + (above - below) / 2;
-            if self.value(table, 2 * middle)? <= pc {
+            if value(2 * middle)? <= pc {
                 below = middle + 1;
             } else {
                 above = middle;
             }
         }
-        self.value(table, 2 * below.checked_sub(1).ok_or(ErrorKind::NoFde.at(pc))? + 1)
-    }
-
-    #[inline]
-    fn value(&self, table: &Table, index: u64) -> Result<u64> {
-        let mut cursor = self.region.cursor(table.address.wrapping_add(index * table.value_size));
-        if table.encoding == USUAL {
-            return Ok(self.region.add(self.address, cursor.u32()? as i32 as u64));
-        }
-        cursor.address(table.encoding, &Bases { data: self.address, ..Bases::default() })
+        value(2 * below.checked_sub(1).ok_or(ErrorKind::NoFde.at(pc))? + 1)
     }
 }

@@ -30,5 +30,6 @@ mod row;
 
 pub use fde::{EhFrame, Fde};
 pub use index::EhFrameHdr;
+pub(crate) use instructions::{Head, Packed, Rules};
 pub(crate) use row::MAX_RULES;
 pub use row::{CfaRule, Register, Row, Rule, SigningKey};

@@ -5,8 +5,10 @@ use core::{fmt, ops::Range};
 use underpin_elf::Machine;
 
 use super::Fde;
+use super::instructions::{Head, Packed, Rules};
 use crate::Region;
 use crate::cursor::Bases;
+use crate::error::Result;
 
 /// More than any ABI saves. It is fixed so that a row fits on a small stack.
 pub(crate) const MAX_RULES: usize = 48;
@@ -67,31 +69,13 @@ pub enum SigningKey {
     B,
 }
 
-/// A [`Rule`] in eight bytes. An expression is its length, and its distance from the CIE.
-#[derive(Clone, Copy)]
-pub(super) enum Packed {
-    Undefined,
-    SameValue,
-    AtOffset(i32),
-    IsOffset(i32),
-    InRegister(u16),
-    AtExpression(u16, i32),
-    IsExpression(u16, i32),
-}
-
 /// The rules for a range of addresses. A register with no rule has not changed.
 #[derive(Clone)]
 pub struct Row<'a> {
     region: Region<'a>,
     cie: u64,
     pub(crate) bases: Bases,
-    pub(super) range: Range<u64>,
-    /// Kept while an expression overrides them, since hand-written code goes back to them.
-    pub(super) cfa_register: Option<Register>,
-    pub(super) cfa_offset: i64,
-    pub(super) cfa_expression: Option<&'a [u8]>,
-    pub(super) args_size: u64,
-    pub(super) signed: bool,
+    head: Head,
     pub(crate) key: SigningKey,
     /// The CIE's rules come first. The FDE's follow and hide them, so that `DW_CFA_restore` has
     /// only to remove one.
@@ -106,12 +90,7 @@ impl<'a> Row<'a> {
         region: Region::EMPTY,
         cie: 0,
         bases: Bases { text: 0, data: 0, function: 0 },
-        range: 0..0,
-        cfa_register: None,
-        cfa_offset: 0,
-        cfa_expression: None,
-        args_size: 0,
-        signed: false,
+        head: Head::EMPTY,
         key: SigningKey::A,
         registers: [0; MAX_RULES],
         rules: [Packed::Undefined; MAX_RULES],
@@ -119,23 +98,29 @@ impl<'a> Row<'a> {
         len: 0,
     };
 
-    /// Makes an empty row the first of `fde`, before any instruction.
-    pub(super) fn begin(&mut self, fde: &Fde<'a>) {
+    /// Turns an empty row into the one for `pc`.
+    #[inline(never)]
+    pub(crate) fn evaluate(&mut self, fde: &Fde<'a>, pc: u64) -> Result<()> {
         (self.region, self.cie, self.bases) = (fde.region, fde.cie.address, fde.bases);
-        (self.range, self.key) = (fde.range(), fde.cie.signing_key);
+        (self.key, self.head) = (fde.signing_key(), fde.run(pc, self)?);
+        Ok(())
     }
 
     /// The addresses that the row applies to.
     pub fn range(&self) -> Range<u64> {
-        self.range.clone()
+        self.head.range.clone()
     }
 
     /// The rule for the CFA.
     pub fn cfa(&self) -> CfaRule<'a> {
         // A row is handed out only if it has one or the other.
-        let register = self.cfa_register.unwrap_or(Register(u16::MAX));
-        let plain = CfaRule::RegisterOffset(register, self.cfa_offset);
-        self.cfa_expression.map_or(plain, CfaRule::Expression)
+        match self.head.cfa_expression {
+            Some((len, offset)) => CfaRule::Expression(self.expression(len, offset)),
+            None => {
+                let register = Register(self.head.cfa_register.unwrap_or(u16::MAX));
+                CfaRule::RegisterOffset(register, self.head.cfa_offset)
+            }
+        }
     }
 
     /// The rule for one register.
@@ -154,12 +139,12 @@ impl<'a> Row<'a> {
 
     /// How many bytes of arguments have been pushed for a call. A landing pad expects them gone.
     pub fn args_size(&self) -> u64 {
-        self.args_size
+        self.head.args_size
     }
 
     /// The key that the return address is signed with, if it is signed.
     pub fn signing_key(&self) -> Option<SigningKey> {
-        self.signed.then_some(self.key)
+        self.head.signed.then_some(self.key)
     }
 
     fn position(&self, register: u16) -> Option<usize> {
@@ -167,7 +152,7 @@ impl<'a> Row<'a> {
     }
 
     /// The bytes of an expression that the instructions were seen to contain.
-    pub(super) fn expression(&self, len: u16, offset: i32) -> &'a [u8] {
+    fn expression(&self, len: u16, offset: i32) -> &'a [u8] {
         self.region
             .bytes(self.cie.wrapping_add_signed(offset.into()), len.into())
             .unwrap_or_default()
@@ -184,9 +169,10 @@ impl<'a> Row<'a> {
             Packed::IsExpression(len, offset) => Rule::IsExpression(self.expression(len, offset)),
         }
     }
+}
 
-    /// `None` if the row is full.
-    pub(super) fn set(&mut self, register: u16, rule: Packed) -> Option<()> {
+impl Rules for Row<'_> {
+    fn set(&mut self, register: u16, rule: Packed) -> Option<()> {
         let index = self.position(register).filter(|&i| i >= self.initial).unwrap_or(self.len);
         *self.rules.get_mut(index)? = rule;
         self.registers[index] = register;
@@ -194,8 +180,7 @@ impl<'a> Row<'a> {
         Some(())
     }
 
-    /// Puts a register back under the CIE's rule, or under none.
-    pub(super) fn restore(&mut self, register: u16) {
+    fn restore(&mut self, register: u16) {
         if let Some(index) = self.position(register).filter(|&index| index >= self.initial) {
             self.len -= 1;
             self.registers[index] = self.registers[self.len];
@@ -203,15 +188,14 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Marks the rules so far as the CIE's.
-    pub(super) fn keep_as_initial(&mut self) {
+    fn keep_as_initial(&mut self) {
         self.initial = self.len;
     }
 }
 
 impl fmt::Debug for Row<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:x?}: CFA {:?}, ", self.range, self.cfa())?;
+        write!(f, "{:x?}: CFA {:?}, ", self.range(), self.cfa())?;
         f.debug_map().entries(self.rules()).finish()
     }
 }

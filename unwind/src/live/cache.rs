@@ -38,6 +38,27 @@ struct Slot {
     words: [AtomicU64; WORDS],
 }
 
+/// What a record is about, if it is not a frame. A frame's key is its return address, whose top bits
+/// are all alike; these have their own.
+///
+/// A wild return address could still lead to one of these. So the first word of each is a multiple
+/// of eight, which is a stamp that is never current.
+#[derive(Clone, Copy)]
+pub(super) enum Subject {
+    Fde = 1,
+    Runtime,
+    Answer,
+    WatchedTypes,
+}
+
+impl Subject {
+    /// The top three bits of `number` are lost.
+    #[inline(always)]
+    pub(super) fn key(self, number: u64) -> u64 {
+        number & u64::MAX >> 3 | (self as u64) << 61
+    }
+}
+
 /// Selects the offsets of the slots that are in use.
 #[derive(Clone, Copy)]
 pub(super) struct Mask(usize);
@@ -67,12 +88,12 @@ impl<const SLOTS: usize> Cache<SLOTS> {
         Mask(slots * SLOT_SIZE)
     }
 
-    /// The offset in bytes of the first slot to try. This is Fibonacci hashing, which spreads
-    /// evenly spaced addresses evenly.
+    /// The offset in bytes of the first slot to try. Either half of the product alone would send
+    /// addresses that are evenly spaced, at some unlucky distance, to a few sets.
     #[inline(always)]
     fn home(key: u64, mask: Mask) -> usize {
-        let bits = (SLOTS.max(FIRST_SLOTS) * SLOT_SIZE).ilog2();
-        (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - bits)) as usize & mask.0
+        let product = u128::from(key) * 0x9e37_79b9_7f4a_7c15;
+        (product as usize ^ (product >> 64) as usize) & mask.0
     }
 
     #[inline(always)]
@@ -93,6 +114,14 @@ impl<const SLOTS: usize> Cache<SLOTS> {
             let version = slot.version.load(Acquire);
             (slot.key.load(Relaxed) == key).then_some(Reading { slot, version })
         })
+    }
+
+    /// A whole record.
+    #[inline(always)]
+    pub(super) fn read(&self, key: u64) -> Option<(u32, [u64; WORDS])> {
+        let reading = self.find(key, self.mask())?;
+        let record = (reading.half(), core::array::from_fn(|index| reading.word(index)));
+        reading.is_intact().then_some(record)
     }
 
     /// Stores a record, unless another writer is in the way.
@@ -170,12 +199,9 @@ mod tests {
 
     /// The value under `key`, whose copies must all be the same.
     fn fetch<const SLOTS: usize>(cache: &Cache<SLOTS>, key: u64) -> Option<u64> {
-        let reading = cache.find(key, cache.mask())?;
-        let (half, words) = (reading.half(), core::array::from_fn(|index| reading.word(index)));
-        reading.is_intact().then(|| {
-            assert_eq!((half, words), (words[0] as u32, [words[0]; WORDS]));
-            words[0]
-        })
+        let (half, words) = cache.read(key)?;
+        assert_eq!((half, words), (words[0] as u32, [words[0]; WORDS]));
+        Some(words[0])
     }
 
     #[test]
@@ -197,6 +223,21 @@ mod tests {
         assert!((0..10).any(|_| visit(200) == 0));
         visit(10_000);
         assert_eq!((in_use(), fetch(&cache, 160_000)), (1024, Some(10_000)));
+    }
+
+    #[test]
+    fn evenly_spaced_keys_spread_over_the_sets_at_any_distance() {
+        const SLOTS: usize = 1 << 15;
+        let mask = Mask((SLOTS - 1) * SLOT_SIZE);
+        let powers = (4..28).map(|shift| 1 << shift);
+        for distance in (1..=64).map(|n| n * 16).chain(powers).chain([46_368, 75_025, 832_040]) {
+            let mut sets = [0; SLOTS / WAYS];
+            for key in (0..3000).map(|index| 0x5555_5555_4006 + index * distance) {
+                sets[Cache::<SLOTS>::home(key, mask) / SLOT_SIZE / WAYS] += 1;
+            }
+            let left_out: usize = sets.map(|keys: usize| keys.saturating_sub(WAYS)).iter().sum();
+            assert!(left_out < 30, "{left_out} keys that are {distance} apart have no room");
+        }
     }
 
     #[test]

@@ -1,38 +1,34 @@
 //! The unwinder at work in this process.
 //!
-//! An entry point ([`exports`]) saves its caller's registers and starts a [`walk`]. For each frame,
-//! the walk asks the [`cache`], which [`describe`] fills from the [`tables`]. The two phases of an
-//! exception are in [`throw`], which consults each frame's [`personality`] routine, or what [`cxx`]
-//! remembers of it. Backtraces are in [`trace`].
+//! Each folder uses only those below it:
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | [`abi`] | The C functions. An entry point saves its caller's registers |
+//! | [`throw`] | The two phases of an exception, and the calls to personality routines |
+//! | [`walk`] | Moves up the stack a frame at a time; backtraces |
+//! | [`cxx`] | Recognises the C++ runtimes whose answers can be known without asking |
+//! | [`tables`], [`cache`] | Where unwind tables come from, and what is remembered of them |
 
 #[macro_use]
 mod arch;
-mod c_personality;
+pub mod abi;
 mod cache;
-mod context;
 mod cxx;
-mod describe;
-pub mod exports;
-mod frame;
-mod itanium;
 #[cfg_attr(all(feature = "linux", target_os = "linux"), path = "os/linux.rs")]
 #[cfg_attr(not(all(feature = "linux", target_os = "linux")), path = "os/bare.rs")]
 mod os;
-mod personality;
-mod progress;
-mod quick;
 pub mod tables;
 mod throw;
-mod trace;
 mod walk;
 
-pub use trace::StackFrame;
+pub use walk::StackFrame;
 
 use core::fmt;
-use core::sync::atomic::AtomicUsize;
 
-use crate::Region;
+use crate::{Pointer, Region};
 use cache::Cache;
+use tables::{Stamp, Tables};
 
 /// As many slots as fit in 2 MiB.
 pub const DEFAULT_CACHE_SLOTS: usize = (2 << 20) / cache::SLOT_SIZE;
@@ -49,26 +45,40 @@ pub const DEFAULT_CACHE_SLOTS: usize = (2 << 20) / cache::SLOT_SIZE;
 pub struct Unwinder<T, const SLOTS: usize = DEFAULT_CACHE_SLOTS> {
     // In this order, a program that throws from few places touches one page.
     tables: T,
-    /// The address of the C++ personality routine, once it is found in a module that stays.
-    cxx_personality: AtomicUsize,
-    layouts: cxx::Layouts,
     cache: Cache<SLOTS>,
 }
 
 impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// An unwinder with an empty cache.
     pub const fn new(tables: T) -> Self {
-        Self {
-            tables,
-            cxx_personality: AtomicUsize::new(0),
-            layouts: cxx::Layouts::new(),
-            cache: Cache::new(),
-        }
+        Self { tables, cache: Cache::new() }
     }
 
     /// The tables that it was made with.
     pub const fn tables(&self) -> &T {
         &self.tables
+    }
+}
+
+impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
+    /// Whether what was cached under `stamp` still describes the code or data at `address`.
+    ///
+    /// # Safety
+    ///
+    /// What is at `address` stays loaded.
+    #[inline(always)]
+    unsafe fn is_current(&self, address: u64, stamp: Stamp) -> bool {
+        // SAFETY: the caller's promise is the same.
+        stamp == Stamp::FOREVER || unsafe { self.ask_tables(address, stamp) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::is_current`].
+    #[inline(never)]
+    unsafe fn ask_tables(&self, address: u64, stamp: Stamp) -> bool {
+        // SAFETY: the caller's promise is the same.
+        stamp.is_known() && unsafe { self.tables.is_current(address as usize, stamp) }
     }
 }
 
@@ -97,4 +107,19 @@ unsafe fn memory() -> Region<'static> {
 unsafe fn load(address: u64) -> u64 {
     // SAFETY: the caller vouches for the address.
     unsafe { core::ptr::with_exposed_provenance::<u64>(address as usize).read_unaligned() }
+}
+
+/// The address that a pointer stands for, or zero.
+///
+/// # Safety
+///
+/// The pointer is from the tables of code that is loaded.
+#[inline(always)]
+unsafe fn follow(pointer: Option<Pointer>) -> u64 {
+    match pointer {
+        None => 0,
+        Some(Pointer::Direct(address)) => address,
+        // SAFETY: the word is part of the loaded module.
+        Some(Pointer::Indirect(word)) => unsafe { load(word) },
+    }
 }

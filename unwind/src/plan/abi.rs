@@ -14,6 +14,14 @@ pub(crate) struct Abi {
     pub(crate) sign_state: Option<u8>,
 }
 
+impl Abi {
+    /// Where a register is in `callee_saved`.
+    #[inline(always)]
+    pub(crate) fn callee_saved_index(&self, register: u16) -> Option<usize> {
+        self.callee_saved.iter().position(|&number| register == number.into())
+    }
+}
+
 /// System V x86-64 psABI, "DWARF Register Number Mapping".
 pub(crate) const X86_64: Abi = Abi {
     registers: 17,

@@ -3,8 +3,8 @@
 use underpin_elf::Machine;
 
 use super::abi::{AARCH64, X86_64};
-use super::{Recipe, Thread, evaluate};
-use crate::cfi::{Fde, Row};
+use super::{Thread, WayOut, evaluate};
+use crate::cfi::{Fde, Row, Rule};
 
 /// Memory in which every address holds something different.
 pub(super) struct Scrambled;
@@ -34,7 +34,10 @@ pub fn check_recipe(machine: Machine, fde: &Fde<'_>, row: &Row<'_>) -> bool {
     let before: [u64; 98] = core::array::from_fn(|number| scramble(!(number as u64)));
     let (mut general, mut quick) = (before, before);
     let caller = evaluate(abi, row, column, &mut general, &Scrambled);
-    let Some(recipe) = Recipe::<3>::compile(abi, row, column) else { return false };
+    let (way_out, head) = WayOut::<3>::at(abi, fde, row.range().start).expect("the row was read");
+    assert_eq!((head.args_size, head.signed), (row.args_size(), row.signing_key().is_some()));
+    assert_eq!(way_out == WayOut::Outermost, row.rule(column) == Some(Rule::Undefined), "{row:?}");
+    let WayOut::Recipe(recipe) = way_out else { return false };
 
     let caller = caller.expect("a row that has a recipe can be evaluated");
     let cfa = recipe.cfa(abi, before[usize::from(abi.stack_pointer)], &quick);

@@ -125,7 +125,7 @@ fn encoded_address(bytes: &[u8], bases: &Bases, thread: &dyn Thread) -> Option<(
     let region = Region::new(start, bytes, Machine::NATIVE);
     let mut cursor = region.cursor(start + 1);
     let encoding = cursor.encoding().ok()??;
-    let address = match cursor.pointer(encoding, bases).ok()? {
+    let address = match cursor.pointer(encoding, *bases).ok()? {
         None => 0,
         Some(Pointer::Direct(address)) => address,
         Some(Pointer::Indirect(word)) => thread.load(word, 8)?,

@@ -14,5 +14,5 @@ mod verdict;
 pub(crate) use abi::Abi;
 pub(crate) use evaluate::evaluate;
 pub(crate) use expression::Thread;
-pub(crate) use recipe::Recipe;
-pub(crate) use verdict::{Shortcut, Verdict};
+pub(crate) use recipe::{Recipe, WayOut};
+pub(crate) use verdict::Verdict;

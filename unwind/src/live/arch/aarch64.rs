@@ -4,8 +4,8 @@ use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
 
 use crate::cfi::SigningKey;
-use crate::live::context::Context;
 use crate::live::load;
+use crate::live::walk::Context;
 use crate::plan::abi::{AARCH64, Abi};
 
 pub(crate) const ABI: Abi = AARCH64;
@@ -147,6 +147,7 @@ pub unsafe extern "C" fn land() -> ! {
          .irp n, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 72, 73, 74, 75, 76, 77, 78, 79
          .cfi_same_value \\n
          .endr",
+        debugger_probe!("8@sp 8@x30"),
         // Unlike a branch, a return needs no `bti` where it goes.
         "ret",
         ".cfi_endproc",
@@ -198,7 +199,6 @@ pub(crate) fn pseudo_register(number: u16) -> Option<u64> {
 }
 
 /// `mov x8, 139; svc 0`.
-#[allow(dead_code, reason = "only Linux needs it")]
 pub(crate) const SIGRETURN: &[u8] = &[0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
 
 /// Restores the registers that Linux saved for a signal, and gives the interrupted instruction.
@@ -233,14 +233,14 @@ pub(crate) unsafe fn leave_signal_frame(registers: &mut [u64]) -> u64 {
 ///
 /// The Linux system call is sound with these arguments.
 #[allow(dead_code, reason = "only Linux needs it")]
-pub(crate) unsafe fn system_call(number: i64, [a, b, c, d]: [u64; 4]) -> i64 {
+pub(crate) unsafe fn system_call(number: i64, [a, b, c, d, e, f]: [u64; 6]) -> i64 {
     let result;
     // SAFETY: the caller vouches for the call, and the kernel changes only `x0`.
     unsafe {
         asm!(
             "svc 0",
             in("x8") number,
-            inlateout("x0") a => result, in("x1") b, in("x2") c, in("x3") d,
+            inlateout("x0") a => result, in("x1") b, in("x2") c, in("x3") d, in("x4") e, in("x5") f,
             options(nostack),
         );
     }

@@ -4,8 +4,8 @@ use core::arch::{asm, naked_asm};
 use core::mem::offset_of;
 
 use crate::cfi::SigningKey;
-use crate::live::context::Context;
 use crate::live::load;
+use crate::live::walk::Context;
 use crate::plan::abi::{Abi, X86_64};
 
 pub(crate) const ABI: Abi = X86_64;
@@ -139,6 +139,7 @@ pub unsafe extern "C" fn land() -> ! {
          .cfi_same_value \\n
          .endr
          .cfi_register rip, rcx",
+        debugger_probe!("8@%rsp 8@%rcx"),
         "jmp rcx",
         ".cfi_endproc",
     )
@@ -171,7 +172,6 @@ pub(crate) fn pseudo_register(_number: u16) -> Option<u64> {
 }
 
 /// `mov rax, 15; syscall`.
-#[allow(dead_code, reason = "only Linux needs it")]
 pub(crate) const SIGRETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
 
 /// Restores the registers that Linux saved for a signal, and gives the interrupted instruction.
@@ -194,14 +194,14 @@ pub(crate) unsafe fn leave_signal_frame(registers: &mut [u64]) -> u64 {
 ///
 /// The Linux system call is sound with these arguments.
 #[allow(dead_code, reason = "only Linux needs it")]
-pub(crate) unsafe fn system_call(number: i64, [a, b, c, d]: [u64; 4]) -> i64 {
+pub(crate) unsafe fn system_call(number: i64, [a, b, c, d, e, f]: [u64; 6]) -> i64 {
     let result;
     // SAFETY: the caller vouches for the call, and the kernel clobbers only `rcx` and `r11`.
     unsafe {
         asm!(
             "syscall",
             inlateout("rax") number => result,
-            in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d,
+            in("rdi") a, in("rsi") b, in("rdx") c, in("r10") d, in("r8") e, in("r9") f,
             lateout("rcx") _, lateout("r11") _,
             options(nostack),
         );

@@ -2,17 +2,17 @@
 //!
 //! After a `dlclose`, another library can have the same addresses, `link_map` and `.eh_frame_hdr`,
 //! so nothing that the function returns identifies a module. Those that the program started with
-//! are never unloaded, and the rest are told apart by their build-ids.
+//! are never unloaded, and the rest are told apart by a [`mark`].
 
 use core::ffi::c_int;
 use core::mem::{self, MaybeUninit};
-use core::{iter, ptr, slice};
+use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::{iter, ptr};
 
 use underpin_elf::{Elf, Segments};
 
-use super::image::{self, FIRST_PAGE};
-use super::stamp::{Kind, digest};
-use super::{DlIteratePhdr, Found, Stamp, Tables};
+use super::stamp::{Kind, mix};
+use super::{DlIteratePhdr, Found, Stamp, Tables, image, mark};
 use crate::error::{ErrorKind, Result};
 
 /// Every module that glibc has loaded, found without taking a lock.
@@ -44,13 +44,8 @@ struct LinkMap {
 
 type FindObject = unsafe extern "C" fn(usize, *mut Object) -> c_int;
 
-/// A note starts on a four-byte boundary, so this many bits say where in the first page it is.
-const PLACE_BITS: u32 = (FIRST_PAGE / 4).ilog2();
-/// How far a build-id is from the length in its note's header.
-const LENGTH_DISTANCE: usize = 12;
-
-// SAFETY: the tables are the loader's. A start-up module is never unloaded, and two modules with
-// one build-id at one address have the same code and tables.
+// SAFETY: the tables are the loader's. A start-up module is never unloaded, and a mark goes with the
+// memory of its module.
 unsafe impl Tables for DlFindObject {
     unsafe fn find(&self, pc: usize) -> Result<Found> {
         // SAFETY: the caller keeps the module loaded.
@@ -66,9 +61,8 @@ unsafe impl Tables for DlFindObject {
         // SAFETY: the caller keeps the module loaded.
         unsafe {
             let Some(find_object) = function() else { return DlIteratePhdr.is_current(pc, stamp) };
-            let Some(payload) = stamp.payload(Kind::BuildId) else { return false };
-            let offset = payload as usize % (1 << PLACE_BITS) * 4;
-            object_at(find_object, pc).and_then(|now| stamp_at(now.start, offset)) == Some(stamp)
+            stamp.payload(Kind::Mark).is_some()
+                && object_at(find_object, pc).is_some_and(|now| mark::is_on(now.end, stamp))
         }
     }
 
@@ -96,11 +90,18 @@ unsafe impl Tables for DlFindObject {
 /// The module stays loaded during the call.
 #[inline(never)]
 unsafe fn stamp_of(find_object: FindObject, object: &Object) -> Stamp {
-    match is_from_start_up(find_object, object.link_map) {
-        true => Stamp::FOREVER,
-        // SAFETY: the caller's promise is the same.
-        false => unsafe { build_id_stamp(object.start) }.unwrap_or(Stamp::UNKNOWN),
+    /// Link maps that have been asked about, with the answer in the low bit. An answer holds for ever:
+    /// the link map of a permanent module is never freed, and no other module becomes permanent.
+    static ASKED: [AtomicUsize; 32] = [const { AtomicUsize::new(0) }; _];
+    let link_map = object.link_map.addr();
+    let memo = &ASKED[mix(0, link_map as u64) as usize % ASKED.len()];
+    let mut answer = memo.load(Relaxed);
+    if answer & !1 != link_map {
+        answer = link_map | usize::from(is_permanent(find_object, object));
+        memo.store(answer, Relaxed);
     }
+    // SAFETY: the caller keeps the module, which is not the loader.
+    if answer & 1 != 0 { Stamp::FOREVER } else { unsafe { mark::stamp(object.end) } }
 }
 
 #[inline(always)]
@@ -120,7 +121,13 @@ fn object_at(find_object: FindObject, address: usize) -> Option<Object> {
 /// The loader's list has the start-up modules first, and the loader itself among them. So all
 /// that come before it are start-up modules, and that part of the list never changes. The few
 /// that come after it are treated as if they could be unloaded.
-fn is_from_start_up(find_object: FindObject, module: *const LinkMap) -> bool {
+fn is_permanent(find_object: FindObject, object: &Object) -> bool {
+    let module = object.link_map;
+    // Only the loader holds its own link map. It must never be marked, even if it was run as a
+    // command: it uses the rest of its last page as a heap.
+    if (object.start..object.end).contains(&module.addr()) {
+        return true;
+    }
     // SAFETY: `getauxval` only reads. Both entries exist, so it leaves `errno` alone.
     let anchor = unsafe {
         // With no interpreter, or one that was run as a command, only the program is known.
@@ -134,35 +141,4 @@ fn is_from_start_up(find_object: FindObject, module: *const LinkMap) -> bool {
     let previous =
         |&map: &*const LinkMap| Some(unsafe { (*map).previous }).filter(|p| !p.is_null());
     iter::successors(last.filter(|map| !map.is_null()), previous).any(|map| map == module)
-}
-
-/// # Safety
-///
-/// A module that stays loaded starts at `start`.
-#[inline(never)]
-unsafe fn build_id_stamp(start: usize) -> Option<Stamp> {
-    // SAFETY: the caller vouches for the module.
-    let id = unsafe { image::at(start) }?.build_id().ok()?.filter(|id| id.len() >= 8)?;
-    let offset = id.as_ptr().addr().checked_sub(start).filter(|offset| offset % 4 == 0)?;
-    // SAFETY: as above.
-    unsafe { stamp_at(start, offset) }
-}
-
-/// The stamp of a module whose build-id is `offset` bytes in. If this is some other module, those
-/// bytes are anything; they are in its first page, so at least they are mapped.
-///
-/// # Safety
-///
-/// A module that stays loaded starts at `start`.
-#[inline(always)]
-unsafe fn stamp_at(start: usize, offset: usize) -> Option<Stamp> {
-    (start.is_multiple_of(FIRST_PAGE) && (LENGTH_DISTANCE..FIRST_PAGE).contains(&offset))
-        .then_some(())?;
-    let id = ptr::with_exposed_provenance::<u8>(start + offset);
-    // SAFETY: every byte that is read is in the module's first page.
-    let id = unsafe {
-        let len = id.sub(LENGTH_DISTANCE).cast::<u32>().read_unaligned() as usize;
-        (len <= FIRST_PAGE - offset).then(|| slice::from_raw_parts(id, len))?
-    };
-    Some(Stamp::new(Kind::BuildId, digest(start as u64, id) << PLACE_BITS | (offset as u64 / 4)))
 }

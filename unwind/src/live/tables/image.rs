@@ -1,10 +1,8 @@
 //! Tables and symbols of a mapped ELF image.
 
-use core::ffi::CStr;
 use core::{ptr, slice};
 
-use underpin_elf::__private::Query;
-use underpin_elf::{Elf, Header, Name, Segment, SegmentKind, Vaddr, Wanted};
+use underpin_elf::{Elf, Header, Segment, SegmentKind, Vaddr};
 
 use super::{Found, Stamp, Tables};
 use crate::error::{ErrorKind, Result};
@@ -49,7 +47,7 @@ fn link_time(image: &Elf<'_>, address: usize) -> Vaddr {
     Vaddr(address.wrapping_sub(image.bias().unwrap_or(0)) as u64)
 }
 
-pub(super) fn contains(image: &Elf<'_>, address: usize) -> bool {
+pub(crate) fn contains(image: &Elf<'_>, address: usize) -> bool {
     image.segments().containing(link_time(image, address), 1).is_some()
 }
 
@@ -93,16 +91,4 @@ pub(super) unsafe fn at<'a>(start: usize) -> Option<Elf<'a>> {
     (header.program_headers().ok()?.end <= FIRST_PAGE as u64).then_some(())?;
     // SAFETY: the program headers are in that page, and the caller vouches for the module.
     unsafe { Elf::from_mapped_header(page) }.ok()
-}
-
-#[inline(never)]
-pub(crate) fn exports(image: &Elf<'_>, address: usize, name: &CStr) -> bool {
-    let mut query = Query::new(Name::new(name.to_bytes()), Wanted::Default);
-    // In a program with fixed addresses, the address of an imported function is its PLT entry.
-    query.plt_entries = true;
-    // These are large, so they are matched in place rather than moved out of their `Result`s.
-    let Ok(Some(dynamic)) = &image.dynamic_in_use() else { return false };
-    let Ok(symbols) = &dynamic.symbols() else { return false };
-    let symbol = symbols.find_with(&query, |_| None);
-    symbol.is_some_and(|(_, symbol)| symbol.address() == link_time(image, address))
 }

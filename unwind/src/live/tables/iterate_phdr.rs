@@ -6,7 +6,7 @@ use core::mem::offset_of;
 use libc::dl_phdr_info;
 use underpin_elf::{Elf, Segments};
 
-use super::stamp::{Kind, mix};
+use super::stamp::Kind;
 use super::{Found, Stamp, Tables, image};
 use crate::error::{ErrorKind, Result};
 
@@ -72,8 +72,9 @@ fn first<R>(visit: &mut dyn FnMut(&Module, Stamp) -> Option<R>) -> Option<R> {
                 Stamp::FOREVER
             } else if size > offset_of!(dl_phdr_info, dlpi_subs) {
                 // glibc miscounts unloads once there is a second namespace: a load can take the
-                // number back to an earlier one. The two counts together never repeat.
-                Stamp::new(Kind::Changes, mix(mix(0, (*info).dlpi_adds), (*info).dlpi_subs))
+                // number back to an earlier one. The two counts together never repeat, and between
+                // two loads the second changes by far less than 2^24.
+                Stamp::new(Kind::Changes, (*info).dlpi_adds << 24 | (*info).dlpi_subs & 0xff_ffff)
             } else {
                 Stamp::UNKNOWN
             };

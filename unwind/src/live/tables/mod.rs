@@ -13,13 +13,15 @@ mod find_object;
 mod image;
 #[cfg(all(feature = "libc", unix))]
 mod iterate_phdr;
+#[cfg(all(feature = "linux", target_os = "linux"))]
+mod mark;
 mod registry;
 mod stamp;
 
 #[cfg(all(feature = "linux", target_os = "linux"))]
 pub use find_object::DlFindObject;
 pub use image::StaticImage;
-pub(super) use image::{exports, is_read_only};
+pub(super) use image::{contains, is_read_only};
 #[cfg(all(feature = "libc", unix))]
 pub use iterate_phdr::DlIteratePhdr;
 pub use registry::Registry;
@@ -77,8 +79,8 @@ pub unsafe trait Tables {
     }
 
     /// The module that holds `address`, which may be that of data, and its stamp. With it, the
-    /// unwinder can recognise a C++ personality routine that it was not linked to, and remember
-    /// what that answers for a type. `None` only costs time.
+    /// unwinder can recognise a C++ runtime, and remember what its personality routine answers.
+    /// `None` only costs time.
     ///
     /// # Safety
     ///
@@ -93,7 +95,7 @@ pub unsafe trait Tables {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Found {
     /// Only its address: a parsed FDE, handed up through each caller, would use too much stack.
-    fde: u64,
+    pub(super) fde: u64,
     text_base: u64,
     data_base: u64,
     pub(super) stamp: Stamp,

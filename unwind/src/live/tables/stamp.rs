@@ -13,9 +13,8 @@ pub struct Stamp(pub(crate) u64);
 pub(super) enum Kind {
     Unique = 2,
     Numbered,
-    Fingerprint,
-    /// From a module's build-id and address, so it outlives an unload and a reload.
-    BuildId,
+    /// From the mark that was left in a module's memory.
+    Mark,
     /// From the numbers of modules that the C library has loaded and unloaded.
     Changes,
 }
@@ -23,8 +22,8 @@ pub(super) enum Kind {
 const KIND_BITS: u32 = 3;
 
 impl Stamp {
-    /// For code that may go without notice. The unwinder then finds its FDE on every visit, and
-    /// compares a digest of it; and it always calls the personality routine.
+    /// For code that may go without notice. Nothing about it is cached: the unwinder reads its FDE
+    /// on every visit, and always calls the personality routine.
     pub const UNKNOWN: Self = Self(0);
 
     /// For code that is never unloaded.
@@ -53,33 +52,11 @@ impl Stamp {
         (self.0 % (1 << KIND_BITS) == kind as u64).then_some(self.0 >> KIND_BITS)
     }
 
-    #[inline(never)]
-    pub(crate) fn fingerprint(numbers: &[u64], parts: &[&[u8]]) -> Self {
-        let seed = numbers.iter().fold(0, |state, &number| mix(state, number));
-        Self::new(Kind::Fingerprint, parts.iter().fold(seed, |state, part| digest(state, part)))
-    }
-
+    /// Whether this is of some kind: it is neither `UNKNOWN` nor any other multiple of eight.
     #[inline(always)]
-    pub(crate) fn is_fingerprint(self) -> bool {
-        self.payload(Kind::Fingerprint).is_some()
+    pub(crate) fn is_known(self) -> bool {
+        !self.0.is_multiple_of(1 << KIND_BITS)
     }
-
-    /// Whether the stamp stays the same if the module is loaded again and bound differently.
-    pub(crate) fn ignores_relocations(self) -> bool {
-        self.payload(Kind::BuildId).is_some()
-    }
-}
-
-/// A 64-bit hash. It guards against accidents, not attacks: loaded code is trusted anyway.
-#[inline(never)]
-pub(super) fn digest(seed: u64, bytes: &[u8]) -> u64 {
-    let (words, rest) = bytes.as_chunks();
-    let last = match bytes.last_chunk() {
-        Some(word) => u64::from_le_bytes(*word),
-        None => rest.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)),
-    };
-    let words = words.iter().map(|word| u64::from_le_bytes(*word));
-    mix(words.fold(mix(seed, bytes.len() as u64), mix), last)
 }
 
 /// Every bit of the result depends on every bit of both arguments.

@@ -3,47 +3,53 @@
 use core::array;
 use core::ops::BitOr;
 
-use super::arch::{ABI, RECIPE_WORDS};
-use super::cache::{Reading, WORDS};
-use super::tables::Stamp;
 use crate::cfi::SigningKey;
 use crate::cursor::Bases;
+use crate::live::arch::{ABI, RECIPE_WORDS};
+use crate::live::cache::{Reading, WORDS};
+use crate::live::cxx::Family;
+use crate::live::tables::Stamp;
+use crate::live::load;
 
-pub(super) type Recipe = crate::plan::Recipe<RECIPE_WORDS>;
+pub(crate) type Recipe = crate::plan::Recipe<RECIPE_WORDS>;
 
 /// What is special about a frame. One with no flags is passed by following its recipe.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Flags(pub(super) u8);
+pub(crate) struct Flags(u16);
 
 impl Flags {
-    pub(super) const NONE: Self = Self(0);
+    pub(crate) const NONE: Self = Self(0);
     /// The landing pad must run even if the frame catches nothing.
-    pub(super) const CLEANS_UP: Self = Self(1);
+    pub(crate) const CLEANS_UP: Self = Self(1);
     /// The frame may stop an exception: only its personality routine can say.
-    pub(super) const CATCHES: Self = Self(1 << 1);
+    pub(crate) const CATCHES: Self = Self(1 << 1);
     /// Nothing is known of the routine's answers, in either phase. Comes with `CATCHES`.
-    pub(super) const OPAQUE: Self = Self(1 << 2);
+    pub(crate) const OPAQUE: Self = Self(1 << 2);
     /// `personality` is the address of a word that holds the routine's.
-    pub(super) const INDIRECT: Self = Self(1 << 3);
+    pub(crate) const INDIRECT: Self = Self(1 << 3);
     /// There is no recipe: the rules must be looked up and evaluated.
-    pub(super) const EVALUATE: Self = Self(1 << 4);
+    pub(crate) const EVALUATE: Self = Self(1 << 4);
     /// There is no recipe: the frame has no caller.
-    pub(super) const OUTERMOST: Self = Self(1 << 5);
-    /// There is no recipe: this is the kernel's signal trampoline, and it has no FDE.
-    pub(super) const TRAMPOLINE: Self = Self(1 << 6);
-    pub(super) const NO_RECIPE: Self =
+    pub(crate) const OUTERMOST: Self = Self(1 << 5);
+    /// There is no recipe: this is a signal trampoline, and the kernel's frame is on the stack.
+    pub(crate) const TRAMPOLINE: Self = Self(1 << 6);
+    /// Unless the frame is opaque, its routine is that of libc++abi and not of libstdc++.
+    pub(crate) const LLVM: Self = Self(1 << 7);
+    /// A frame of the unwinder's own, between an entry point and code that it calls.
+    pub(crate) const HIDDEN: Self = Self(1 << 8);
+    pub(crate) const NO_RECIPE: Self =
         Self(Self::EVALUATE.0 | Self::OUTERMOST.0 | Self::TRAMPOLINE.0);
 
     #[inline(always)]
-    pub(super) fn any(self, others: Self) -> bool {
+    pub(crate) fn any(self, others: Self) -> bool {
         self.0 & others.0 != 0
     }
 
-    pub(super) fn without(self, others: Self) -> Self {
+    pub(crate) fn without(self, others: Self) -> Self {
         Self(self.0 & !others.0)
     }
 
-    pub(super) fn only_if(self, condition: bool) -> Self {
+    pub(crate) fn only_if(self, condition: bool) -> Self {
         if condition { self } else { Self::NONE }
     }
 }
@@ -59,48 +65,68 @@ impl BitOr for Flags {
 
 /// The part that is needed to pass a frame by.
 #[derive(Clone, Copy)]
-pub(super) struct Step {
-    pub(super) stamp: Stamp,
-    pub(super) flags: Flags,
-    pub(super) recipe: Recipe,
-    pub(super) signing_key: Option<SigningKey>,
+pub(crate) struct Step {
+    pub(crate) stamp: Stamp,
+    pub(crate) flags: Flags,
+    pub(crate) recipe: Recipe,
+    pub(crate) signing_key: Option<SigningKey>,
 }
 
 /// The rest is needed to stop in it.
 #[derive(Clone, Copy)]
-pub(super) struct Frame {
-    pub(super) step: Step,
-    pub(super) bases: Bases,
-    pub(super) personality: u64,
-    pub(super) lsda: u64,
-    /// This and `shortcut` are as in [`Verdict`](crate::plan::Verdict), unless the frame is opaque.
-    pub(super) landing_pad: u64,
-    pub(super) shortcut: u16,
-    pub(super) args_size: u64,
+pub(crate) struct Frame {
+    pub(crate) step: Step,
+    pub(crate) bases: Bases,
+    pub(crate) personality: u64,
+    pub(crate) lsda: u64,
+    /// As in [`Verdict`](crate::plan::Verdict), unless the frame is opaque.
+    pub(crate) landing_pad: u64,
+    pub(crate) args_size: u64,
 }
 
 impl Frame {
     /// A frame that has no tables.
-    pub(super) const fn bare(flags: Flags) -> Self {
+    pub(crate) const fn bare(flags: Flags) -> Self {
         Self {
             step: Step { stamp: Stamp::UNKNOWN, flags, recipe: Recipe::NONE, signing_key: None },
             bases: Bases { text: 0, data: 0, function: 0 },
             personality: 0,
             lsda: 0,
             landing_pad: 0,
-            shortcut: 0,
             args_size: 0,
         }
     }
 
+    /// The address of the personality routine, or zero.
+    ///
+    /// # Safety
+    ///
+    /// The frame's code is loaded.
+    #[inline(always)]
+    pub(crate) unsafe fn routine(&self) -> u64 {
+        match self.step.flags.any(Flags::INDIRECT) {
+            // SAFETY: the frame's own tables name this word.
+            true => unsafe { load(self.personality) },
+            false => self.personality,
+        }
+    }
+
+    /// Whose the personality routine is, if it is one that we know.
+    #[inline(always)]
+    pub(crate) fn family(&self) -> Option<Family> {
+        let family = if self.step.flags.any(Flags::LLVM) { Family::Llvm } else { Family::Gnu };
+        (!self.step.flags.any(Flags::OPAQUE)).then_some(family)
+    }
+
     /// What the frame at `pc` is cached under. Unless it was interrupted, this is its return address.
     #[inline(always)]
-    pub(super) fn key(pc: u64) -> u64 {
+    pub(crate) fn key(pc: u64) -> u64 {
         pc.wrapping_add(1)
     }
 
     /// The frame at `pc` as a cache record, if it fits one. Distances are from `pc`.
-    pub(super) fn pack(&self, pc: u64) -> Option<(u32, [u64; WORDS])> {
+    #[inline(always)]
+    pub(crate) fn pack(&self, pc: u64) -> Option<(u32, [u64; WORDS])> {
         let Self { step, bases, args_size, .. } = self;
         (bases.text == 0 && bases.data == 0 && args_size % 8 == 0).then_some(())?;
         let function = u32::try_from(pc.wrapping_sub(bases.function)).ok()?;
@@ -109,11 +135,10 @@ impl Frame {
             landing_pad => i32::try_from(landing_pad.wrapping_sub(pc) as i64).ok()?,
         };
         let small = u64::from(step.flags.0)
-            | u64::from(step.recipe.cfa_register) << 8
             | u64::from(step.recipe.save_area as u16) << 16
-            | step.signing_key.map_or(0, |key| key as u64 + 1) << 32
-            | u64::from(u8::try_from(args_size / 8).ok()?) << 40
-            | u64::from(self.shortcut) << 48;
+            | u64::from(step.recipe.cfa_register) << 32
+            | step.signing_key.map_or(0, |key| key as u64 + 1) << 40
+            | u64::from(u16::try_from(args_size / 8).ok()?) << 48;
         let distances = u64::from(function) | u64::from(landing_pad as u32) << 32;
 
         let mut words = [0; WORDS];
@@ -130,12 +155,12 @@ impl Frame {
 
     /// As much as a backtrace shows.
     #[inline(always)]
-    pub(super) fn unpack_function_and_lsda(slot: Reading<'_>, pc: u64) -> (u64, u64) {
+    pub(crate) fn unpack_function_and_lsda(slot: Reading<'_>, pc: u64) -> (u64, u64) {
         (pc.wrapping_sub((slot.word(2) as u32).into()), slot.word(4))
     }
 
     #[inline(always)]
-    pub(super) fn unpack(slot: Reading<'_>, pc: u64) -> Self {
+    pub(crate) fn unpack(slot: Reading<'_>, pc: u64) -> Self {
         let (small, distances) = (slot.word(1), slot.word(2));
         let (function, lsda) = Self::unpack_function_and_lsda(slot, pc);
         Self {
@@ -144,8 +169,7 @@ impl Frame {
             personality: slot.word(3),
             lsda,
             landing_pad: pc.wrapping_add_signed(distances as i64 >> 32),
-            shortcut: (small >> 48) as u16,
-            args_size: u64::from((small >> 40) as u8) * 8,
+            args_size: (small >> 48) * 8,
         }
     }
 }
@@ -155,18 +179,18 @@ const SAVES: usize = WORDS - RECIPE_WORDS;
 
 impl Step {
     #[inline(always)]
-    pub(super) fn unpack(slot: Reading<'_>) -> Self {
+    pub(crate) fn unpack(slot: Reading<'_>) -> Self {
         let small = slot.word(1);
         Self {
             stamp: Stamp(slot.word(0)),
-            flags: Flags(small as u8),
+            flags: Flags(small as u16),
             recipe: Recipe {
-                cfa_register: (small >> 8) as u8,
+                cfa_register: (small >> 32) as u8,
                 cfa_offset: slot.half() as i32,
                 save_area: (small >> 16) as i16,
                 saves: array::from_fn(|index| slot.word(SAVES + index)),
             },
-            signing_key: ABI.sign_state.and(match (small >> 32) as u8 {
+            signing_key: ABI.sign_state.and(match (small >> 40) as u8 {
                 0 => None,
                 1 => Some(SigningKey::A),
                 _ => Some(SigningKey::B),

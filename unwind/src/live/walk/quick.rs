@@ -1,24 +1,23 @@
 //! The loops in which a warm walk spends its time. They pass frames that are cached, have recipes
-//! and need no check of their stamps, and leave anything else to [`Walk`](super::walk::Walk).
+//! and need no check of their stamps, and leave anything else to [`Walk`](super::Walk).
 //!
 //! They work on the context directly and call nothing, so that all they need stays in registers.
 
 use core::ops::ControlFlow;
 
-use super::arch::{self, ABI};
-use super::cache::Reading;
 use super::context::{Context, FRAMES_LEFT, STACK_POINTER};
 use super::frame::{Flags, Frame, Step};
-use super::itanium::Exception;
-use super::tables::{Stamp, Tables};
-use super::{Unwinder, load};
+use crate::live::arch::{self, ABI};
+use crate::live::cache::Reading;
+use crate::live::tables::{Stamp, Tables};
+use crate::live::{Unwinder, load};
 
 /// Each `unsafe` method here needs a context of this thread that has been begun, and a `trusted`
 /// stamp that is current.
 impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// A stamp that is known to be current without asking.
     #[inline(always)]
-    pub(super) fn trusted_stamp(&self) -> Stamp {
+    pub(crate) fn trusted_stamp(&self) -> Stamp {
         let likely = self.tables.likely_stamp();
         if likely == Stamp::UNKNOWN { Stamp::FOREVER } else { likely }
     }
@@ -58,26 +57,31 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     }
 
     /// The usual course of `_Unwind_Resume`: on to a frame that has nothing but a cleanup. Says
-    /// whether the context is now the landing there. If not, it may have moved up the stack.
+    /// whether the context is now the landing there. If not, it may have moved up the stack, and
+    /// `trusted` may be another stamp that is current.
     #[inline(always)]
-    pub(super) unsafe fn reach_cleanup(
-        &self,
-        context: &mut Context,
-        exception: *mut Exception,
-    ) -> bool {
-        let trusted = self.trusted_stamp();
-        // SAFETY: the caller vouches for the context.
-        let next = unsafe { self.pass_frames(context, Flags::CATCHES | Flags::CLEANS_UP, trusted) };
-        let Some(reading) = next else { return false };
-        let Frame { step, landing_pad, args_size, .. } =
-            Frame::unpack(reading, context.ip.wrapping_sub(1));
-        let plain = step.flags.any(Flags::CLEANS_UP) && !step.flags.any(Flags::CATCHES);
-        if !plain || args_size != 0 || !is_sound(reading, &step, trusted) {
-            return false;
+    pub(crate) unsafe fn reach_cleanup(&self, context: &mut Context, exception: u64, trusted: &mut Stamp) -> bool {
+        loop {
+            // SAFETY: the caller vouches for the context.
+            let next = unsafe { self.pass_frames(context, Flags::CATCHES | Flags::CLEANS_UP, *trusted) };
+            let Some(reading) = next else { return false };
+            let pc = context.ip.wrapping_sub(1);
+            let Frame { step, landing_pad, args_size, .. } = Frame::unpack(reading, pc);
+            if is_sound(reading, &step, *trusted) {
+                let plain = step.flags.any(Flags::CLEANS_UP) && !step.flags.any(Flags::CATCHES);
+                if !plain || args_size != 0 {
+                    return false;
+                }
+                context.ip = landing_pad;
+                context.pass_to_landing_pad(exception, 0);
+                return true;
+            }
+            // SAFETY: the frame keeps its code loaded.
+            if !reading.is_intact() || !unsafe { self.ask_tables(pc, step.stamp) } {
+                return false;
+            }
+            *trusted = step.stamp;
         }
-        context.ip = landing_pad;
-        context.pass_to_landing_pad(exception, 0);
-        true
     }
 
     /// Shows `visit` each frame before it is passed.
@@ -97,7 +101,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             let step = Step::unpack(reading);
             (context.function, context.lsda) =
                 Frame::unpack_function_and_lsda(reading, ip.wrapping_sub(1));
-            if step.flags.any(Flags::NO_RECIPE) || !is_sound(reading, &step, trusted) {
+            if step.flags.any(Flags::NO_RECIPE | Flags::HIDDEN) || !is_sound(reading, &step, trusted) {
                 break;
             }
             let stack_pointer = context.registers[STACK_POINTER];

@@ -1,16 +1,13 @@
-//! Backtraces, for Rust and for C.
+//! Backtraces.
 
-use core::ffi::c_void;
 use core::ops::ControlFlow;
 use core::{fmt, mem};
 
 use super::context::{Context, STACK_POINTER};
-use super::itanium::{Reason, Trace};
-use super::tables::Tables;
-use super::throw::is_missing_table;
-use super::walk::Walk;
-use super::{Unwinder, arch};
+use super::{Flags, Walk};
 use crate::error::Result;
+use crate::live::tables::Tables;
+use crate::live::{Unwinder, arch};
 
 /// One frame of a backtrace.
 pub struct StackFrame<'a>(&'a Context);
@@ -72,39 +69,13 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         }
     }
 
-    /// `_Unwind_Backtrace`.
-    ///
-    /// # Safety
-    ///
-    /// `start` is from the entry point that called this, and `trace` can be called with `argument`.
-    #[inline(always)]
-    pub(super) unsafe fn backtrace(
-        &self,
-        trace: Trace,
-        argument: *mut c_void,
-        start: &mut Context,
-    ) -> Reason {
-        let mut stopped = false;
-        let visit = |context: &mut Context| {
-            // SAFETY: the caller vouches for the callback.
-            stopped = unsafe { trace(context, argument) } != Reason::NO_REASON;
-            if stopped { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        };
-        // SAFETY: the caller's frame outlives this call.
-        let result = unsafe { self.each_frame(start, visit) };
-        match !stopped && result.err().is_none_or(|error| is_missing_table(&error)) {
-            true => Reason::END_OF_STACK,
-            false => Reason::FATAL_PHASE1_ERROR,
-        }
-    }
-
     /// As with libgcc, `visit` also sees a last frame with a null address, or one with no tables.
     ///
     /// # Safety
     ///
     /// `start` was saved on this thread, by a frame that outlives this call.
     #[inline(always)]
-    unsafe fn each_frame(
+    pub(crate) unsafe fn each_frame(
         &self,
         start: &mut Context,
         mut visit: impl FnMut(&mut Context) -> ControlFlow<()>,
@@ -117,7 +88,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
                 return Ok(());
             }
             let described = walk.describe();
-            if visit(walk.show()).is_break() || !described? {
+            let is_shown = !walk.frame.step.flags.any(Flags::HIDDEN);
+            if is_shown && visit(walk.show()).is_break() || !described? {
                 return Ok(());
             }
             walk.step()?;

@@ -2,7 +2,7 @@
 
 use core::ffi::{c_int, c_void};
 
-use super::context::Context;
+use crate::live::walk::Context;
 
 /// `_Unwind_Reason_Code`. Other people's code returns these, so it cannot be an `enum`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,18 +10,18 @@ use super::context::Context;
 pub struct Reason(c_int);
 
 impl Reason {
-    pub(super) const NO_REASON: Self = Self(0);
-    pub(super) const FOREIGN_EXCEPTION_CAUGHT: Self = Self(1);
-    pub(super) const FATAL_PHASE2_ERROR: Self = Self(2);
-    pub(super) const FATAL_PHASE1_ERROR: Self = Self(3);
-    pub(super) const END_OF_STACK: Self = Self(5);
-    pub(super) const HANDLER_FOUND: Self = Self(6);
-    pub(super) const INSTALL_CONTEXT: Self = Self(7);
-    pub(super) const CONTINUE_UNWIND: Self = Self(8);
+    pub(crate) const NO_REASON: Self = Self(0);
+    pub(crate) const FOREIGN_EXCEPTION_CAUGHT: Self = Self(1);
+    pub(crate) const FATAL_PHASE2_ERROR: Self = Self(2);
+    pub(crate) const FATAL_PHASE1_ERROR: Self = Self(3);
+    pub(crate) const END_OF_STACK: Self = Self(5);
+    pub(crate) const HANDLER_FOUND: Self = Self(6);
+    pub(crate) const INSTALL_CONTEXT: Self = Self(7);
+    pub(crate) const CONTINUE_UNWIND: Self = Self(8);
 }
 
 /// The bits of `_Unwind_Action`.
-pub(super) mod action {
+pub(crate) mod action {
     use core::ffi::c_int;
 
     pub(crate) const SEARCH_PHASE: c_int = 1;
@@ -32,22 +32,22 @@ pub(super) mod action {
 }
 
 /// The version of the interface, which personality routines and stop functions check.
-pub(super) const VERSION: c_int = 1;
+pub(crate) const VERSION: c_int = 1;
 
 /// `_Unwind_Exception`. The private words are used as libgcc uses them, because a copy of it that
 /// was linked into some library may resume what this unwinder began.
 #[repr(C)]
 pub struct Exception {
-    pub(super) class: u64,
-    pub(super) cleanup: Option<unsafe extern "C" fn(Reason, *mut Exception)>,
+    pub(crate) class: u64,
+    pub(crate) cleanup: Option<unsafe extern "C" fn(Reason, *mut Exception)>,
     /// `private_1`: set only while unwinding is forced.
-    pub(super) stop: Option<Stop>,
+    pub(crate) stop: Option<Stop>,
     /// `private_2`: the stop function's argument, or else the identity of the handler's frame.
-    pub(super) target: usize,
+    pub(crate) target: usize,
 }
 
 /// `_Unwind_Personality_Fn`.
-pub(super) type Personality =
+pub(crate) type Personality =
     unsafe extern "C" fn(c_int, c_int, u64, *mut Exception, *mut Context) -> Reason;
 
 /// `_Unwind_Stop_Fn`.

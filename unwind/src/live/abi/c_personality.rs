@@ -7,9 +7,9 @@ use core::ffi::{c_int, c_void};
 
 use gimli::constants::{self as dw, DwEhPe};
 
-use super::arch::EXCEPTION_DATA;
-use super::itanium::{Exception, Reason, VERSION, action};
-use super::memory;
+use crate::live::arch::EXCEPTION_DATA;
+use crate::live::memory;
+use crate::live::throw::itanium::{Exception, Reason, VERSION, action};
 use crate::cursor::Bases;
 use crate::error::Result;
 use crate::lsda::Lsda;

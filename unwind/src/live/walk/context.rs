@@ -2,21 +2,20 @@
 
 use core::ptr;
 
-use super::arch::{ABI, EXCEPTION_DATA};
-use super::itanium::Exception;
+use crate::live::arch::{ABI, EXCEPTION_DATA};
 
 const REGISTERS: usize = ABI.registers as usize + 1;
-pub(super) const STACK_POINTER: usize = ABI.stack_pointer as usize;
+pub(crate) const STACK_POINTER: usize = ABI.stack_pointer as usize;
 /// The last slot is no register's. It counts the frames that have been left, for a shadow stack
 /// and for [`Progress`](super::progress::Progress).
-pub(super) const FRAMES_LEFT: usize = ABI.registers as usize;
+pub(crate) const FRAMES_LEFT: usize = ABI.registers as usize;
 
 /// All of a context that outlives a call, to come back to.
 #[derive(Default)]
-pub(super) struct Checkpoint {
+pub(crate) struct Checkpoint {
     callee_saved: [u64; ABI.callee_saved.len()],
-    pub(super) stack_pointer: u64,
-    pub(super) ip: u64,
+    pub(crate) stack_pointer: u64,
+    pub(crate) ip: u64,
     frames: u64,
 }
 
@@ -28,14 +27,14 @@ pub(super) struct Checkpoint {
 #[repr(C)]
 pub struct Context {
     /// Values in our contexts. In libgcc's, addresses of values, except where `by_value` says.
-    pub(super) registers: [u64; REGISTERS],
+    pub(crate) registers: [u64; REGISTERS],
     /// The CFA of the frame that this one called.
-    pub(super) cfa: u64,
-    pub(super) ip: u64,
-    pub(super) lsda: u64,
-    pub(super) text_base: u64,
-    pub(super) data_base: u64,
-    pub(super) function: u64,
+    pub(crate) cfa: u64,
+    pub(crate) ip: u64,
+    pub(crate) lsda: u64,
+    pub(crate) text_base: u64,
+    pub(crate) data_base: u64,
+    pub(crate) function: u64,
     flags: u64,
     version: u64,
     args_size: u64,
@@ -56,14 +55,14 @@ fn word(place: &u64) -> u64 {
 }
 
 impl Context {
-    pub(super) fn zeroed() -> Self {
+    pub(crate) fn zeroed() -> Self {
         // SAFETY: every field is made of integers.
         unsafe { core::mem::zeroed() }
     }
 
     /// Completes what an entry point has saved.
     #[inline(always)]
-    pub(super) fn begin(&mut self) {
+    pub(crate) fn begin(&mut self) {
         self.arrive(self.ip, self.registers[STACK_POINTER]);
         self.flags = EXTENDED;
         self.registers[FRAMES_LEFT] = 0;
@@ -71,7 +70,7 @@ impl Context {
     }
 
     #[inline(always)]
-    pub(super) fn save(&self, checkpoint: &mut Checkpoint) {
+    pub(crate) fn save(&self, checkpoint: &mut Checkpoint) {
         let value = |register: usize| word(&self.registers[register]);
         for (place, &register) in checkpoint.callee_saved.iter_mut().zip(ABI.callee_saved) {
             *place = value(register.into());
@@ -81,7 +80,7 @@ impl Context {
     }
 
     #[inline(always)]
-    pub(super) fn go_back_to(&mut self, checkpoint: &Checkpoint) {
+    pub(crate) fn go_back_to(&mut self, checkpoint: &Checkpoint) {
         for (&register, &value) in ABI.callee_saved.iter().zip(&checkpoint.callee_saved) {
             self.registers[usize::from(register)] = value;
         }
@@ -91,14 +90,14 @@ impl Context {
 
     /// Moves to the frame that continues at `ip`, with `cfa` as its stack pointer.
     #[inline(always)]
-    pub(super) fn arrive(&mut self, ip: u64, cfa: u64) {
+    pub(crate) fn arrive(&mut self, ip: u64, cfa: u64) {
         (self.cfa, self.registers[STACK_POINTER]) = (cfa, cfa);
         self.set_ip(ip);
     }
 
     /// For our own contexts only.
     #[inline(always)]
-    pub(super) fn set_ip(&mut self, ip: u64) {
+    pub(crate) fn set_ip(&mut self, ip: u64) {
         self.ip = ip;
         if ABI.call_pushes {
             self.registers[usize::from(ABI.return_address)] = ip;
@@ -107,38 +106,38 @@ impl Context {
 
     /// For our own contexts only. `selector` says which handler to run, and is zero for a cleanup.
     #[inline(always)]
-    pub(super) fn pass_to_landing_pad(&mut self, exception: *mut Exception, selector: u64) {
-        self.registers[usize::from(EXCEPTION_DATA[0])] = exception.expose_provenance() as u64;
+    pub(crate) fn pass_to_landing_pad(&mut self, exception: u64, selector: u64) {
+        self.registers[usize::from(EXCEPTION_DATA[0])] = exception;
         self.registers[usize::from(EXCEPTION_DATA[1])] = selector;
     }
 
     #[inline(always)]
-    pub(super) fn is_interrupted(&self) -> bool {
+    pub(crate) fn is_interrupted(&self) -> bool {
         self.flags & INTERRUPTED != 0
     }
 
     #[inline(always)]
-    pub(super) fn set_interrupted(&mut self, interrupted: bool) {
+    pub(crate) fn set_interrupted(&mut self, interrupted: bool) {
         self.flags = if interrupted { EXTENDED | INTERRUPTED } else { EXTENDED };
     }
 
     /// An address inside the instruction that the frame is at. A return address is not: after a
     /// call that never returns, it may not even be in the same function.
     #[inline(always)]
-    pub(super) fn pc(&self) -> u64 {
+    pub(crate) fn pc(&self) -> u64 {
         self.ip.wrapping_sub((!self.is_interrupted()).into())
     }
 
     /// Tells this frame from the others. A function that is interrupted before it has moved the
     /// stack pointer may share its CFA with its caller, hence the adjustment.
     #[inline(always)]
-    pub(super) fn identity(&self) -> usize {
+    pub(crate) fn identity(&self) -> usize {
         self.cfa.wrapping_sub(self.is_interrupted().into()) as usize
     }
 
     /// Where a register's value is kept, if anywhere.
     #[inline(always)]
-    pub(super) fn place(&mut self, register: usize) -> Option<*mut u64> {
+    pub(crate) fn place(&mut self, register: usize) -> Option<*mut u64> {
         let slot = self.registers.get_mut(register)?;
         if self.flags & EXTENDED != 0 && self.by_value[register] != 0 {
             return Some(slot);

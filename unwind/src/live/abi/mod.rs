@@ -1,18 +1,16 @@
 //! The C interface. The macros define its symbols in whichever crate invokes them, and the rest of
 //! this module is what they expand to. That is no part of the API.
 
-use core::ffi::{c_int, c_void};
+mod accessors;
+mod c_personality;
+mod entry_points;
 
 pub use super::arch::land;
-pub use super::c_personality::c_personality;
-pub use super::context::Context;
-pub use super::itanium::{Exception, Reason, Stop, Trace};
-
-use super::Unwinder;
-use super::context::STACK_POINTER;
-use super::tables::Tables;
-use super::throw::Failure;
-use crate::Error;
+pub use super::throw::itanium::{Exception, Reason, Stop, Trace};
+pub use super::walk::Context;
+pub use accessors::{delete, find_fde, register, set_register};
+pub use c_personality::c_personality;
+pub use entry_points::{backtrace, force, raise, resume};
 
 /// Defines the `_Unwind_*` functions and `__gcc_personality_v0`, served by a static [`Unwinder`].
 ///
@@ -83,7 +81,7 @@ macro_rules! __export_unwinder {
                     abi::resume(&$unwinder, exception, caller)
                 }
                 fn _Unwind_ForcedUnwind(exception: *mut Exception, stop: Stop, with: usize; caller) {
-                    abi::force(&$unwinder, exception, (stop, with), caller, $on_failure)
+                    abi::force(&$unwinder, exception, stop, with, caller, $on_failure)
                 }
                 fn _Unwind_Backtrace(trace: Trace, argument: *mut c_void, _: usize; caller) {
                     abi::backtrace(&$unwinder, trace, argument, caller)
@@ -176,176 +174,3 @@ macro_rules! __c_functions {
     )*};
 }
 
-#[inline(always)]
-fn answer<T: Tables, const SLOTS: usize>(
-    unwinder: &Unwinder<T, SLOTS>,
-    outcome: Result<(), Failure>,
-    on_failure: fn(&Error),
-) -> Reason {
-    let Err(failure) = outcome else { return Reason::INSTALL_CONTEXT };
-    // SAFETY: the frame that the walk failed at is still on the stack.
-    failure.cause.filter(|cause| !unsafe { unwinder.is_end_of_program(cause) }).inspect(on_failure);
-    failure.reason
-}
-
-/// # Safety
-///
-/// `caller` is from the entry point that called this, and `exception` is valid.
-#[inline(always)]
-pub unsafe fn raise<T: Tables, const SLOTS: usize>(
-    unwinder: &Unwinder<T, SLOTS>,
-    exception: *mut Exception,
-    caller: &mut Context,
-    on_failure: fn(&Error),
-) -> Reason {
-    // SAFETY: the caller's promise is the same.
-    answer(unwinder, unsafe { unwinder.raise(exception, caller) }, on_failure)
-}
-
-/// # Safety
-///
-/// As for [`raise`], and the exception has just been through a cleanup.
-#[inline(always)]
-pub unsafe fn resume<T: Tables, const SLOTS: usize>(
-    unwinder: &Unwinder<T, SLOTS>,
-    exception: *mut Exception,
-    caller: &mut Context,
-) -> Reason {
-    // SAFETY: the exception says which kind of unwinding it is in.
-    let outcome = unsafe {
-        match (*exception).stop {
-            None => {
-                caller.begin();
-                if unwinder.reach_cleanup(caller, exception) {
-                    return Reason::INSTALL_CONTEXT;
-                }
-                unwinder.resume(exception, caller)
-            }
-            Some(stop) => unwinder.force(exception, stop, caller),
-        }
-    };
-    outcome.map_or_else(|failure| cannot_resume(failure.cause), |()| Reason::INSTALL_CONTEXT)
-}
-
-#[cold]
-fn cannot_resume(cause: Option<Error>) -> ! {
-    match cause {
-        Some(cause) => panic!("cannot resume unwinding: {cause}"),
-        None => panic!("cannot resume unwinding: no frame took the exception"),
-    }
-}
-
-/// # Safety
-///
-/// As for [`raise`], and the stop function can be called with its argument.
-#[inline(always)]
-pub unsafe fn force<T: Tables, const SLOTS: usize>(
-    unwinder: &Unwinder<T, SLOTS>,
-    exception: *mut Exception,
-    (stop, argument): (Stop, usize),
-    caller: &mut Context,
-    on_failure: fn(&Error),
-) -> Reason {
-    // SAFETY: the caller's promise is the same.
-    unsafe {
-        ((*exception).stop, (*exception).target) = (Some(stop), argument);
-        answer(unwinder, unwinder.force(exception, stop, caller), on_failure)
-    }
-}
-
-/// # Safety
-///
-/// `caller` is from the entry point that called this, and `trace` can be called with `argument`.
-#[inline(always)]
-pub unsafe fn backtrace<T: Tables, const SLOTS: usize>(
-    unwinder: &Unwinder<T, SLOTS>,
-    trace: Trace,
-    argument: *mut c_void,
-    caller: &mut Context,
-) -> Reason {
-    // SAFETY: the caller's promise is the same.
-    unsafe { unwinder.backtrace(trace, argument, caller) }
-}
-
-/// # Safety
-///
-/// `exception` is valid, and is not used again.
-pub unsafe fn delete(exception: *mut Exception) {
-    // SAFETY: the exception's owner supplied this function to free it.
-    unsafe {
-        (*exception).cleanup.inspect(|free| free(Reason::FOREIGN_EXCEPTION_CAUGHT, exception))
-    };
-}
-
-/// The FDE's address, or zero. `bases` is a `struct dwarf_eh_bases`: text, data and function.
-///
-/// # Safety
-///
-/// Any code at `pc` stays loaded, and `bases` is writable.
-pub unsafe fn find_fde<T: Tables, const SLOTS: usize>(
-    unwinder: &Unwinder<T, SLOTS>,
-    pc: usize,
-    bases: *mut [u64; 3],
-) -> u64 {
-    // SAFETY: the caller vouches for both.
-    unsafe {
-        let Ok(fde) = unwinder.tables.find(pc).and_then(|found| found.fde()) else { return 0 };
-        bases.write([fde.bases.text, fde.bases.data, fde.bases.function]);
-        fde.address()
-    }
-}
-
-/// Zero for a register that the context does not have.
-///
-/// # Safety
-///
-/// The context is one that an unwinder is showing to the caller.
-#[inline(always)]
-pub unsafe fn register(context: &mut Context, register: c_int) -> usize {
-    // libgcc's contexts leave the stack pointer out when it is the CFA.
-    let missing = if register as usize == STACK_POINTER { context.cfa } else { 0 };
-    // SAFETY: the place is in the context, or in a frame that is on the stack.
-    context.place(register as usize).map_or(missing, |place| unsafe { *place }) as usize
-}
-
-/// # Safety
-///
-/// As for [`register`].
-#[inline(always)]
-pub unsafe fn set_register(context: &mut Context, register: c_int, value: usize) {
-    if let Some(place) = context.place(register as usize) {
-        // SAFETY: the place is in the context, or in a frame that is on the stack.
-        unsafe { *place = value as u64 };
-    }
-}
-
-macro_rules! getters {
-    ($($getter:ident: $field:ident,)*) => {$(
-        #[inline(always)]
-        pub fn $getter(&self) -> u64 {
-            self.$field
-        }
-    )*};
-}
-
-#[allow(missing_docs, reason = "each is the C accessor of the same name")]
-impl Context {
-    getters! {
-        get_ip: ip,
-        get_cfa: cfa,
-        get_lsda: lsda,
-        get_function: function,
-        get_text_base: text_base,
-        get_data_base: data_base,
-    }
-
-    #[inline(always)]
-    pub fn get_interrupted(&self) -> c_int {
-        self.is_interrupted().into()
-    }
-
-    #[inline(always)]
-    pub fn put_ip(&mut self, ip: u64) {
-        self.ip = ip;
-    }
-}

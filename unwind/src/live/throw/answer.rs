@@ -1,0 +1,174 @@
+//! Remembers what a C++ personality routine answers for a call site and a thrown type, so that the
+//! next such exception needs no call to it. [`cxx`](crate::live::cxx) says when that is exact.
+
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::live::cache::{Subject, WORDS};
+use crate::live::cxx::{Catch, Thrown, Watched};
+use crate::live::tables::{Stamp, Tables};
+use crate::live::walk::Walk;
+use crate::live::{Unwinder, load, memory};
+use crate::lsda::Lsda;
+
+/// What the routine says in phase 1.
+#[derive(Clone, Copy)]
+pub(super) enum Answer {
+    /// It cannot be known without asking.
+    Ask,
+    Pass,
+    Catch(Catch),
+}
+
+/// What an answer rests on, besides the frame.
+#[derive(Clone, Copy)]
+pub(super) struct Premises {
+    type_info: u64,
+    type_stamp: Stamp,
+    /// The vtable that the thrown type had, or zero if the routine compares no types.
+    vtable: u64,
+    /// The other [`Watched`] types, each with its vtable, are in records of their own. This is the
+    /// number of the first record, times [`Watched::MAX`], plus how many types there are.
+    watched: u64,
+}
+
+/// How many watched types fit in a record.
+const PAIRS: u64 = WORDS as u64 / 2;
+const MAX_WATCHED: u64 = Watched::MAX as u64;
+
+/// Given the type, the key gives the address back, so only the type need be stored.
+#[inline(always)]
+fn key(pc: u64, type_info: u64) -> u64 {
+    Subject::Answer.key(pc ^ type_info.rotate_left(29))
+}
+
+/// Each `unsafe` method here needs a valid exception, and a walk that is at a frame of a runtime that
+/// takes the exception for its own.
+impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
+    /// The answer for this type at this frame, if one is cached and all that it rests on still holds.
+    #[inline(always)]
+    pub(super) unsafe fn recall_answer(&mut self, thrown: Thrown) -> Option<Answer> {
+        // SAFETY: the exception is valid.
+        let type_info = unsafe { thrown.type_info() };
+        let (tag, words) = self.unwinder.cache.read(key(self.context.pc(), type_info))?;
+        let [known_type, frame_stamp, type_stamp, offsets, vtable, watched, ..] = words;
+        let is_current = known_type == type_info
+            && frame_stamp == self.frame.step.stamp.0
+            && self.trusts(type_info, Stamp(type_stamp));
+        // SAFETY: the stamps are current, so these are the types that were surveyed.
+        let holds = is_current
+            && unsafe { (vtable == 0 || load(type_info) == vtable) && self.unwinder.are_unchanged(watched) };
+        let (adjustment, action_offset) = (offsets as u32, (offsets >> 32) as u32);
+        holds.then_some(match tag as i32 {
+            ..0 => Answer::Ask,
+            0 => Answer::Pass,
+            selector => Answer::Catch(Catch { selector, adjustment, action_offset }),
+        })
+    }
+
+    /// Before the routine is asked: what its answer will rest on, if it can be remembered. If it never
+    /// can, that is remembered instead.
+    #[cold]
+    #[inline(never)]
+    pub(super) unsafe fn premises(&self, thrown: Thrown) -> Option<Premises> {
+        let (unwinder, frame) = (self.unwinder, &self.frame);
+        // SAFETY: the frame keeps its tables and its routine loaded, and the exception its type.
+        unsafe {
+            let runtime = unwinder.runtime(frame.routine()).filter(|found| found.is_layout_seen)?;
+            let type_info = Some(thrown.type_info()).filter(|address| address.is_multiple_of(8))?;
+            let mut premises = Premises { type_info, type_stamp: Stamp::FOREVER, vtable: 0, watched: 0 };
+            let lsda = Lsda::parse_at(memory(), frame.lsda, frame.bases).ok()?;
+            let site = lsda.call_site_at(self.context.pc()).ok()??;
+            let mut watched = Watched::EMPTY;
+            let Some(stamp) = unwinder.survey(&runtime, (&lsda, &site), type_info, &mut watched) else {
+                self.remember_answer(&premises, Answer::Ask);
+                return None;
+            };
+            premises.type_stamp = stamp;
+            if let [_, others @ ..] = watched.types() {
+                (premises.vtable, premises.watched) = (load(type_info), unwinder.watch(others));
+            }
+            Some(premises)
+        }
+    }
+
+    /// After the routine has been asked: learns from what it said, and from what it left in the header.
+    #[cold]
+    #[inline(never)]
+    pub(super) unsafe fn learn(&self, thrown: Thrown, premises: Option<&Premises>, caught: bool) {
+        let (unwinder, frame) = (self.unwinder, &self.frame);
+        // SAFETY: the exception is valid, and the frame keeps its routine loaded.
+        unsafe {
+            if let Some(premises) = premises {
+                let catch = || thrown.handler(frame.lsda, frame.landing_pad);
+                let answer = if caught { catch().map_or(Answer::Ask, Answer::Catch) } else { Answer::Pass };
+                self.remember_answer(premises, answer);
+            } else if caught
+                && thrown.selector(frame.lsda, frame.landing_pad).is_some()
+                && let Some(mut runtime) = unwinder.runtime(frame.routine())
+                && !runtime.is_layout_seen
+            {
+                runtime.is_layout_seen = true;
+                unwinder.remember_runtime(frame.routine(), &runtime);
+            }
+        }
+    }
+
+    fn remember_answer(&self, premises: &Premises, answer: Answer) {
+        let (tag, offsets) = match answer {
+            Answer::Ask => (-1, 0),
+            Answer::Pass => (0, 0),
+            Answer::Catch(catch) => {
+                (catch.selector, u64::from(catch.action_offset) << 32 | u64::from(catch.adjustment))
+            }
+        };
+        let &Premises { type_info, type_stamp, vtable, watched } = premises;
+        let (mut words, frame_stamp) = ([0; WORDS], self.frame.step.stamp);
+        words[..6].copy_from_slice(&[type_info, frame_stamp.0, type_stamp.0, offsets, vtable, watched]);
+        self.unwinder.cache.write(key(self.context.pc(), type_info), tag as u32, &words);
+    }
+}
+
+impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
+    /// Records the vtables of `types`, and gives the `watched` of their [`Premises`].
+    ///
+    /// # Safety
+    ///
+    /// The types are loaded.
+    unsafe fn watch(&self, types: &[u64]) -> u64 {
+        /// No number is used twice, so a record is never taken for part of another answer.
+        static RECORDS: AtomicU64 = AtomicU64::new(0);
+        let groups = types.chunks(PAIRS as usize);
+        let first = RECORDS.fetch_add(groups.len() as u64, Relaxed);
+        for (number, group) in (first..).zip(groups) {
+            let mut words = [0; WORDS];
+            for (pair, &type_info) in words.as_chunks_mut().0.iter_mut().zip(group) {
+                // SAFETY: a `type_info` starts with its vtable pointer.
+                *pair = [type_info, unsafe { load(type_info) }];
+            }
+            self.cache.write(Subject::WatchedTypes.key(number), 0, &words);
+        }
+        first * MAX_WATCHED + types.len() as u64
+    }
+
+    /// Whether the types that were given to [`Self::watch`] have the vtables that they had then.
+    ///
+    /// # Safety
+    ///
+    /// They are still loaded.
+    #[inline(always)]
+    unsafe fn are_unchanged(&self, watched: u64) -> bool {
+        let (mut number, mut left) = (watched / MAX_WATCHED, watched % MAX_WATCHED);
+        while left != 0 {
+            let Some((_, words)) = self.cache.read(Subject::WatchedTypes.key(number)) else {
+                return false;
+            };
+            // SAFETY: as in `watch`.
+            let changed = |&[at, vtable]: &[u64; 2]| at != 0 && unsafe { load(at) } != vtable;
+            if words.as_chunks().0.iter().any(changed) {
+                return false;
+            }
+            (number, left) = (number + 1, left.saturating_sub(PAIRS));
+        }
+        true
+    }
+}

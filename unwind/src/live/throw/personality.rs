@@ -1,0 +1,133 @@
+//! Asking a frame's personality routine what to do, or knowing without asking.
+//!
+//! Whatever leads to a call of the routine is inlined, so that the call is made from one of the
+//! functions that a backtrace leaves out.
+
+use core::ffi::c_int;
+use core::mem;
+
+use super::answer::Answer;
+use super::itanium::{Exception, Personality, Reason, VERSION, action};
+use crate::error::{ErrorKind, Result};
+use crate::live::cxx::Thrown;
+use crate::live::tables::Tables;
+use crate::live::walk::Walk;
+
+/// What a frame that may catch does with an exception in phase 1.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Search {
+    Catches,
+    /// It lets the exception pass, and would say so again.
+    Passes,
+    /// Its routine let the exception pass. Phase 2 must ask again.
+    Declined,
+}
+
+/// Each `unsafe` method here needs a valid exception, and a walk that has described its frame.
+impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
+    /// Phase 1 in a frame that may catch.
+    #[inline(always)]
+    pub(super) unsafe fn search_frame(&mut self, exception: *mut Exception) -> Result<Search> {
+        // SAFETY: the exception is valid. An answer is cached only once the layout has been seen.
+        unsafe {
+            let mut lesson = None;
+            if let Some(thrown) = self.native(exception) {
+                match self.recall_answer(thrown) {
+                    Some(Answer::Pass) => return Ok(Search::Passes),
+                    Some(Answer::Catch(catch)) => {
+                        thrown.set_handler(self.frame.lsda, self.frame.landing_pad, catch);
+                        return Ok(Search::Catches);
+                    }
+                    Some(Answer::Ask) => {}
+                    None => lesson = Some((thrown, self.premises(thrown))),
+                }
+            }
+            let caught = self.ask(action::SEARCH_PHASE, exception, Reason::HANDLER_FOUND)?;
+            if let Some((thrown, premises)) = &lesson {
+                self.learn(*thrown, premises.as_ref(), caught);
+            }
+            Ok(if caught { Search::Catches } else { Search::Declined })
+        }
+    }
+
+    /// Whether the frame is known to catch nothing of this type.
+    #[inline(always)]
+    pub(super) unsafe fn is_known_to_pass(&mut self, exception: *mut Exception) -> bool {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.native(exception).is_some_and(|thrown| self.recalls_pass(thrown)) }
+    }
+
+    #[inline(never)]
+    unsafe fn recalls_pass(&mut self, thrown: Thrown) -> bool {
+        // SAFETY: the caller's promise is the same.
+        matches!(unsafe { self.recall_answer(thrown) }, Some(Answer::Pass))
+    }
+
+    /// Phase 2 in the frame that catches the exception: makes the context its landing.
+    #[inline(always)]
+    pub(super) unsafe fn enter_handler(&mut self, exception: *mut Exception) -> Result<()> {
+        // SAFETY: the exception is valid.
+        unsafe {
+            if let Some(thrown) = self.native(exception)
+                && let Some(selector) = thrown.selector(self.frame.lsda, self.frame.landing_pad)
+            {
+                self.enter_landing_pad(exception, selector);
+                return Ok(());
+            }
+            let lands = self.ask_to_land(action::CLEANUP_PHASE | action::HANDLER_FRAME, exception)?;
+            lands.then_some(()).ok_or(ErrorKind::Personality.at(self.context.pc()))
+        }
+    }
+
+    /// Makes the context the landing that the C++ routine would.
+    #[inline(always)]
+    pub(super) fn enter_landing_pad(&mut self, exception: *mut Exception, selector: u64) {
+        self.prepare_landing();
+        self.context.ip = self.frame.landing_pad;
+        self.context.pass_to_landing_pad(exception.expose_provenance() as u64, selector);
+    }
+
+    /// Phase 2 by way of the routine. Says whether the context is now a landing.
+    #[inline(always)]
+    pub(super) unsafe fn ask_to_land(
+        &mut self,
+        actions: c_int,
+        exception: *mut Exception,
+    ) -> Result<bool> {
+        // SAFETY: the caller's promise is the same.
+        let lands = unsafe { self.ask(actions, exception, Reason::INSTALL_CONTEXT) }?;
+        if lands {
+            self.prepare_landing();
+        }
+        Ok(lands)
+    }
+
+    /// The exception, if the frame's routine is one that we know, and takes it for its own.
+    #[inline(always)]
+    unsafe fn native(&self, exception: *mut Exception) -> Option<Thrown> {
+        let family = self.frame.family().filter(|_| SLOTS != 0)?;
+        // SAFETY: the exception is valid.
+        unsafe { Thrown::of(exception.cast(), family) }
+    }
+
+    /// Calls the routine, and says whether it answered `yes` rather than "continue".
+    #[inline(always)]
+    unsafe fn ask(
+        &mut self,
+        actions: c_int,
+        exception: *mut Exception,
+        yes: Reason,
+    ) -> Result<bool> {
+        // SAFETY: the frame's own tables name this routine.
+        let answer = unsafe {
+            let routine = mem::transmute::<usize, Option<Personality>>(self.frame.routine() as usize);
+            let Some(routine) = routine else { return Ok(false) };
+            routine(VERSION, actions, (*exception).class, exception, self.show())
+        };
+        match answer {
+            Reason::CONTINUE_UNWIND => Ok(false),
+            _ if answer == yes => Ok(true),
+            _ => Err(ErrorKind::Personality.at(self.context.pc())),
+        }
+    }
+}
