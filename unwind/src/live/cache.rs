@@ -88,11 +88,11 @@ impl<const SLOTS: usize> Cache<SLOTS> {
         Mask(slots * SLOT_SIZE)
     }
 
-    /// The offset in bytes of the first slot to try. Either half of the product alone would send
-    /// addresses that are evenly spaced, at some unlucky distance, to a few sets.
+    /// The offset in bytes of the first slot to try. The key is in both factors: a product with a
+    /// constant would send addresses that are evenly spaced, at some unlucky distance, to a few sets.
     #[inline(always)]
     fn home(key: u64, mask: Mask) -> usize {
-        let product = u128::from(key) * 0x9e37_79b9_7f4a_7c15;
+        let product = u128::from(key) * u128::from(key ^ 0x9e37_79b9_7f4a_7c15);
         (product as usize ^ (product >> 64) as usize) & mask.0
     }
 
@@ -230,7 +230,7 @@ mod tests {
         const SLOTS: usize = 1 << 15;
         let mask = Mask((SLOTS - 1) * SLOT_SIZE);
         let powers = (4..28).map(|shift| 1 << shift);
-        for distance in (1..=64).map(|n| n * 16).chain(powers).chain([46_368, 75_025, 832_040]) {
+        for distance in (1..=64).map(|n| n * 16).chain(powers).chain([37_136, 46_368, 75_025]) {
             let mut sets = [0; SLOTS / WAYS];
             for key in (0..3000).map(|index| 0x5555_5555_4006 + index * distance) {
                 sets[Cache::<SLOTS>::home(key, mask) / SLOT_SIZE / WAYS] += 1;

@@ -66,6 +66,8 @@ fn static_library_defines_only_the_unwinding_interface() {
     let mut expected: BTreeSet<_> = exports(dist::libgcc_s()).into_iter().map(name_of).collect();
     let parts = ["_Unwind_", "register_frame", "frame_state", "personality", "underpin_unwind_"];
     expected.retain(|name| parts.iter().any(|part| name.contains(part)));
+    // All the debugger probes of a program share this hidden symbol.
+    expected.insert("_.stapsdt.base".to_owned());
     assert_eq!(defined, expected);
 }
 
