@@ -78,7 +78,7 @@ impl Object {
 
     pub(crate) fn needs_finalising(&self) -> bool {
         (self.is_program || matches!(self.memory, Memory::Mapped(_)))
-            && !self.is_resident()
+            && !self.is_hosts()
             && matches!(self.stage(), Stage::Initialising | Stage::Ready)
     }
 

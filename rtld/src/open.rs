@@ -219,9 +219,9 @@ impl Loader {
     fn caller(&'static self, address: usize) -> Result<Option<Shared<Object>>, ErrorKind> {
         let known = self.tables().known_object_at(address);
         if let (None, Some(host), 1..) = (&known, self.host(), address)
-            && let Some(resident) = host.find(Sought::Address(address))?
+            && let Some(library) = host.find(Sought::Address(address))?
         {
-            return self.adopt(resident).map(Some);
+            return self.adopt(library).map(Some);
         }
         Ok(known.or_else(|| self.tables().program()))
     }

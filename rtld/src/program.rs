@@ -200,7 +200,7 @@ impl MappedProgram {
             (last_ready + 1..mapped.len()).for_each(|next| mapped.swap(next - 1, next));
         }
         let (tables, blame) = (self.load.loader.tables(), |cause| self.group[0].error(cause));
-        tables.lay_foundation(&self.group).map_err(blame)?;
+        tables.set_startup(&self.group).map_err(blame)?;
         let dependencies_first = self.group.dependencies_first(&tables).map_err(blame)?;
         Ok(LoadedProgram { program: self, dependencies_first })
     }

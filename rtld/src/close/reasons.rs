@@ -60,7 +60,7 @@ impl Loader {
         let (links, mut reasons) = (object.links(&tables), Vec::new());
         // Short of memory, a shorter list is still true.
         let mut add = |applies: bool, reason| applies && reasons.try_push(reason).is_ok();
-        if object.is_resident() || object.is_foundation() {
+        if object.is_hosts() || object.is_startup() {
             add(true, Retention::PartOfTheProgram);
             return Closed::Kept(reasons);
         }

@@ -29,7 +29,7 @@ pub unsafe extern "C" fn dlinfo(handle: *mut c_void, request: c_int, answer: *mu
     // SAFETY: the caller vouches for `answer`.
     let ask_host = |handle| unsafe { loader.host()?.handle_info(handle, request, answer) };
     let outcome = match &object {
-        Some(object) if object.is_resident() => loader
+        Some(object) if object.is_hosts() => loader
             .host()
             .and_then(|host| host.handle_of(object.link_map.dynamic))
             .and_then(ask_host),

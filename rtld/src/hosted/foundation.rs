@@ -13,7 +13,7 @@ use super::glibc::{self, Listed};
 use super::residents::{Residents, soname};
 use super::{Environment, LOADER, debugger, unwinder, watch_forks};
 use crate::error::ErrorKind;
-use crate::state::host::{Host, Resident, Sought};
+use crate::state::host::{Host, HostLibrary, Sought};
 use crate::support::byte_string::{ByteString, directory, file_name};
 use crate::support::fallible::{OutOfMemory, TryVec, try_filled, try_with_capacity};
 
@@ -29,7 +29,7 @@ pub(super) fn lay() -> Result<(), ErrorKind> {
     // Another library's constructor may have called us before ours has run.
     watch_forks();
     let _operation = LOADER.operation();
-    if !LOADER.foundation().is_empty() {
+    if !LOADER.startup().is_empty() {
         return Ok(());
     }
     let _postponed = LOADER.tables().postpone_unloading();
@@ -56,7 +56,7 @@ pub(super) fn lay() -> Result<(), ErrorKind> {
     unwinder::find_host(&objects);
     let tables = LOADER.tables();
     STARTUP_COUNT.store(count, Release);
-    tables.lay_foundation(&objects)?;
+    tables.set_startup(&objects)?;
     drop(tables);
     // If this code is in a library that the host opened, it must stay: much will point into it.
     if let Some(ourselves) = Residents.find(Sought::Address(lay as *const () as usize))? {
@@ -69,7 +69,7 @@ pub(super) fn lay() -> Result<(), ErrorKind> {
 ///
 /// A need that glibc met with a file which it had under another name stays unmet here. The walk
 /// then goes on into what the host has opened since, whose own needs prove nothing.
-fn startup_objects() -> Result<Vec<Resident>, OutOfMemory> {
+fn startup_objects() -> Result<Vec<HostLibrary>, OutOfMemory> {
     let (mut residents, mut count) = (try_with_capacity(8)?, 1);
     // These point into objects that glibc keeps mapped until the walk ends.
     let mut names: Vec<*const [u8]> = try_with_capacity(16)?;
@@ -102,7 +102,7 @@ fn startup_objects() -> Result<Vec<Resident>, OutOfMemory> {
             }
         }
         // SAFETY: those that may be unloaded are dropped, unused, below.
-        residents.try_push(unsafe { listed.to_resident()? })?;
+        residents.try_push(unsafe { listed.to_library()? })?;
         Ok(unmet.is_empty())
     };
     let outcome = glibc::walk(0, |position, listed| match note(position, listed) {

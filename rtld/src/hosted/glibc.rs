@@ -11,7 +11,7 @@ use underpin_elf::{Dynamic, Elf, SegmentKind, Segments};
 use super::LOADER;
 use crate::dl::PhdrInfo;
 use crate::error::ErrorKind;
-use crate::state::host::{Hold, Resident};
+use crate::state::host::{Hold, HostLibrary};
 use crate::state::loader::Tables;
 use crate::support::byte_string::ByteString;
 use crate::support::fallible::OutOfMemory;
@@ -57,10 +57,10 @@ impl Listed<'_> {
     /// # Safety
     ///
     /// The result is used only while the object stays loaded.
-    pub unsafe fn to_resident(&self) -> Result<Resident, OutOfMemory> {
+    pub unsafe fn to_library(&self) -> Result<HostLibrary, OutOfMemory> {
         // SAFETY: the caller bounds their use.
         let segments = unsafe { Segments::from_raw(self.0.headers, self.0.header_count.into()) };
-        Ok(Resident {
+        Ok(HostLibrary {
             path: ByteString::new(self.path().to_bytes())?,
             bias: self.0.bias,
             segments,
@@ -136,7 +136,7 @@ pub(super) fn forget_changes() {
 }
 
 /// glibc's `dlopen`. `None` if it found nothing to complain of, as with `RTLD_NOLOAD`.
-pub(super) fn open(name: &CStr, flags: c_int) -> Result<Option<Resident>, ErrorKind> {
+pub(super) fn open(name: &CStr, flags: c_int) -> Result<Option<HostLibrary>, ErrorKind> {
     unsafe fn release(handle: usize) {
         // SAFETY: the caller owns an open of this handle.
         changing_list(|| unsafe { libc::dlclose(ptr::with_exposed_provenance_mut(handle)) });
@@ -151,10 +151,10 @@ pub(super) fn open(name: &CStr, flags: c_int) -> Result<Option<Resident>, ErrorK
     let dynamic = unsafe { (*handle.cast::<HostLinkMap>()).dynamic };
     let resident = walk(0, |_, listed| match listed.dynamic_address() == Some(dynamic) {
         // SAFETY: the hold goes with it.
-        true => ControlFlow::Break(unsafe { listed.to_resident() }),
+        true => ControlFlow::Break(unsafe { listed.to_library() }),
         false => ControlFlow::Continue(()),
     });
-    Ok(resident.transpose()?.map(|resident| Resident { hold, ..resident }))
+    Ok(resident.transpose()?.map(|resident| HostLibrary { hold, ..resident }))
 }
 
 /// glibc's `dlsym` or `dlvsym`.

@@ -12,14 +12,14 @@ use super::foundation::startup_count;
 use super::glibc::{self, Listed};
 use super::residents::hold;
 use crate::error::ErrorKind;
-use crate::state::host::Resident;
+use crate::state::host::HostLibrary;
 use crate::support::byte_string::ByteString;
 use crate::support::fallible::{OutOfMemory, TryVec};
 
 /// Visits them in order, without asking about the library whose bias is `known_local`.
 pub(super) fn for_each(
     known_local: usize,
-    visit: &mut dyn FnMut(Resident) -> Result<(), ErrorKind>,
+    visit: &mut dyn FnMut(HostLibrary) -> Result<(), ErrorKind>,
 ) -> Result<(), ErrorKind> {
     let mut samples = Vec::new();
     let mut note = |listed: &Listed<'_>| -> Result<(), OutOfMemory> {
@@ -83,7 +83,7 @@ fn global_symbol(name: &CStr) -> Option<usize> {
 }
 
 /// A library is global if the global scope gives one of its symbols, and is not if that lacks one.
-fn is_global(resident: &Resident) -> bool {
+fn is_global(resident: &HostLibrary) -> bool {
     // SAFETY: the resident is held.
     let dynamic = unsafe { Elf::from_image(resident.bias, resident.segments) }
         .dynamic_in_use()

@@ -13,7 +13,7 @@ use super::{deadlock, foundation, globals, tls, unwinder};
 use crate::dl::{AddressInfo, FoundObject, PhdrInfo};
 use crate::error::ErrorKind;
 use crate::platform::FileIdentity;
-use crate::state::host::{Host, Resident, Sought};
+use crate::state::host::{Host, HostLibrary, Sought};
 use crate::support::byte_string::{ByteString, file_name};
 
 /// Whether a library shares private state with glibc's loader or with `libc.so.6`. libgcc_s does in
@@ -50,7 +50,7 @@ unsafe impl Host for Residents {
         deadlock::is_deadlocked(try_again)
     }
 
-    fn find(&self, sought: Sought<'_>) -> Result<Option<Resident>, ErrorKind> {
+    fn find(&self, sought: Sought<'_>) -> Result<Option<HostLibrary>, ErrorKind> {
         // The core already knows the addresses, paths and `DT_SONAME`s of the foundation.
         let (startup, mut has_namesake) = (foundation::startup_count(), false);
         let mut is_it = |position, listed: &Listed<'_>| match sought {
@@ -69,7 +69,7 @@ unsafe impl Host for Residents {
         };
         let found = glibc::walk(0, |position, listed| match is_it(position, listed) {
             // SAFETY: only the path is used, unless the object is there for good.
-            true => Break((position, unsafe { listed.to_resident() })),
+            true => Break((position, unsafe { listed.to_library() })),
             false => Continue(()),
         });
         match (found, sought) {
@@ -85,14 +85,14 @@ unsafe impl Host for Residents {
         is_hosts_own(soname)
     }
 
-    fn load(&self, path: &CStr) -> Result<Resident, ErrorKind> {
+    fn load(&self, path: &CStr) -> Result<HostLibrary, ErrorKind> {
         glibc::open(path, libc::RTLD_LAZY)?.ok_or(ErrorKind::NotLoaded)
     }
 
     fn later_globals(
         &self,
         known_local: usize,
-        visit: &mut dyn FnMut(Resident) -> Result<(), ErrorKind>,
+        visit: &mut dyn FnMut(HostLibrary) -> Result<(), ErrorKind>,
     ) -> Result<(), ErrorKind> {
         globals::for_each(known_local, visit)
     }
@@ -163,7 +163,7 @@ pub(super) fn soname<'a>(dynamic: Option<&Dynamic<'a>>) -> Option<&'a [u8]> {
 }
 
 /// The resident that glibc knows by `path`, unless the host has unloaded it since it was seen.
-pub(super) fn hold(path: &ByteString) -> Option<Resident> {
+pub(super) fn hold(path: &ByteString) -> Option<HostLibrary> {
     glibc::open(path.as_c_str(), libc::RTLD_LAZY | libc::RTLD_NOLOAD).ok()?
 }
 

@@ -38,14 +38,14 @@ static HOSTS_FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 static UNDERPINS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 static REDIRECTED: Guarded<Redirected> = Guarded::new(Redirected {
     slots: RefCell::new(Vec::new()),
-    has_foundation: Cell::new(false),
+    has_startup: Cell::new(false),
     has_libgcc: Cell::new(false),
 });
 
 struct Redirected {
     slots: RefCell<Vec<Slot>>,
     /// Whose slots are among them.
-    has_foundation: Cell<bool>,
+    has_startup: Cell<bool>,
     has_libgcc: Cell<bool>,
 }
 
@@ -126,7 +126,7 @@ fn redirect_imports() -> Result<(), ErrorKind> {
         let name = b"libgcc_s.so.1";
         let tables = LOADER.tables();
         let mut libgcc =
-            tables.main_space()?.find(Key::Name(name), &tables).filter(|known| known.is_resident());
+            tables.main_space()?.find(Key::Name(name), &tables).filter(|known| known.is_hosts());
         drop(tables);
         if libgcc.is_none()
             && let Some(resident) = Residents.find(Sought::Name(name))?
@@ -135,15 +135,15 @@ fn redirect_imports() -> Result<(), ErrorKind> {
         }
         let (tables, mut slots) = (LOADER.tables(), Vec::new());
         let redirected = REDIRECTED.get(&tables);
-        let foundation = LOADER.foundation().iter().filter(|_| !redirected.has_foundation.get());
-        for object in foundation.chain(libgcc.iter().filter(|libgcc| !libgcc.is_foundation())) {
+        let foundation = LOADER.startup().iter().filter(|_| !redirected.has_startup.get());
+        for object in foundation.chain(libgcc.iter().filter(|libgcc| !libgcc.is_startup())) {
             find_slots(object, &mut slots)?;
             object.links(&tables).permanent.set(true);
         }
         let mut known = redirected.slots.borrow_mut();
         known.make_room(slots.len())?;
         known.append(&mut slots);
-        redirected.has_foundation.set(true);
+        redirected.has_startup.set(true);
         redirected.has_libgcc.set(libgcc.is_some());
     }
     // Each time, in case glibc was binding a slot lazily while we first wrote it.

@@ -11,7 +11,7 @@ use underpin_elf::{Binding, Name, RelocationKind, Symbol, SymbolKind, Visibility
 use crate::arch;
 use crate::error::{ErrorKind, SymbolName};
 use crate::link::index::{Hint, Index};
-use crate::link::startup_filter::Census;
+use crate::link::startup_filter::StartupFilter;
 use crate::state::embedder::Event;
 use crate::state::loader::Loader;
 use crate::state::object::{Object, Stage};
@@ -84,9 +84,9 @@ pub(crate) struct Searcher<'a> {
     filters: Vec<Filter<'static>>,
     index: Option<Index>,
     /// The census, and how many objects at the front of the scope it covers.
-    census: Option<(&'static Census, usize)>,
+    startup_filter: Option<(&'static StartupFilter, usize)>,
     /// The position after that of the scope's last resident.
-    residents_end: usize,
+    hosts_end: usize,
     /// For each object of the scope, the position of the last one that was made to hold it.
     held_by: Vec<usize>,
     resolver: Option<&'a Resolver<'a>>,
@@ -103,18 +103,18 @@ impl<'a> Searcher<'a> {
         let mut filters = try_with_capacity(scope.len())?;
         filters.extend(scope.iter().map(|object| object.filter));
         let is_covered =
-            |object: &&Shared<Object>| object.is_foundation() && object.stage() > Stage::Mapped;
+            |object: &&Shared<Object>| object.is_startup() && object.stage() > Stage::Mapped;
         let covered = scope.iter().take_while(is_covered).count();
         if covered > 1 {
-            loader.consider_census(look_ups);
+            loader.consider_startup_filter(look_ups);
         }
-        let last_resident =
-            loader.host().and_then(|_| scope.iter().rposition(|it| it.is_resident()));
+        let last_of_host =
+            loader.host().and_then(|_| scope.iter().rposition(|it| it.is_hosts()));
         Ok(Self {
             loader,
             filters,
-            residents_end: last_resident.map_or(0, |last| last + 1),
-            census: loader.census().map(|census| (census, covered)),
+            hosts_end: last_of_host.map_or(0, |last| last + 1),
+            startup_filter: loader.startup_filter().map(|startup_filter| (startup_filter, covered)),
             index: Index::if_worthwhile(&scope, look_ups),
             held_by: try_filled(usize::MAX, scope.len())?,
             objects: scope,
@@ -134,9 +134,9 @@ impl<'a> Searcher<'a> {
     pub fn own_address(&self, (object, position): (&Object, usize), index: u32) -> Option<usize> {
         let hash = object.symbols.stored_hash(index)?;
         let symbol = object.symbols.plain(index)?;
-        let has_rival = match (&self.index, self.census) {
+        let has_rival = match (&self.index, self.startup_filter) {
             (Some(index), _) => index.get(hash, None).is_none_or(|hint| hint.position != position),
-            (None, Some((census, covered))) if !census.may_have(hash) => {
+            (None, Some((startup_filter, covered))) if !startup_filter.may_have(hash) => {
                 self.has_rival(covered..position, hash)
             }
             (None, _) => self.has_rival(0..position, hash),
@@ -315,7 +315,7 @@ impl<'a> Searcher<'a> {
         position: usize,
         symbol: Symbol,
     ) -> Result<(usize, Symbol), OutOfMemory> {
-        let later = self.objects.get(position..self.residents_end).unwrap_or_default();
+        let later = self.objects.get(position..self.hosts_end).unwrap_or_default();
         let found = object.space.unique_in_host(name, later);
         let found = found.unwrap_or((&self.objects[position], symbol));
         let (definer, symbol) = object.space.unify(name, found, &self.loader.tables())?;

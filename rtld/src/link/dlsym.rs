@@ -75,7 +75,7 @@ impl Object {
     #[cfg_attr(feature = "fast-lookup", inline(always))]
     pub(crate) unsafe fn exported(&self, query: &Query<'_>) -> Result<usize, Error> {
         let group = match self.is_program {
-            true => self.loader.foundation(),
+            true => self.loader.startup(),
             // SAFETY: the caller upholds the same contract.
             false => unsafe { self.group_while_open() },
         };
@@ -89,10 +89,10 @@ impl Object {
     /// `RTLD_DEFAULT` for an object of the foundation, which comes first in its scope. After that
     /// come the libraries that were made global.
     #[inline(always)]
-    fn look_up_from_foundation(&self, query: &Query<'_>) -> Result<usize, Error> {
+    fn look_up_from_startup(&self, query: &Query<'_>) -> Result<usize, Error> {
         let loader = self.loader;
-        if loader.census().is_none_or(|census| census.may_have(query.name.partial_hash()))
-            && let Some(answer) = self.look_through(loader.foundation(), Among::Scope, query)
+        if loader.startup_filter().is_none_or(|startup_filter| startup_filter.may_have(query.name.partial_hash()))
+            && let Some(answer) = self.look_through(loader.startup(), Among::Scope, query)
         {
             return answer;
         }
@@ -327,7 +327,7 @@ impl Tables {
         let mut yields_to_host = false;
         if among == Among::Scope {
             object.hold(definer, self)?;
-            let comes_early = definer.is_foundation()
+            let comes_early = definer.is_startup()
                 || definer.links(self).global.get()
                 || object.links(self).deep_bind.get()
                 || object.space.is_isolated();
@@ -355,21 +355,21 @@ impl Loader {
         query: &Query<'_>,
     ) -> Result<usize, Error> {
         self.meet_host().about(b"")?;
-        let foundation = self.foundation();
-        let object = foundation.iter().find(|object| object.range().contains(&caller));
+        let startup = self.startup();
+        let object = startup.iter().find(|object| object.range().contains(&caller));
         if object.is_none() && self.locate(caller).is_some() {
             let object = self.tables().object_at(caller);
             if let Some(object) = object {
                 return object.look_up(among, query);
             }
         }
-        let object = object.or(foundation.first()).ok_or_else(|| undefined(b"", query))?;
+        let object = object.or(startup.first()).ok_or_else(|| undefined(b"", query))?;
         if cfg!(feature = "fast-lookup")
             && among == Among::Scope
             && !object.flags.symbolic
             && !self.embedder.is_tracing()
         {
-            return object.look_up_from_foundation(query);
+            return object.look_up_from_startup(query);
         }
         object.look_up(among, query)
     }

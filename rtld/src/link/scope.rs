@@ -56,12 +56,12 @@ impl<'a> Scope<'a> {
                 .iter()
                 .try_for_each(|leader| visit(&group(leader), Members::Of(self.space)))?;
         }
-        visit(tables.loader.foundation(), Members::All)?;
+        visit(tables.loader.startup(), Members::All)?;
         if !self.space.is_isolated() {
             visit(&self.space.globals(tables), Members::All)?;
         }
         visit(self.later_globals, Members::All)?;
-        self.leaders.iter().try_for_each(|leader| visit(&group(leader), Members::NotFoundation))
+        self.leaders.iter().try_for_each(|leader| visit(&group(leader), Members::NotStartup))
     }
 }
 
@@ -72,7 +72,7 @@ type ListVisitor<'a, T> = dyn FnMut(&[Shared<Object>], Members<'_>) -> ControlFl
 pub(crate) enum Members<'a> {
     All,
     Of(&'a Shared<Space>),
-    NotFoundation,
+    NotStartup,
 }
 
 impl Members<'_> {
@@ -80,7 +80,7 @@ impl Members<'_> {
         match self {
             Self::All => true,
             Self::Of(space) => object.space == *space,
-            Self::NotFoundation => !object.is_foundation(),
+            Self::NotStartup => !object.is_startup(),
         }
     }
 }
@@ -112,7 +112,7 @@ impl Tables {
         };
         // The scope of the others never changes, so they need not know.
         let followers =
-            group.iter().filter(|object| !object.is_resident() && !object.is_foundation());
+            group.iter().filter(|object| !object.is_hosts() && !object.is_startup());
         let followers = followers.filter(|object| object.space == leader.space);
         let mut members = try_with_capacity(group.len())?;
         members.extend_from_slice(group);
@@ -154,13 +154,13 @@ impl Tables {
 
     /// The object at `address`, if it is one of ours or of the foundation.
     pub fn known_object_at(&self, address: usize) -> Option<Shared<Object>> {
-        let in_foundation = || {
+        let in_startup = || {
             self.loader
-                .foundation()
+                .startup()
                 .iter()
                 .find(|object| object.range().contains(&address))
                 .cloned()
         };
-        self.object_at(address).or_else(in_foundation)
+        self.object_at(address).or_else(in_startup)
     }
 }

@@ -15,12 +15,12 @@ use crate::support::shared::Shared;
 /// At this load, about one name in twenty passes wrongly.
 const SYMBOLS_PER_WORD: usize = 8;
 
-pub(crate) struct Census {
+pub(crate) struct StartupFilter {
     /// Their number is a power of two.
     words: Vec<u64>,
 }
 
-impl Census {
+impl StartupFilter {
     /// `None` without the memory, or if an object has no GNU hash table to take hashes from.
     fn take(objects: &[Shared<Object>]) -> Option<Self> {
         let mut ends = try_filled(0, objects.len()).ok()?;
@@ -29,14 +29,14 @@ impl Census {
         }
         let count: usize = ends.iter().map(|&end| end as usize).sum();
         let words = try_filled(0, (count / SYMBOLS_PER_WORD).next_power_of_two()).ok()?;
-        let mut census = Self { words };
+        let mut startup_filter = Self { words };
         for (end, object) in ends.into_iter().zip(objects) {
             for symbol in object.symbols.first_searchable()..end {
-                let (word, bits) = census.place(object.symbols.stored_hash(symbol)?);
-                census.words[word] |= bits;
+                let (word, bits) = startup_filter.place(object.symbols.stored_hash(symbol)?);
+                startup_filter.words[word] |= bits;
             }
         }
-        Some(census)
+        Some(startup_filter)
     }
 
     #[inline(always)]
@@ -56,21 +56,21 @@ impl Census {
 
 impl Loader {
     #[inline(always)]
-    pub(crate) fn census(&self) -> Option<&Census> {
-        self.census.get().filter(|_| cfg!(feature = "fast-lookup"))?.as_ref()
+    pub(crate) fn startup_filter(&self) -> Option<&StartupFilter> {
+        self.startup_filter.get().filter(|_| cfg!(feature = "fast-lookup"))?.as_ref()
     }
 
     /// Takes the census, if that costs less than it saves `look_ups` searches of the foundation.
-    pub(crate) fn consider_census(&'static self, look_ups: usize) {
-        let foundation = self.foundation();
-        let symbols = || foundation.iter().map(|object| object.symbols.estimated_count()).sum();
+    pub(crate) fn consider_startup_filter(&'static self, look_ups: usize) {
+        let startup = self.startup();
+        let symbols = || startup.iter().map(|object| object.symbols.estimated_count()).sum();
         if cfg!(feature = "fast-lookup")
-            && !self.census.is_completed()
-            && look_ups.saturating_mul(foundation.len()) > symbols()
+            && !self.startup_filter.is_completed()
+            && look_ups.saturating_mul(startup.len()) > symbols()
         {
             // Under the lock, so that `fork` never finds this half done.
             let _tables = self.tables();
-            self.census.call_once(|| Census::take(foundation));
+            self.startup_filter.call_once(|| StartupFilter::take(startup));
         }
     }
 }

@@ -63,9 +63,9 @@ impl Load {
         let candidate = Candidate::identify(Source::File(file))?;
         if let (Some(host), Some(identity), false) =
             (self.loader.host(), identity, self.space.is_isolated())
-            && let Some(resident) = host.find(Sought::File(identity, candidate.segments()))?
+            && let Some(library) = host.find(Sought::File(identity, candidate.segments()))?
         {
-            return self.loader.adopt(resident).map(Found::Loaded);
+            return self.loader.adopt(library).map(Found::Loaded);
         }
         Ok(Found::File(ByteString::new(path.to_bytes())?, candidate))
     }

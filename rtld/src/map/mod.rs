@@ -19,7 +19,7 @@ use crate::map::segments::Mapping;
 use crate::map::source::Candidate;
 use crate::search::Requester;
 use crate::state::embedder::Event;
-use crate::state::host::{Host, Resident, Sought};
+use crate::state::host::{Host, HostLibrary, Sought};
 use crate::state::loader::Loader;
 use crate::state::namespace::{Key, Space};
 use crate::state::object::{Blueprint, Memory, Object, Stage};
@@ -113,15 +113,15 @@ impl Load {
             .flatten();
         drop(tables);
         let (None, Some(host)) = (&borrowed, self.loader.host()) else { return Ok(borrowed) };
-        let resident = host.find(Sought::Name(name))?;
-        resident.map(|resident| self.loader.adopt(resident)).transpose()
+        let library = host.find(Sought::Name(name))?;
+        library.map(|library| self.loader.adopt(library)).transpose()
     }
 
     /// Leaves one of the host's own libraries to it.
     fn load_in(&mut self, host: &dyn Host, path: &CStr) -> Result<Shared<Object>, ErrorKind> {
-        let resident = host.load(path)?;
-        self.loaded_by_host = resident.bias;
-        self.loader.adopt(resident)
+        let library = host.load(path)?;
+        self.loaded_by_host = library.bias;
+        self.loader.adopt(library)
     }
 
     pub fn map_library(
@@ -172,7 +172,7 @@ impl Load {
     ) -> Result<Shared<Object>, ErrorKind> {
         let mapping = Mapping::new(self.loader.platform, candidate)?;
         // What `dlopen` loads inherits the program's search paths, not those of its caller.
-        let parent = need.map(|need| match (need.dependent, self.loader.foundation()) {
+        let parent = need.map(|need| match (need.dependent, self.loader.startup()) {
             (b"", [program, ..]) => &program.requester,
             _ => need.requester,
         });
@@ -245,7 +245,7 @@ impl Load {
                 dependent: object.path_bytes(),
                 may_load: true,
             };
-            let dependency = if object.is_resident() {
+            let dependency = if object.is_hosts() {
                 // The host has met this need, in its own namespace. We only want to know how.
                 match Load::new(self.loader, object.space.clone())
                     .satisfy(Need { may_load: false, ..need })
@@ -253,7 +253,7 @@ impl Load {
                     Err(error) if matches!(error.kind(), ErrorKind::OutOfMemory) => {
                         return Err(error);
                     }
-                    Ok(dependency) if dependency.is_resident() => dependency,
+                    Ok(dependency) if dependency.is_hosts() => dependency,
                     _ => continue,
                 }
             } else {
@@ -261,7 +261,7 @@ impl Load {
             };
             needed.try_push(dependency).map_err(|cause| object.error(cause))?;
         }
-        if !object.is_resident() {
+        if !object.is_hosts() {
             check_versions(object, &needed).map_err(|cause| object.error(cause))?;
         }
         let tables = self.loader.tables();
@@ -327,8 +327,8 @@ impl Loader {
     }
 
     /// The object that stands for a resident. The caller has postponed unloading.
-    pub(crate) fn adopt(&'static self, resident: Resident) -> Result<Shared<Object>, ErrorKind> {
-        let key = Key::Headers(resident.segments.as_bytes().as_ptr().addr());
+    pub(crate) fn adopt(&'static self, library: HostLibrary) -> Result<Shared<Object>, ErrorKind> {
+        let key = Key::Headers(library.segments.as_bytes().as_ptr().addr());
         let tables = self.tables();
         let (space, program) = (tables.main_space()?.clone(), tables.program());
         let known = space.find(key, &tables);
@@ -336,7 +336,7 @@ impl Loader {
         if let Some(known) = known {
             return Ok(known);
         }
-        let Resident { path, bias, segments, tls_id, hold } = resident;
+        let HostLibrary { path, bias, segments, tls_id, hold } = library;
         let is_program = path.as_bytes().is_empty();
         let origin = if is_program {
             ByteString::EMPTY
@@ -348,7 +348,7 @@ impl Loader {
             origin: origin.as_bytes(),
             bias,
             segments,
-            memory: Memory::Resident { tls_id, _hold: hold },
+            memory: Memory::Hosts { tls_id, _hold: hold },
             space: &space,
             parent: program.as_ref().map(|program| &program.requester),
             dependent: b"",

@@ -13,7 +13,7 @@ use crate::platform::FileIdentity;
 use crate::support::byte_string::ByteString;
 
 /// An object that the other loader has loaded and initialised.
-pub(crate) struct Resident {
+pub(crate) struct HostLibrary {
     /// Empty for the program.
     pub path: ByteString,
     pub bias: usize,
@@ -53,7 +53,7 @@ pub(crate) enum Sought<'a> {
 ///
 /// # Safety
 ///
-/// Each [`Resident`] stays mapped as it describes while its `hold` lives.
+/// Each [`HostLibrary`] stays mapped as it describes while its `hold` lives.
 pub(crate) unsafe trait Host: Sync {
     /// Lays the foundation from what the host started with. Two threads may both ask.
     fn meet(&self) -> Result<(), ErrorKind>;
@@ -64,20 +64,20 @@ pub(crate) unsafe trait Host: Sync {
     fn is_deadlocked(&self, try_again: &mut dyn FnMut() -> bool) -> bool;
 
     /// Finds a resident. It loads nothing.
-    fn find(&self, sought: Sought<'_>) -> Result<Option<Resident>, ErrorKind>;
+    fn find(&self, sought: Sought<'_>) -> Result<Option<HostLibrary>, ErrorKind>;
 
     /// Whether the library with this `DT_SONAME` works only if the other loader loads it.
     fn insists_on(&self, soname: &[u8]) -> bool;
 
     /// Has the other loader load such a library.
-    fn load(&self, name: &CStr) -> Result<Resident, ErrorKind>;
+    fn load(&self, name: &CStr) -> Result<HostLibrary, ErrorKind>;
 
     /// Visits, in order, the residents that have joined the host's global scope since start-up.
     /// It need not ask about the one whose bias is `known_local`.
     fn later_globals(
         &self,
         known_local: usize,
-        visit: &mut dyn FnMut(Resident) -> Result<(), ErrorKind>,
+        visit: &mut dyn FnMut(HostLibrary) -> Result<(), ErrorKind>,
     ) -> Result<(), ErrorKind>;
 
     /// Looks a symbol up among those residents.

@@ -15,7 +15,7 @@ use hashbrown::HashTable;
 
 use crate::close::Collector;
 use crate::error::ErrorKind;
-use crate::link::startup_filter::Census;
+use crate::link::startup_filter::StartupFilter;
 use crate::map::segments::Pages;
 use crate::platform::{FileStatus, Platform};
 use crate::state::address_map::{AddressMap, Location};
@@ -35,8 +35,8 @@ pub struct Loader {
     host: Option<&'static dyn Host>,
     pub(crate) addresses: AddressMap,
     pub(crate) debug: DebugInterface,
-    foundation: spin::Once<Vec<Shared<Object>>>,
-    pub(crate) census: spin::Once<Option<Census>>,
+    startup: spin::Once<Vec<Shared<Object>>>,
+    pub(crate) startup_filter: spin::Once<Option<StartupFilter>>,
     operation_lock: Lock,
     tables_lock: Lock,
     state: Guarded<State>,
@@ -133,8 +133,8 @@ impl Loader {
             host,
             addresses: AddressMap::new(),
             debug: DebugInterface::new(),
-            foundation: spin::Once::new(),
-            census: spin::Once::new(),
+            startup: spin::Once::new(),
+            startup_filter: spin::Once::new(),
             operation_lock: Lock::new(),
             tables_lock: Lock::new(),
             state: Guarded::new(State {
@@ -234,8 +234,8 @@ impl Loader {
 
     /// The program and what it started with, in search order. They never change, so need no lock.
     #[inline]
-    pub(crate) fn foundation(&self) -> &[Shared<Object>] {
-        self.foundation.get().map_or(&[], Vec::as_slice)
+    pub(crate) fn startup(&self) -> &[Shared<Object>] {
+        self.startup.get().map_or(&[], Vec::as_slice)
     }
 
     /// The other loader. Builds that cannot have one lose the code that deals with it.
@@ -246,7 +246,7 @@ impl Loader {
 
     #[inline]
     pub(crate) fn meet_host(&self) -> Result<(), ErrorKind> {
-        self.host().filter(|_| self.foundation().is_empty()).map_or(Ok(()), Host::meet)
+        self.host().filter(|_| self.startup().is_empty()).map_or(Ok(()), Host::meet)
     }
 
     pub(crate) fn trace(&self, event: Event<'_>) {
@@ -258,7 +258,7 @@ impl Loader {
 
 impl fmt::Debug for Loader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Loader").field("foundation", &self.foundation()).finish_non_exhaustive()
+        f.debug_struct("Loader").field("startup", &self.startup()).finish_non_exhaustive()
     }
 }
 
@@ -283,7 +283,7 @@ impl Tables {
     }
 
     pub fn program(&self) -> Option<Shared<Object>> {
-        self.loader.foundation().first().cloned()
+        self.loader.startup().first().cloned()
     }
 
     /// Takes charge of a new object. Unless something holds it by then, the next collection drops it.
@@ -319,13 +319,13 @@ impl Tables {
     }
 
     /// Makes `objects` the foundation.
-    pub fn lay_foundation(&self, objects: &[Shared<Object>]) -> Result<(), OutOfMemory> {
-        let mut foundation = try_with_capacity(objects.len())?;
-        foundation.extend_from_slice(objects);
-        self.loader.foundation.call_once(|| foundation);
+    pub fn set_startup(&self, objects: &[Shared<Object>]) -> Result<(), OutOfMemory> {
+        let mut startup = try_with_capacity(objects.len())?;
+        startup.extend_from_slice(objects);
+        self.loader.startup.call_once(|| startup);
         for object in objects {
             object.links(self).permanent.set(true);
-            object.in_foundation.store(true, Release);
+            object.in_startup.store(true, Release);
         }
         Ok(())
     }

@@ -201,13 +201,13 @@ impl Space {
             return None;
         }
         let definition = |object: &'a Shared<Object>| {
-            let is_likely = object.is_resident() && object.filter.may_have(name);
+            let is_likely = object.is_hosts() && object.filter.may_have(name);
             let (_, symbol) =
                 is_likely.then(|| object.find(&Query::new(*name, Wanted::Default)))??;
             (symbol.binding() == Binding::Unique).then_some((object, symbol))
         };
         let missed = later.iter().find_map(definition)?;
-        missed.0.loader.foundation().iter().find_map(definition).or(Some(missed))
+        missed.0.loader.startup().iter().find_map(definition).or(Some(missed))
     }
 
     pub fn remove(&self, object: &Object, tables: &Tables) {
@@ -245,7 +245,7 @@ impl Space {
         contents.promised.update(|promised| promised - objects.len());
         for object in objects.iter().filter(|object| ptr::eq(self, &*object.space)) {
             let links = object.links(tables);
-            if !object.is_foundation() && !links.withdrawn.get() && !links.global.replace(true) {
+            if !object.is_startup() && !links.withdrawn.get() && !links.global.replace(true) {
                 contents.globals.borrow_mut().push(object.clone());
             }
         }

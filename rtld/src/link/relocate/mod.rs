@@ -91,8 +91,8 @@ fn snapshot(
 ) -> Result<ObjectSet, ErrorKind> {
     let (loader, mut later_globals) = (leader.loader, Vec::new());
     if let Some(host) = loader.host() {
-        host.later_globals(known_local, &mut |resident| {
-            Ok(later_globals.try_push(loader.adopt(resident)?)?)
+        host.later_globals(known_local, &mut |library| {
+            Ok(later_globals.try_push(loader.adopt(library)?)?)
         })?;
     }
     let scope = Scope {

@@ -41,7 +41,7 @@ impl Blueprint<'_> {
         let dynamic = unsafe { self.dynamic_table(loader)? };
         let requester = self.requester(loader, &dynamic)?;
         let object = self.assemble(loader, &dynamic, requester)?;
-        if !object.is_resident() {
+        if !object.is_hosts() {
             object.admit()?;
         }
         Ok(object)
@@ -55,7 +55,7 @@ impl Blueprint<'_> {
         // SAFETY: the caller vouches for the memory.
         let elf = unsafe { Elf::from_image(self.bias, self.segments) };
         let is_rebased = match self.memory {
-            Memory::Resident { .. } => true,
+            Memory::Hosts { .. } => true,
             Memory::Given if !self.is_program => false,
             // SAFETY: nothing else uses an object that is about to be relocated.
             _ => loader.embedder.rebases_dynamic_tables() && unsafe { rebase(&elf, self.bias)? },
@@ -88,7 +88,7 @@ impl Blueprint<'_> {
         let start = extent.start.in_memory(bias) & !(loader.platform.page_size() - 1);
         let listed_name = if is_program { c"" } else { path.as_c_str() };
         let link_map = LinkMap::new(bias, listed_name, dynamic.address().in_memory(bias));
-        let is_resident = matches!(memory, Memory::Resident { .. });
+        let is_hosts = matches!(memory, Memory::Hosts { .. });
         Ok(Shared::new_with(|| Object {
             link_map,
             mark: Object::MARK,
@@ -97,10 +97,10 @@ impl Blueprint<'_> {
             versions: spin::Once::new(),
             bias,
             is_program,
-            stage: AtomicU8::new(if is_resident { Stage::Ready } else { Stage::Mapped } as u8),
+            stage: AtomicU8::new(if is_hosts { Stage::Ready } else { Stage::Mapped } as u8),
             group: Default::default(),
-            in_foundation: AtomicBool::new(false),
-            has_substitutes: AtomicBool::new(is_resident),
+            in_startup: AtomicBool::new(false),
+            has_substitutes: AtomicBool::new(is_hosts),
             flags,
             loader,
             space: space.clone(),

@@ -47,7 +47,7 @@ pub struct Object {
     has_substitutes: AtomicBool,
     /// The start and length of the `group` in its links, once it has one.
     pub(crate) group: (AtomicPtr<Shared<Object>>, AtomicUsize),
-    pub(crate) in_foundation: AtomicBool,
+    pub(crate) in_startup: AtomicBool,
     pub(crate) flags: DynamicFlags,
     pub(crate) loader: &'static Loader,
     pub(crate) space: Shared<Space>,
@@ -70,7 +70,7 @@ pub(crate) enum Memory {
     /// The kernel, for good.
     Given,
     /// The host's loader.
-    Resident { tls_id: usize, _hold: Option<Hold> },
+    Hosts { tls_id: usize, _hold: Option<Hold> },
 }
 
 /// How far an object has come. It only ever moves forward.
@@ -226,12 +226,12 @@ impl Object {
         self.stage.fetch_max(stage as u8, Release);
     }
 
-    pub(crate) fn is_foundation(&self) -> bool {
-        self.in_foundation.load(Acquire)
+    pub(crate) fn is_startup(&self) -> bool {
+        self.in_startup.load(Acquire)
     }
 
-    pub(crate) fn is_resident(&self) -> bool {
-        matches!(self.memory, Memory::Resident { .. })
+    pub(crate) fn is_hosts(&self) -> bool {
+        matches!(self.memory, Memory::Hosts { .. })
     }
 
     #[inline]
@@ -259,7 +259,7 @@ impl Object {
 
     /// Its TLS module, if it has thread-local variables.
     pub(crate) fn tls_module(&self) -> Result<Option<&Module>, ErrorKind> {
-        if let (None, &Memory::Resident { tls_id: tls_id @ 1.., .. }, Some(host)) =
+        if let (None, &Memory::Hosts { tls_id: tls_id @ 1.., .. }, Some(host)) =
             (self.tls.get(), &self.memory, self.loader.host())
         {
             // SAFETY: the module is dropped before the hold on the resident.
