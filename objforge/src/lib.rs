@@ -7,18 +7,22 @@ extern crate alloc;
 extern crate std;
 
 #[cfg(all(
+    feature = "cxx",
     any(target_arch = "x86_64", target_arch = "aarch64"),
     target_endian = "little",
     target_pointer_width = "64",
     not(any(windows, target_vendor = "apple")),
 ))]
 pub mod cxx;
-#[cfg(target_pointer_width = "64")]
+#[cfg(all(feature = "dotnet", target_pointer_width = "64"))]
 pub mod dotnet;
 // Segments are little-endian, and are read in place.
-#[cfg(target_endian = "little")]
+#[cfg(all(feature = "frozen", target_endian = "little"))]
 pub mod frozen;
+#[cfg(feature = "rtti")]
 pub mod rtti;
+#[cfg(feature = "stack")]
 pub mod stack;
 
+#[cfg(feature = "stack")]
 pub use stack::{Arena, Own, Slot};

@@ -11,8 +11,6 @@ use std::{env, io, mem};
 use crate::Run;
 
 const PAIRS: usize = 21;
-/// A program reads this close to 1.00 against itself, so a result this close to its goal is level.
-const NOISE: f64 = 0.02;
 
 /// One contestant. Each call takes one sample and returns its cost, in the table's unit.
 pub type Side<'a> = Box<dyn FnMut() -> f64 + 'a>;
@@ -109,12 +107,12 @@ pub struct Table {
 }
 
 impl Table {
-    /// Prints the heading. Goals are judged against the first peer.
+    /// Prints the heading.
     pub fn new(title: &str, unit: &str, peers: &[&str]) -> Self {
         let columns: String =
             peers.iter().map(|peer| format!(" {peer} ({unit}) | Speed-up |")).collect();
-        println!("\n### {title}\n\n| Case | Underpin ({unit}) |{columns} Goal |");
-        println!("|---|--:|{}---|", "--:|--:|".repeat(peers.len()));
+        println!("\n### {title}\n\n| Case | Underpin ({unit}) |{columns}");
+        println!("|---|--:|{}", "--:|--:|".repeat(peers.len()));
         Self { peers: peers.len(), cores: 1 }
     }
 
@@ -130,15 +128,8 @@ impl Table {
         words.is_empty() || words.iter().any(|word| case.contains(word))
     }
 
-    /// Measures and prints a row. `goal` is the least speed-up aimed for, and a peer is `None`
-    /// where it is not installed or cannot run the case.
-    pub fn row(
-        &self,
-        case: &str,
-        goal: Option<f64>,
-        mut ours: Side<'_>,
-        peers: Vec<Option<Side<'_>>>,
-    ) {
+    /// Measures and prints a row. A peer is `None` where it is not installed or cannot run the case.
+    pub fn row(&self, case: &str, mut ours: Side<'_>, peers: Vec<Option<Side<'_>>>) {
         assert_eq!(peers.len(), self.peers, "{case}: one side for each peer");
         if !Self::wants(case) {
             return;
@@ -150,15 +141,7 @@ impl Table {
             Some(result) => format!(" {} | {}x |", figure(result.peer), figure(result.speedup)),
             None => " not run | |".to_owned(),
         });
-        let verdict = goal.map_or(String::new(), |goal| {
-            let word = match first.speedup / goal {
-                share if (share - 1.0).abs() <= NOISE => "level",
-                1.0.. => "met",
-                _ => "missed",
-            };
-            format!("{}x: {word}", figure(goal))
-        });
-        println!("| {case} | {} |{} {verdict} |", figure(first.ours), cells.collect::<String>());
+        println!("| {case} | {} |{}", figure(first.ours), cells.collect::<String>());
     }
 }
 

@@ -108,8 +108,7 @@ impl<'a> Searcher<'a> {
         if covered > 1 {
             loader.consider_startup_filter(look_ups);
         }
-        let last_of_host =
-            loader.host().and_then(|_| scope.iter().rposition(|it| it.is_hosts()));
+        let last_of_host = loader.host().and_then(|_| scope.iter().rposition(|it| it.is_hosts()));
         Ok(Self {
             loader,
             filters,

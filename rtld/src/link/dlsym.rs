@@ -91,7 +91,9 @@ impl Object {
     #[inline(always)]
     fn look_up_from_startup(&self, query: &Query<'_>) -> Result<usize, Error> {
         let loader = self.loader;
-        if loader.startup_filter().is_none_or(|startup_filter| startup_filter.may_have(query.name.partial_hash()))
+        if loader
+            .startup_filter()
+            .is_none_or(|startup_filter| startup_filter.may_have(query.name.partial_hash()))
             && let Some(answer) = self.look_through(loader.startup(), Among::Scope, query)
         {
             return answer;

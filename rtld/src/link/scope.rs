@@ -111,8 +111,7 @@ impl Tables {
             return Ok(());
         };
         // The scope of the others never changes, so they need not know.
-        let followers =
-            group.iter().filter(|object| !object.is_hosts() && !object.is_startup());
+        let followers = group.iter().filter(|object| !object.is_hosts() && !object.is_startup());
         let followers = followers.filter(|object| object.space == leader.space);
         let mut members = try_with_capacity(group.len())?;
         members.extend_from_slice(group);
@@ -155,11 +154,7 @@ impl Tables {
     /// The object at `address`, if it is one of ours or of the foundation.
     pub fn known_object_at(&self, address: usize) -> Option<Shared<Object>> {
         let in_startup = || {
-            self.loader
-                .startup()
-                .iter()
-                .find(|object| object.range().contains(&address))
-                .cloned()
+            self.loader.startup().iter().find(|object| object.range().contains(&address)).cloned()
         };
         self.object_at(address).or_else(in_startup)
     }

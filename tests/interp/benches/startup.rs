@@ -73,39 +73,33 @@ fn timed(run: Run, count: u32) -> Side<'static> {
 
 fn main() {
     type Find = fn() -> PathBuf;
-    let cases: [(&str, Find, &[&str], f64, u32); 5] = [
-        (MANY, many_libraries, &[], 3.0, 1),
-        ("clang --version", || system("clang-19", "clang-19"), &["--version"], 1.25, 1),
-        ("gdb --version", || system("gdb", "gdb"), &["--version"], 1.0, 1),
-        ("python3 -c pass", || system("python3", "python3"), &["-c", "pass"], 1.0, 1),
-        ("ls", || system("ls", "coreutils"), &["/"], 1.0 / 1.1, 10),
+    let cases: [(&str, Find, &[&str], u32); 5] = [
+        (MANY, many_libraries, &[], 1),
+        ("clang --version", || system("clang-19", "clang-19"), &["--version"], 1),
+        ("gdb --version", || system("gdb", "gdb"), &["--version"], 1),
+        ("python3 -c pass", || system("python3", "python3"), &["-c", "pass"], 1),
+        ("ls", || system("ls", "coreutils"), &["/"], 10),
     ];
     let scratch = Scratch::new("startup");
     let meter = Fixture::program("resident").source(fixture_path!("resident_memory.c")).build();
     let mut memory = String::new();
     let table = Table::new("Starting a program", "µs", &["glibc"]);
-    for (case, find, arguments, goal, count) in cases {
+    for (case, find, arguments, count) in cases {
         if !Table::wants(case) {
             continue;
         }
         let copies = copies(&scratch, &find());
         let [ours, peer] =
             copies.each_ref().map(|copy| timed(Run::new(copy).args(arguments), count));
-        table.row(case, Some(goal), ours, vec![Some(peer)]);
+        table.row(case, ours, vec![Some(peer)]);
 
         let [mut ours, mut peer] =
             copies.map(|copy| bench::self_timed(Run::new(&meter).arg(copy).args(arguments)));
         let bench::Comparison { ours, peer, .. } = bench::compare(&mut ours, &mut peer, 1);
-        let verdict = |goal, met| format!("{goal}: {}", if met { "met" } else { "missed" });
-        let goal = match case {
-            "ls" => verdict("within 512 KiB", ours <= peer + 512.0),
-            "clang --version" => verdict("within 5%", ours <= peer * 1.05),
-            _ => String::new(),
-        };
         let (more, share) = (ours - peer, 100.0 * (ours / peer - 1.0));
-        let _ = writeln!(memory, "| {case} | {ours} | {peer} | {more:+} ({share:+.1}%) | {goal} |");
+        let _ = writeln!(memory, "| {case} | {ours} | {peer} | {more:+} ({share:+.1}%) |");
     }
     println!("\n### Resident memory at exit\n");
-    println!("| Case | Underpin (KiB) | glibc (KiB) | Difference | Goal |\n|---|--:|--:|--:|---|");
+    println!("| Case | Underpin (KiB) | glibc (KiB) | Difference |\n|---|--:|--:|--:|");
     print!("{memory}");
 }

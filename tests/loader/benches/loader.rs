@@ -12,12 +12,12 @@ use xtask::paths::{self, Scratch};
 use crate::support::{Whose, host};
 
 /// Each with its goal, and the Debian package that has it.
-const LIBRARIES: [(&str, f64, &str); 5] = [
-    ("libz.so.1", 1.0, "zlib1g"),
-    ("libsqlite3.so.0", 1.1, "libsqlite3-0"),
-    ("libcrypto.so.3", 1.1, "libssl3"),
-    ("libpython3.11.so.1.0", 1.1, "libpython3.11"),
-    ("libLLVM.so.19.1", 1.25, "libllvm19"),
+const LIBRARIES: [(&str, &str); 5] = [
+    ("libz.so.1", "zlib1g"),
+    ("libsqlite3.so.0", "libsqlite3-0"),
+    ("libcrypto.so.3", "libssl3"),
+    ("libpython3.11.so.1.0", "libpython3.11"),
+    ("libLLVM.so.19.1", "libllvm19"),
 ];
 
 fn timer(whose: Whose, arguments: &[&str]) -> Side<'static> {
@@ -27,13 +27,8 @@ fn timer(whose: Whose, arguments: &[&str]) -> Side<'static> {
     self_timed(Run::new(program.build()).args(arguments))
 }
 
-fn row(table: &Table, case: &str, goal: Option<f64>, arguments: &[&str]) {
-    table.row(
-        case,
-        goal,
-        timer(Whose::Underpin, arguments),
-        vec![Some(timer(Whose::Glibc, arguments))],
-    );
+fn row(table: &Table, case: &str, arguments: &[&str]) {
+    table.row(case, timer(Whose::Underpin, arguments), vec![Some(timer(Whose::Glibc, arguments))]);
 }
 
 fn main() {
@@ -46,7 +41,7 @@ fn main() {
     }
 
     let table = Table::new("First dlopen in a fresh process", "µs", &["glibc", "dlopen-rs"]);
-    for (name, goal, package) in LIBRARIES {
+    for (name, package) in LIBRARIES {
         xtask::tool::require_file(
             format!("/usr/lib/{}-linux-gnu/{name}", env::consts::ARCH),
             package,
@@ -56,7 +51,7 @@ fn main() {
             (cfg!(feature = "peers") && peer.outcome().status.success()).then(|| self_timed(peer));
         let [ours, glibc] =
             [Whose::Underpin, Whose::Glibc].map(|whose| timer(whose, &["open", name]));
-        table.row(&format!("dlopen {name}"), Some(goal), ours, vec![Some(glibc), peer]);
+        table.row(&format!("dlopen {name}"), ours, vec![Some(glibc), peer]);
     }
 
     let table = Table::new("dlsym", "ns", &["glibc"]);
@@ -68,24 +63,19 @@ fn main() {
         "sqlite3_column_text",
         "sqlite3_close",
     ];
-    row(&table, "dlsym, the library's own", Some(2.0), &sqlite("own", &own));
+    row(&table, "dlsym, the library's own", &sqlite("own", &own));
     let mangled = [
         "own",
         "libstdc++.so.6",
         "_ZNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE9_M_appendEPKcm",
         "_ZNSt6thread4joinEv",
     ];
-    row(&table, "dlsym, C++ names", Some(2.0), &mangled);
-    row(&table, "dlsym, a dependency's", Some(2.0), &sqlite("own", &["malloc", "getpid", "fopen"]));
-    row(&table, "dlsym, RTLD_DEFAULT", Some(2.0), &sqlite("default", &own));
+    row(&table, "dlsym, C++ names", &mangled);
+    row(&table, "dlsym, a dependency's", &sqlite("own", &["malloc", "getpid", "fopen"]));
+    row(&table, "dlsym, RTLD_DEFAULT", &sqlite("default", &own));
     let of_libc = sqlite("default", &["malloc", "strlen", "fopen"]);
-    row(&table, "dlsym, RTLD_DEFAULT, libc's", Some(2.0), &of_libc);
-    row(
-        &table,
-        "dlsym, missing",
-        Some(2.0),
-        &sqlite("missing", &["no_such_symbol", "sqlite3_absent"]),
-    );
+    row(&table, "dlsym, RTLD_DEFAULT, libc's", &of_libc);
+    row(&table, "dlsym, missing", &sqlite("missing", &["no_such_symbol", "sqlite3_absent"]));
 
     let table = Table::new("Opening and closing many libraries, each", "µs", &["glibc"]);
     if Table::wants("100 libraries, 1000 libraries") {
@@ -95,12 +85,7 @@ fn main() {
         );
         (0..1000).for_each(|number| drop(folder.write(number.to_string(), &plugin)));
         for count in ["100", "1000"] {
-            row(
-                &table,
-                &format!("{count} libraries"),
-                None,
-                &["many", folder.to_str().unwrap(), count],
-            );
+            row(&table, &format!("{count} libraries"), &["many", folder.to_str().unwrap(), count]);
         }
     }
 }

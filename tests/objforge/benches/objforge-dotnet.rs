@@ -9,11 +9,11 @@ use xtask::bench::{Table, self_timed};
 fn main() {
     let table = Table::new("Create and call a .NET object that escapes", "ns", &["new"]);
     if dotnet::root().is_none() {
-        return println!("| not run: {} | | | | |", dotnet::MISSING);
+        return println!("| not run: {} | | | |", dotnet::MISSING);
     }
     let program = dotnet::program();
     let side = |way| self_timed(program.clone().arg(way));
     for (case, way) in [("copy of a prototype", "Copied"), ("a call to Rust for each", "Forged")] {
-        table.row(case, Some(1.0 / 0.39), side(way), vec![Some(side("New"))]);
+        table.row(case, side(way), vec![Some(side("New"))]);
     }
 }

@@ -140,10 +140,10 @@ fn main() {
     let title =
         format!("A million frozen objects in {} bytes (rkyv: {})", ours.len(), theirs.len());
     let table = Table::new(&title, "ms", &["rkyv"]);
-    table.row("validated open", Some(2.0), milliseconds(open), vec![Some(milliseconds(access))]);
+    table.row("validated open", milliseconds(open), vec![Some(milliseconds(access))]);
     let walk = || vec![Some(milliseconds(|| black_box(archived).value()))];
-    table.row("walk by dispatch", Some(1.0), milliseconds(|| black_box(root).dispatched()), walk());
-    table.row("walk by plain calls", Some(1.0), milliseconds(|| black_box(root).value()), walk());
+    table.row("walk by dispatch", milliseconds(|| black_box(root).dispatched()), walk());
+    table.row("walk by plain calls", milliseconds(|| black_box(root).value()), walk());
 
     let [large, small] = [&ours, &small].map(|bytes| {
         looped(100_000, move || {
@@ -152,5 +152,5 @@ fn main() {
         })
     });
     let table = Table::new("Unchecked open", "ns", &["Ten objects"]);
-    table.row("a million objects", None, large, vec![Some(small)]);
+    table.row("a million objects", large, vec![Some(small)]);
 }

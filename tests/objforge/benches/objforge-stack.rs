@@ -78,9 +78,9 @@ fn main() {
     let placement = || timed(move |count| function(count));
 
     let table = Table::new("Create, call and drop an object", "ns", &["Peer"]);
-    table.row("forge! beside Box<dyn>", Some(4.0), forged(), vec![Some(boxed)]);
-    table.row("forge! beside smallbox", Some(1.0), forged(), vec![Some(small)]);
-    table.row("forge! beside placement new", Some(1.0 / 1.1), forged(), vec![Some(placement())]);
+    table.row("forge! beside Box<dyn>", forged(), vec![Some(boxed)]);
+    table.row("forge! beside smallbox", forged(), vec![Some(small)]);
+    table.row("forge! beside placement new", forged(), vec![Some(placement())]);
     let case = "cxx::Object beside placement new";
-    table.row(case, Some(1.0 / 1.1), forged_class, vec![Some(placement())]);
+    table.row(case, forged_class, vec![Some(placement())]);
 }

@@ -11,19 +11,18 @@ use crate::support::linux::Linux;
 use crate::support::{Linking, System, code_size};
 use xtask::bench::figure;
 
-fn row(what: &str, bytes: u64, goal_in_kib: u64) {
-    let verdict = if bytes <= goal_in_kib << 10 { "met" } else { "missed" };
-    println!("| {what} | {} | {goal_in_kib}: {verdict} |", figure(bytes as f64 / 1024.0));
+fn row(what: &str, bytes: u64) {
+    println!("| {what} | {} |", figure(bytes as f64 / 1024.0));
 }
 
 fn main() {
-    println!("\n### Size on the hobby OS\n\n| Case | KiB | At most |\n|---|--:|---|");
+    println!("\n### Size on the hobby OS\n\n| Case | KiB |\n|---|--:|");
     let os = &*HOBBY_OS;
-    let code = |what, file: &Path, goal| row(what, code_size(file), goal);
-    code("Code of ld.so", &os.userland().ld, 128);
-    code("Code of the unwinder", &os.userland().unwinder, 48);
+    let code = |what, file: &Path| row(what, code_size(file));
+    code("Code of ld.so", &os.userland().ld);
+    code("Code of the unwinder", &os.userland().unwinder);
     // The same sources and profile on Linux's system calls, so that this needs no emulator.
-    let stack = |what, linking| row(what, stack_for_a_throw(&Linux::PLAIN, linking) as u64, 4);
+    let stack = |what, linking| row(what, stack_for_a_throw(&Linux::PLAIN, linking) as u64);
     stack("Stack for a first throw, dynamic program, cache of 256", Linking::Dynamic);
     stack("Stack for a first throw, static program, no cache", Linking::Static);
 }

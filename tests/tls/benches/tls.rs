@@ -14,9 +14,9 @@ fn side(loader: Loader, case: &str, arguments: &[impl AsRef<OsStr>]) -> Side<'st
     self_timed(loader.case(case, arguments))
 }
 
-fn row(table: &Table, title: &str, goal: Option<f64>, case: &str, arguments: &[impl AsRef<OsStr>]) {
+fn row(table: &Table, title: &str, case: &str, arguments: &[impl AsRef<OsStr>]) {
     let glibc = side(Loader::System, case, arguments);
-    table.row(title, goal, side(Loader::Linked, case, arguments), vec![Some(glibc)]);
+    table.row(title, side(Loader::Linked, case, arguments), vec![Some(glibc)]);
 }
 
 fn access(later: &[PathBuf]) {
@@ -35,25 +35,25 @@ fn access(later: &[PathBuf]) {
     ] {
         for (when, later) in [("", &[][..]), (", after 100 more dlopens", later)] {
             let arguments = arguments("value_address", model.variables(&[]), later);
-            row(&table, &format!("{name}{when}"), Some(1.0), "time_access", &arguments);
+            row(&table, &format!("{name}{when}"), "time_access", &arguments);
         }
     }
     let importer = GeneralDynamic.importer("host_value").build();
     let arguments = arguments("imported_address", importer, &[]);
-    row(&table, "General-dynamic, the program's variable", Some(1.0), "time_access", &arguments);
+    row(&table, "General-dynamic, the program's variable", "time_access", &arguments);
 }
 
 fn scaling(libraries: &[PathBuf]) {
     let table =
         Table::new("TLS scaling: the cost for each cycle, library or thread", "µs", &["glibc"]);
-    row(&table, "Open, use from a new thread, close", None, "time_cycle", &libraries[..1]);
+    row(&table, "Open, use from a new thread, close", "time_cycle", &libraries[..1]);
     for count in [100, 1000] {
-        row(&table, &format!("{count} libraries"), None, "time_libraries", &libraries[..count]);
+        row(&table, &format!("{count} libraries"), "time_libraries", &libraries[..count]);
     }
     for (name, model) in [("general-dynamic", GeneralDynamic), ("initial-exec", InitialExec)] {
         for count in ["100", "1000"] {
             let arguments = [model.variables(&[]).into_os_string(), count.into()];
-            row(&table, &format!("{count} threads, {name}"), None, "time_threads", &arguments);
+            row(&table, &format!("{count} threads, {name}"), "time_threads", &arguments);
         }
     }
 }

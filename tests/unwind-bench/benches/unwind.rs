@@ -34,38 +34,38 @@ fn main() {
     let table = Table::new("Exceptions", "ns", &["libgcc", "LLVM libunwind", "`unwinding`"]);
     let two_cores = Bench { table: table.on_cores(2), peers: peers.clone() };
     let bench = Bench { table, peers };
-    bench.row("Depth 1", Some(8.0), case(&frames, "depth-1"));
-    bench.row("Across a library", Some(8.0), case(&frames, "library"));
-    bench.row("With 200 libraries open", Some(8.0), many);
-    bench.row("From an opened library with no build-id", None, anonymous);
-    bench.row("5,000 sites in rotation", Some(8.0), case(&rotation, "5000"));
-    bench.row("Depth 10", Some(15.0), case(&frames, "depth-10"));
-    two_cores.row("Depth 10, on two threads at once", Some(15.0), case(&frames, "two-threads"));
-    bench.row("Depth 10, a destructor in each frame", Some(20.0), case(&frames, "destructors"));
-    bench.row("Depth 100", Some(25.0), case(&frames, "depth-100"));
-    bench.row("Rethrow", Some(12.0), case(&frames, "rethrow"));
-    bench.row("Backtrace of 32 frames", Some(12.0), case(&frames, "backtrace"));
-    bench.row("First throw in a process", Some(1.0 / 1.2), case(&frames, "first"));
-    bench.row("200,000 sites in rotation", Some(1.0), case(&rotation, "200000"));
-    bench.row("`std::out_of_range` from `vector::at`", Some(4.0), case(&programs, "at"));
-    bench.row("`std::invalid_argument` from `stoi`", Some(4.0), case(&programs, "stoi"));
-    bench.row("Five frames of strings and smart pointers", Some(10.0), case(&programs, "owners"));
-    bench.row("Ten frames whose handlers do not match", Some(3.5), case(&programs, "mismatched"));
-    bench.row("A handler among 300 call sites", None, case(&programs, "large"));
+    bench.row("Depth 1", case(&frames, "depth-1"));
+    bench.row("Across a library", case(&frames, "library"));
+    bench.row("With 200 libraries open", many);
+    bench.row("From an opened library with no build-id", anonymous);
+    bench.row("5,000 sites in rotation", case(&rotation, "5000"));
+    bench.row("Depth 10", case(&frames, "depth-10"));
+    two_cores.row("Depth 10, on two threads at once", case(&frames, "two-threads"));
+    bench.row("Depth 10, a destructor in each frame", case(&frames, "destructors"));
+    bench.row("Depth 100", case(&frames, "depth-100"));
+    bench.row("Rethrow", case(&frames, "rethrow"));
+    bench.row("Backtrace of 32 frames", case(&frames, "backtrace"));
+    bench.row("First throw in a process", case(&frames, "first"));
+    bench.row("200,000 sites in rotation", case(&rotation, "200000"));
+    bench.row("`std::out_of_range` from `vector::at`", case(&programs, "at"));
+    bench.row("`std::invalid_argument` from `stoi`", case(&programs, "stoi"));
+    bench.row("Five frames of strings and smart pointers", case(&programs, "owners"));
+    bench.row("Ten frames whose handlers do not match", case(&programs, "mismatched"));
+    bench.row("A handler among 300 call sites", case(&programs, "large"));
 
     let [tables, chain] = ["try", "setjmp"].map(|name| self_timed(on_ours(case(&programs, name))));
     let table = Table::new("Entering a `try`", "ns", &["setjmp chain"]);
-    table.row("A call that throws nothing, in a `try`", None, tables, vec![Some(chain)]);
+    table.row("A call that throws nothing, in a `try`", tables, vec![Some(chain)]);
 }
 
 impl Bench {
-    fn row(&self, case: &str, goal: Option<f64>, run: Run) {
+    fn row(&self, case: &str, run: Run) {
         let system = run.clone().env("UNWINDER", system_folder());
         let preloaded = self.peers.iter().map(|peer| {
             peer.as_ref().map(|peer| run.clone().env("LD_PRELOAD", peer).env("UNWINDER", peer))
         });
         let peers = [Some(system)].into_iter().chain(preloaded).map(|run| run.map(self_timed));
-        self.table.row(case, goal, self_timed(on_ours(run.clone())), peers.collect());
+        self.table.row(case, self_timed(on_ours(run.clone())), peers.collect());
     }
 }
 

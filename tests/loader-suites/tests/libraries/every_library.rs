@@ -50,7 +50,17 @@ fn every_library_that_glibc_opens_is_opened_and_bound_alike() {
     libraries_in(FOLDER.as_ref(), &mut libraries);
     let (opened, bound) = (AtomicUsize::new(0), AtomicUsize::new(0));
     check_each(&libraries, |library| {
-        let Ok(glibc) = open(Runtime::System, library) else { return Ok(()) };
+        let glibc = match open(Runtime::System, library) {
+            Ok(glibc) => glibc,
+            Err(why) => {
+                let why = why.lines().last().unwrap_or_default();
+                note(format_args!(
+                    "left out, as glibc cannot open it: {}: {why}",
+                    library.display()
+                ));
+                return Ok(());
+            }
+        };
         opened.fetch_add(1, Ordering::Relaxed);
         bound.fetch_add(bindings(&glibc).len(), Ordering::Relaxed);
         let check = |runtime| {
@@ -62,8 +72,12 @@ fn every_library_that_glibc_opens_is_opened_and_bound_alike() {
         result.map_err(|fault| format!("{}: {fault}", library.display()))
     });
     let (files, opened, bound) = (libraries.len(), opened.into_inner(), bound.into_inner());
-    // Past the test harness, which would swallow it.
-    writeln!(std::io::stderr(), "glibc opens {opened} of {files} files, with {bound} bindings")
-        .unwrap();
-    assert!(opened * 2 > files && bound > opened);
+    note(format_args!("glibc opens {opened} of {files} files, with {bound} bindings"));
+    // The rest are linker scripts, and plugins that need a host of their own.
+    assert!(opened * 100 >= files * 85 && opened >= 500 && bound > opened);
+}
+
+/// Prints past the test harness, which would swallow the line.
+fn note(line: std::fmt::Arguments<'_>) {
+    writeln!(std::io::stderr(), "{line}").unwrap();
 }

@@ -33,7 +33,9 @@ fn cargo(subcommand: &str) -> Run {
 /// Every published crate compiles with the minimum version.
 pub fn msrv() {
     let published = LIBRARIES.into_iter().chain(["underpin", "underpin-capi"]);
-    show(&cargo("check").args(published.map(|name| format!("--package={name}"))));
+    // Otherwise the command's build script would build the run-time files again, to carry them.
+    let check = cargo("check").env("UNDERPIN_RUNTIME_DIR", "../lib/underpin");
+    show(&check.args(published.map(|name| format!("--package={name}"))));
 }
 
 /// Each library builds alone for a target with no operating system.
@@ -41,6 +43,8 @@ pub fn bare() {
     for library in LIBRARIES {
         // Only building `core` from source needs the unstable flag; the library uses no feature.
         let build = cargo("build").env("RUSTC_BOOTSTRAP", "1").arg("-Zbuild-std=core,alloc");
+        let products = "--features=cxx,dotnet,frozen,stack";
+        let build = build.args((library == "underpin-objforge").then_some(products));
         show(&build.args(["--target=x86_64-unknown-none", "--no-default-features", "-p", library]));
     }
 }
