@@ -4,6 +4,7 @@
 mod builder;
 mod capi;
 mod error;
+mod handover;
 mod interp;
 mod libgcc;
 

@@ -1,4 +1,4 @@
-//! Builds the unwinder and the interpreter, for the `underpin` binary to carry inside itself:
+//! Builds the run-time files, for the `underpin` binary to carry inside itself:
 //! `cargo install` installs nothing but binaries.
 //!
 //! The packaging crates are build-dependencies so that Cargo fetches their source, and runs this
@@ -16,12 +16,19 @@ use underpin_artefacts::Builder;
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Recipe = fn(&Builder, &Path, &Path) -> std::result::Result<(), underpin_artefacts::Error>;
 
-/// Each file, the source of its packaging crate, and its recipe.
-const FILES: &[(&str, &str, Recipe)] = &[
-    ("libgcc_s.so.1", underpin_libgcc::PACKAGE_DIR, Builder::libgcc_s),
+/// Each file for the Rust `target`, the source of its packaging crate, and its recipe.
+fn files(target: &str) -> Vec<(&'static str, &'static str, Recipe)> {
+    let mut files: Vec<(_, _, Recipe)> =
+        vec![("libgcc_s.so.1", underpin_libgcc::PACKAGE_DIR, Builder::libgcc_s)];
     #[cfg(target_arch = "x86_64")]
-    ("ld-underpin.so", underpin_interp::PACKAGE_DIR, Builder::interpreter),
-];
+    if target.starts_with("x86_64-") {
+        files.push(("ld-underpin.so", underpin_interp::PACKAGE_DIR, Builder::interpreter));
+    }
+    for name in Builder::handover_files(target) {
+        files.push((name, underpin_handover::PACKAGE_DIR, Builder::handover));
+    }
+    files
+}
 
 fn main() -> ExitCode {
     embed().map_or_else(
@@ -42,12 +49,10 @@ fn embed() -> Result<()> {
     let builder = Builder::new(out_dir.join("work"), &target, cc);
 
     // Whoever sets this installs the files there, so there is nothing to carry.
-    let files = if env::var_os("UNDERPIN_RUNTIME_DIR").is_some() { &[] } else { FILES };
+    let files =
+        if env::var_os("UNDERPIN_RUNTIME_DIR").is_some() { Vec::new() } else { files(&target) };
     let mut entries = String::new();
-    for (name, package, recipe) in files {
-        if *name == "ld-underpin.so" && !target.starts_with("x86_64-") {
-            continue;
-        }
+    for (name, package, recipe) in &files {
         let package = packaged::buildable(Path::new(package), &out_dir)?;
         recipe(&builder, &package, &out_dir.join(name))?;
         entries += &format!("({name:?}, include_bytes!(concat!(env!(\"OUT_DIR\"), \"/{name}\"))),");

@@ -35,7 +35,7 @@ impl Runtime {
     pub fn file(&self, name: &str) -> Result<PathBuf> {
         let path = self.folder.join(name);
         if name == INTERPRETER && !cfg!(target_arch = "x86_64") {
-            let advice = "the interpreter is for x86-64 only; --system-loader swaps the unwinder";
+            let advice = "the interpreter is for x86-64 only";
             return Err(Failure::new(name, advice));
         }
         fs::metadata(&path).map_err(|error| Failure::io(&path, &error))?;

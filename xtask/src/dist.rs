@@ -52,6 +52,17 @@ pub fn interpreter() -> &'static Path {
     built(&FILE)
 }
 
+/// The libraries in `lib/underpin/` through which `underpin run` takes a process over.
+fn handover() {
+    static FILES: LazyLock<Vec<Result<PathBuf, Error>>> = LazyLock::new(|| {
+        let build = |name| link(Builder::handover, "cli/handover", &format!("lib/underpin/{name}"));
+        Builder::handover_files(&Target::CURRENT.triple()).iter().map(build).collect()
+    });
+    if let Some(error) = FILES.iter().find_map(|file| file.as_ref().err()) {
+        panic!("{error}");
+    }
+}
+
 /// `include/`, with `underpin.h` and `underpin_unwind.h` in it.
 pub fn include_dir() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -78,6 +89,7 @@ pub fn cli() -> &'static Path {
     });
     libgcc_s();
     interpreter();
+    handover();
     &FILE
 }
 

@@ -41,6 +41,17 @@ pub fn prepared(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
     folder
 }
 
+/// conda-forge's files for a release of glibc, as a sysroot. Its libraries are in `lib64`.
+pub fn glibc_sysroot(version: &str) -> PathBuf {
+    let root = prepared(&format!("glibc-{version}"), |root| {
+        let micromamba = Run::host(require("micromamba", "micromamba (from conda-forge)"));
+        let create = micromamba.args(["create", "-qy", "--no-deps", "-c", "conda-forge", "-p"]);
+        let package = format!("sysroot_linux-64={version}");
+        create.arg(root.join("env")).arg(package).timeout(Duration::from_secs(900)).stdout();
+    });
+    root.join("env/x86_64-conda-linux-gnu/sysroot")
+}
+
 /// Downloads Debian packages and unpacks them together under `target/`, without installing them.
 /// The result stands for `/`.
 pub fn unpacked(packages: &[&str]) -> PathBuf {

@@ -18,7 +18,7 @@ use crate::lazy::Lazy;
 use crate::linux::output::{self, Stream};
 use crate::linux::{self, AT_EXECFN, Linux, TLS_SYSTEM, Vdso};
 use crate::options::Options;
-use crate::{glibc, paths};
+use crate::{glibc, handover, paths};
 
 const UNWINDER: &CStr = c"libgcc_s.so.1";
 
@@ -120,6 +120,7 @@ unsafe impl Hooks for Interpreter {
         let start = INTERPRETER.start.call_once(|| Start { options, executed, program, unwinder });
 
         let mut request = Request::new();
+        request.interpreter = start.options.own_path.map(CStr::to_bytes);
         if let Some(program) = start.options.program {
             linux::name_process_after(program);
             stack.set_auxiliary(AT_EXECFN, program.as_ptr().expose_provenance());
@@ -177,7 +178,8 @@ unsafe impl Hooks for Interpreter {
             output::exit(0);
         }
         // SAFETY: this is the stage that it asks for.
-        unsafe { glibc::examine(program, stack, self.options().is_secure) }
+        let examine = || unsafe { glibc::examine(program, stack, self.options().is_secure) };
+        handover::while_mapped(program, examine)
     }
 
     unsafe fn thread_created(&self, process: &'static Process, stack: &Stack) {
@@ -186,6 +188,7 @@ unsafe impl Hooks for Interpreter {
     }
 
     unsafe fn relocated(&self, process: &'static Process) {
+        handover::commit();
         // SAFETY: this is the stage that it asks for.
         unsafe { glibc::start(process) };
         TLS_SYSTEM.expect_signals();

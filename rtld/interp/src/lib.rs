@@ -12,6 +12,8 @@ extern crate alloc;
 #[cfg(all(panic = "abort", target_arch = "x86_64"))]
 mod glibc;
 #[cfg(all(panic = "abort", target_arch = "x86_64"))]
+mod handover;
+#[cfg(all(panic = "abort", target_arch = "x86_64"))]
 mod interpreter;
 #[cfg(all(panic = "abort", target_arch = "x86_64"))]
 mod lazy;

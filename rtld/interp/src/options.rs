@@ -7,6 +7,7 @@ use core::fmt;
 use underpin_elf::Text;
 use underpin_rtld::start::{Aux, Stack};
 
+use crate::handover::Handover;
 use crate::linux::AT_SECURE;
 use crate::linux::output::{self, Stream};
 
@@ -22,13 +23,15 @@ Starts the dynamically linked program in the file PROGRAM.
   --help               print this
 
 A program that restarts itself through /proc/self/exe, as clang does, gets this file instead.
-Name it as that program's interpreter: patchelf --set-interpreter, or -Wl,--dynamic-linker.";
+Start it with `underpin run`.";
 
 #[derive(Default)]
 pub struct Options {
     /// The program's file, if the interpreter was run as a command.
     pub program: Option<&'static CStr>,
     pub unwinder: Option<&'static CStr>,
+    /// This file's path, if `underpin run` put it in the place of the program's own interpreter.
+    pub own_path: Option<&'static CStr>,
     /// A copy: programs that set their title write over their arguments and environment.
     pub library_path: Vec<u8>,
     /// `LD_PRELOAD`, and `--preload`. These are used only before the program runs.
@@ -48,6 +51,11 @@ impl Options {
         let mut options = Self { is_secure, ..Self::default() };
         if !is_secure {
             options.read_environment(stack);
+        }
+        if let Some(handover) = Handover::receive(stack) {
+            options.own_path = Some(handover.interpreter());
+            options.unwinder = Some(handover.unwinder());
+            options.trace |= handover.trace;
         }
         // The kernel loaded no interpreter, so this one is the program that it was asked to run.
         if stack.auxiliary(Aux::INTERPRETER).unwrap_or(0) == 0 {

@@ -1,10 +1,11 @@
 //! The command and the dist tree, with tools beyond the system's compiler.
 
+#[path = "tools/handover.rs"]
+mod handover;
 mod support;
 
 use crate::support::{
     assert_classes_of_fixture, assert_handlers_of_fixture, bare_library, items, json, underpin,
-    whose_runtime,
 };
 use serde_json::json;
 use xtask::paths::Scratch;
@@ -84,23 +85,4 @@ fn pkg_config_flags_work_in_a_copied_tree() {
     );
     assert!(unwinder("underpin-unwind-static").ends_with("/underpin-unwind-static"));
     assert!(build_and_run("underpin", "uses_loader.cc").contains("libabsent.so"));
-}
-
-#[test]
-fn program_with_file_capabilities_is_refused_unless_the_user_is_root() {
-    let scratch = Scratch::new("capabilities");
-    let program = scratch.copy(whose_runtime(), "capable");
-    // User namespaces give both kinds of user, whoever runs the test.
-    let unshare = Run::host(tool::require("unshare", "util-linux"));
-    let as_user =
-        |id| unshare.clone().args([format!("--map-user={id}"), format!("--map-group={id}")]);
-    let run = |id| as_user(id).arg(dist::cli()).arg("run").arg(&program);
-    assert!(run(1000).stdout().starts_with("caught\n"));
-
-    let setcap = tool::require_file("/sbin/setcap", "libcap2-bin");
-    as_user(0).arg(setcap).arg("cap_wake_alarm+p").arg(&program).stdout();
-    let outcome = run(1000).outcome();
-    assert!(outcome.stderr.contains("has capabilities"), "{outcome:?}");
-    assert_eq!(outcome.status.code(), Some(126));
-    assert!(run(0).stdout().starts_with("caught\n"));
 }

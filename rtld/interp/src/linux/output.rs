@@ -63,9 +63,11 @@ pub fn exit(status: u8) -> ! {
     }
 }
 
-/// Ends the process with the status by which shells know that a program could not be run.
+/// Ends the process with the status by which shells know that a program could not be run, unless
+/// glibc's loader can still have it back.
 #[cold]
 pub fn fail(message: fmt::Arguments<'_>) -> ! {
+    crate::handover::decline(message);
     print(Stream::Error, message);
     exit(127)
 }

@@ -3,6 +3,7 @@
 mod bad_input;
 mod deps;
 mod eh;
+mod handover;
 mod json;
 mod run;
 #[path = "../support/mod.rs"]

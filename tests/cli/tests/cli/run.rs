@@ -3,13 +3,11 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use crate::support::{bare_library, underpin, whose_runtime};
+use crate::support::{MODES, bare_library, on_underpin, underpin, whose_runtime};
 use xtask::paths::{self, Scratch};
-use xtask::{Fixture, Run, dist, fixture_path};
-
-const MODES: [&[&str]; 2] = [&["run"], &["run", "--system-loader"]];
+use xtask::{Fixture, Run, fixture_path};
 
 fn process_state() -> PathBuf {
     Fixture::program("state").source(fixture_path!("process_state.c")).build()
@@ -22,24 +20,24 @@ fn executable(scratch: &Scratch, name: &str, contents: impl AsRef<[u8]>) -> Path
 }
 
 #[test]
-fn system_loader_swaps_only_the_unwinder() {
-    let output = underpin(MODES[1]).arg(whose_runtime()).stdout();
-    let [caught, unwinder, started] = output.lines().collect::<Vec<_>>()[..] else {
-        panic!("{output}")
-    };
-    assert_eq!(
-        (caught, Path::new(unwinder)),
-        ("caught", &*dist::libgcc_s().canonicalize().unwrap())
-    );
-    assert!(started.contains("/ld-linux"), "{started}");
+fn program_gets_our_unwinder_and_by_default_our_interpreter() {
+    for mode in MODES {
+        let outcome = underpin(mode).arg(whose_runtime()).outcome();
+        assert_eq!((outcome.stdout, outcome.stderr), (on_underpin(mode), String::new()));
+    }
 }
 
 #[test]
-fn program_runs_on_our_interpreter_and_unwinder() {
-    let [unwinder, interpreter] =
-        [dist::libgcc_s(), dist::interpreter()].map(|p| p.canonicalize().unwrap());
-    let expected = format!("caught\n{}\n{}\n", unwinder.display(), interpreter.display());
-    assert_eq!(underpin(MODES[0]).arg(whose_runtime()).stdout(), expected);
+fn assignments_come_before_the_program_and_affect_its_search() {
+    let program = process_state();
+    let path = format!("PATH={}", program.parent().unwrap().display());
+    let words = ["A=1", "B=x=y z", "A=", &path, "state", "C=argument"];
+    let expected = Run::host("/usr/bin/env").args(words).outcome();
+    assert!(expected.stderr.contains("variable B=x=y z\n"), "{expected:?}");
+    assert_eq!(underpin(&["run", "--no-children"]).args(words).outcome(), expected);
+    for mistake in [&["A=1"][..], &["=1", "true"]] {
+        assert_eq!(underpin(&["run"]).args(mistake).outcome().status.code(), Some(125));
+    }
 }
 
 #[test]
@@ -73,18 +71,13 @@ fn arguments_environment_descriptors_and_signals_are_as_under_env() {
         assert_eq!(expected.0, Some(42));
         assert_eq!(expected.1.contains("signal 13: ignored 1"), disturb);
         for mode in MODES {
-            assert_eq!(start(underpin(mode), disturb), expected, "{mode:?}");
+            assert_eq!(start(underpin(mode).arg("--no-children"), disturb), expected, "{mode:?}");
+            let (status, state) = start(underpin(mode), disturb);
+            let is_ours =
+                |line: &&str| line.contains(" LD_AUDIT=") || line.contains(" UNDERPIN_RUN=");
+            let state = state.split_inclusive('\n').filter(|line| !is_ours(line)).collect();
+            assert_eq!((status, state), expected, "{mode:?}");
         }
-    }
-}
-
-#[test]
-fn sanitised_program_runs() {
-    let program = Fixture::program("asan").source(fixture_path!("whose_runtime.cc"));
-    let program = program.flag("-fsanitize=address").build();
-    for mode in MODES {
-        let output = underpin(mode).arg(&program).env("ASAN_OPTIONS", "detect_leaks=0").stdout();
-        assert!(output.starts_with("caught\n"), "{output}");
     }
 }
 
@@ -127,7 +120,8 @@ fn scripts_get_the_arguments_that_the_kernel_gives() {
 fn script_through_env_still_runs_on_our_runtime() {
     let scratch = Scratch::new("env-script");
     let (script, program) = (executable(&scratch, "s", "#!/usr/bin/env whose\n"), whose_runtime());
-    let output = underpin(MODES[0]).arg(script).env("PATH", program.parent().unwrap()).stdout();
+    let run = underpin(&["run", "--no-children"]);
+    let output = run.arg(script).env("PATH", program.parent().unwrap()).stdout();
     assert!(output.ends_with("/ld-underpin.so\n"), "{output}");
 }
 
@@ -152,20 +146,6 @@ fn mistake_in_the_arguments_is_not_taken_for_a_status_of_the_program() {
 }
 
 #[test]
-fn system_loader_that_cannot_be_used_is_the_fault_of_the_program() {
-    for (interpreter, status, cause) in [
-        ("/absent/ld-underpin.so", 126, "leave out --system-loader"),
-        ("/absent/ld-linux.so.2", 127, "bad interpreter /absent/ld-linux.so.2: No such file"),
-    ] {
-        let program = Fixture::program("p").source(fixture_path!("process_state.c"));
-        let program = program.link_arg(format!("-Wl,--dynamic-linker={interpreter}")).build();
-        let outcome = underpin(MODES[1]).arg(program).outcome();
-        assert!(outcome.stderr.contains(cause), "{outcome:?}");
-        assert_eq!(outcome.status.code(), Some(status));
-    }
-}
-
-#[test]
 fn what_cannot_run_is_explained() {
     let scratch = Scratch::new("refused");
     let program =
@@ -174,9 +154,7 @@ fn what_cannot_run_is_explained() {
     executable(&scratch, "cut", &foreign[..1000]);
     foreign[18] = 183;
     executable(&scratch, "foreign", foreign);
-    scratch.copy(program("-static"), "static");
-    scratch.copy(program("-static-pie"), "static-pie");
-    scratch.copy(program("-Wl,--dynamic-linker=/lib/ld-musl-x86_64.so.1"), "musl");
+    scratch.copy(program("-Wl,--dynamic-linker=/absent/ld-linux.so.2"), "no-loader");
     scratch.copy(bare_library("thread_locals.c", &[]).build(), "library");
     scratch.write("text", "echo");
     executable(&scratch, "crlf", "#!/bin/sh\r\n");
@@ -188,9 +166,7 @@ fn what_cannot_run_is_explained() {
         (".", 126, "Is a directory"),
         ("cut", 126, "truncated"),
         ("foreign", 126, "aarch64 program cannot run on x86-64"),
-        ("static", 126, "statically linked"),
-        ("static-pie", 126, "statically linked"),
-        ("musl", 126, "not a glibc program"),
+        ("no-loader", 127, "bad interpreter /absent/ld-linux.so.2: No such file"),
         ("library", 126, "not a program"),
         (
             "crlf",

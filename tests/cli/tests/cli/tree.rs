@@ -23,6 +23,18 @@ fn works_wherever_it_is_copied() {
 }
 
 #[test]
+fn tree_that_glibc_cannot_load_from_leaves_the_program_working() {
+    let scratch = Scratch::new("odd-path");
+    for name in ["a:b", "$LIB", &"long".repeat(60)] {
+        Run::host("cp").arg("-r").arg(dist::whole()).arg(scratch.join(name)).stdout();
+        let run = Run::host(scratch.join(name).join("bin/underpin")).arg("run");
+        let outcome = run.arg(whose_runtime()).outcome();
+        assert_eq!(outcome.stdout, Run::new(whose_runtime()).stdout());
+        assert!(outcome.stderr.contains("runs as it is: glibc cannot load from"), "{outcome:?}");
+    }
+}
+
+#[test]
 fn binary_taken_out_of_its_tree_says_so() {
     let scratch = Scratch::new("alone");
     let outcome =

@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use xtask::{Fixture, Run, Target, dist, fixture_path};
+use xtask::{Fixture, Outcome, Run, Target, dist, fixture_path};
 
 /// The command from the dist tree, with its first arguments.
 pub fn underpin(args: &[&str]) -> Run {
@@ -37,9 +37,30 @@ pub fn binutils(tool: &str, args: &[&str], file: impl AsRef<OsStr>) -> String {
     Run::host(Target::CURRENT.gnu_tool(tool)).env("LC_ALL", "C").args(args).arg(file).stdout()
 }
 
-/// A program that throws, catches, and prints which file supplied its unwinder.
+/// A program that throws, catches, and prints which files supplied its unwinder and loader.
 pub fn whose_runtime() -> PathBuf {
     Fixture::program("whose").source(fixture_path!("whose_runtime.cc")).build()
+}
+
+/// The two ways to run a program: on our interpreter, and on glibc's.
+pub const MODES: [&[&str]; 2] = [&["run"], &["run", "--system-loader"]];
+
+/// What [`whose_runtime`] prints on our unwinder, in one of the [`MODES`].
+pub fn on_underpin(mode: &[&str]) -> String {
+    let folder = dist::libgcc_dir().canonicalize().unwrap();
+    let loader = match mode.contains(&"--system-loader") {
+        true => "/lib64/ld-linux-x86-64.so.2".into(),
+        false => folder.join("ld-underpin.so"),
+    };
+    format!("caught\n{}/libgcc_s.so.1\n{}\n", folder.display(), loader.display())
+}
+
+/// Requires that all that `underpin run` said was one line, with `message` in it.
+#[track_caller]
+pub fn assert_told(outcome: &Outcome, message: &str) {
+    let is_one_line =
+        outcome.stderr.starts_with("underpin: ") && outcome.stderr.lines().count() == 1;
+    assert!(is_one_line && outcome.stderr.contains(message), "{outcome:?}");
 }
 
 /// Each row of a function's exception table that has a landing pad, as its `type` column.

@@ -78,7 +78,7 @@ fn bad_command_line_gets_the_usage() {
     assert_refused(&directly(), &["no program is named", "Usage: "]);
     assert_refused(&directly().arg("--argv0"), &["--argv0 needs a value"]);
     assert_refused(&directly().args(["--\x1b[2J", "/bin/true"]), &["unknown option --\\x1b[2J"]);
-    assert_refused(&directly().arg("-cc1"), &["/proc/self/exe", "--set-interpreter"]);
+    assert_refused(&directly().arg("-cc1"), &["/proc/self/exe", "underpin run"]);
     assert!(directly().arg("--help").stdout().contains("--unwinder PATH"));
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use xtask::{Run, paths, tool};
 
-use super::debian::{self, DOWNLOAD};
+use super::debian;
 
 /// The file name of glibc's loader.
 pub const LOADER: &str = "ld-linux-x86-64.so.2";
@@ -27,14 +27,7 @@ impl Glibc {
 
     /// conda-forge's build of a release, which is a Red Hat one.
     pub fn from_conda(version: &str) -> Self {
-        let root = tool::prepared(&format!("glibc-{version}"), |root| {
-            let micromamba =
-                Run::host(tool::require("micromamba", "micromamba (from conda-forge)"));
-            let create = micromamba.args(["create", "-qy", "--no-deps", "-c", "conda-forge", "-p"]);
-            let package = format!("sysroot_linux-64={version}");
-            create.arg(root.join("env")).arg(package).timeout(DOWNLOAD).stdout();
-        });
-        let folder = root.join("env/x86_64-conda-linux-gnu/sysroot/lib64");
+        let folder = tool::glibc_sysroot(version).join("lib64");
         Self { modules: Some(folder.join("gconv")), folder: Some(folder) }
     }
 

@@ -33,11 +33,9 @@ fn rust_library() -> PathBuf {
 }
 
 fn run_installed_program() {
-    let run = Run::host(dist::cli()).args(["run", "readlink", "/proc/self/exe"]);
-    let started = PathBuf::from(run.stdout().trim_end());
-    let name = started.file_name().unwrap_or_default();
-    assert_eq!(name, "ld-underpin.so", "the program ran on another interpreter");
-    println!("run       the system's own `readlink /proc/self/exe` ran on {}", name.display());
+    let run = Run::host(dist::cli()).args(["run", "sh", "-c", "cat /proc/self/maps; :"]);
+    assert!(run.stdout().contains("/ld-underpin.so"), "the program ran on another interpreter");
+    println!("run       the system's own `sh`, and a `cat` that it started, ran on ld-underpin.so");
 }
 
 fn time_a_throw(plugin: &Path) {
