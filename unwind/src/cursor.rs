@@ -24,7 +24,7 @@ pub(crate) struct Bases {
 }
 
 /// Four signed bytes, relative to their own place: how compilers encode nearly every pointer.
-const RELATIVE: u8 = dw::DW_EH_PE_pcrel.0 | dw::DW_EH_PE_sdata4.0;
+pub(crate) const RELATIVE: u8 = dw::DW_EH_PE_pcrel.0 | dw::DW_EH_PE_sdata4.0;
 
 /// A place in a region, which moves on as it is read.
 ///
@@ -88,7 +88,7 @@ impl Cursor<'_> {
     }
 
     /// A LEB128 number, and how many bits it gave. Assemblers pad these, so any length is allowed.
-    #[inline]
+    #[inline(never)]
     fn leb128(&mut self) -> Result<(u64, u32)> {
         let first = self.byte()?;
         let (mut value, mut bits, mut byte) = (u64::from(first & 0x7f), 7_u32, first);
@@ -100,20 +100,27 @@ impl Cursor<'_> {
         Ok((value, bits))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn uleb128(&mut self) -> Result<u64> {
-        Ok(self.leb128()?.0)
+        let mut ahead = *self;
+        match ahead.byte()? {
+            byte @ ..0x80 => {
+                self.address = ahead.address;
+                Ok(byte.into())
+            }
+            _ => Ok(self.by_copy(Self::leb128)?.0),
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn sleb128(&mut self) -> Result<i64> {
-        let (value, bits) = self.leb128()?;
+        let (value, bits) = self.by_copy(Self::leb128)?;
         let unused = u64::BITS.saturating_sub(bits);
         Ok((value << unused) as i64 >> unused)
     }
 
     /// A number in the format that the low half of `encoding` gives.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn value(&mut self, encoding: DwEhPe) -> Result<u64> {
         match encoding.format() {
             dw::DW_EH_PE_sdata4 => Ok(self.u32()? as i32 as u64),
@@ -122,6 +129,7 @@ impl Cursor<'_> {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn any_value(&mut self, encoding: DwEhPe) -> Result<u64> {
         Ok(match encoding.format() {
@@ -140,7 +148,7 @@ impl Cursor<'_> {
     }
 
     /// An encoded pointer. A stored zero is a null pointer, whatever it is relative to.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pointer(&mut self, encoding: DwEhPe, bases: Bases) -> Result<Option<Pointer>> {
         let (base, value) = if encoding.0 & !dw::DW_EH_PE_indirect.0 == RELATIVE {
             (self.address, self.u32()? as i32 as u64)
@@ -148,10 +156,15 @@ impl Cursor<'_> {
             let Bases { text, data, function } = bases;
             self.by_copy(|copy| copy.any_base_and_value(encoding, text, data, function))?
         };
-        let kind = if encoding.is_indirect() { Pointer::Indirect } else { Pointer::Direct };
-        Ok((value != 0).then(|| kind(self.region.add(base, value))))
+        let address = self.region.add(base, value);
+        Ok(match (value, encoding.is_indirect()) {
+            (0, _) => None,
+            (_, true) => Some(Pointer::Indirect(address)),
+            (_, false) => Some(Pointer::Direct(address)),
+        })
     }
 
+    #[cold]
     #[inline(never)]
     fn any_base_and_value(
         &mut self,
@@ -178,7 +191,7 @@ impl Cursor<'_> {
 
     /// An encoded pointer whose value is needed now, with zero for null. An indirect one is
     /// followed if it leads into the region.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn address(&mut self, encoding: DwEhPe, bases: Bases) -> Result<u64> {
         match self.pointer(encoding, bases)? {
             None => Ok(0),

@@ -87,7 +87,7 @@ impl<'a> Lsda<'a> {
         Self::parse_at(region, region.address(), Bases { function, ..Bases::default() })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse_at(region: Region<'a>, address: u64, bases: Bases) -> Result<Self> {
         let mut cursor = region.cursor(address);
         let past = |cursor: &mut Cursor<'_>| Ok(cursor.uleb128()?.wrapping_add(cursor.address));
@@ -136,7 +136,7 @@ impl<'a> Lsda<'a> {
     /// # Errors
     ///
     /// If a call site on the way cannot be read.
-    #[inline]
+    #[inline(always)]
     pub fn call_site_at(&self, pc: u64) -> Result<Option<CallSite>> {
         let mut cursor = self.region.cursor(self.sites);
         while cursor.address < self.actions {

@@ -10,6 +10,9 @@ use underpin_elf::Machine;
 
 use crate::error::{ErrorKind, Result};
 
+/// The length of a region that has no bounds to check. No slice is so long.
+const UNBOUNDED: u64 = u64::MAX;
+
 /// Part of a little-endian file or process: some bytes, and the address of the first.
 #[derive(Clone, Copy, Debug)]
 pub struct Region<'a> {
@@ -22,9 +25,6 @@ pub struct Region<'a> {
 }
 
 impl<'a> Region<'a> {
-    pub(crate) const EMPTY: Self =
-        Self { address: 0, len: 0, base: 1, machine: Machine(0), borrow: PhantomData };
-
     /// `bytes`, as they would appear at `address` in a program for `machine`. Addresses have four
     /// bytes on i386, and eight on any other machine.
     pub fn new(address: u64, bytes: &'a [u8], machine: Machine) -> Self {
@@ -32,7 +32,7 @@ impl<'a> Region<'a> {
         Self { address, len: bytes.len() as u64, base, machine, borrow: PhantomData }
     }
 
-    /// All of this process's memory, apart from the page that a null pointer leads to.
+    /// All of this process's memory.
     ///
     /// # Safety
     ///
@@ -40,28 +40,30 @@ impl<'a> Region<'a> {
     /// holds for well-formed tables of code that stays loaded.
     #[allow(dead_code, reason = "unused where the crate has no architecture module")]
     pub(crate) const unsafe fn live() -> Self {
-        const FIRST_PAGE: usize = 4096;
-        let (address, len) = (FIRST_PAGE as u64, (usize::MAX - FIRST_PAGE) as u64);
-        Self { address, len, base: FIRST_PAGE, machine: Machine::NATIVE, borrow: PhantomData }
+        Self { address: 0, len: UNBOUNDED, base: 0, machine: Machine::NATIVE, borrow: PhantomData }
     }
 
     pub(crate) fn address(&self) -> u64 {
         self.address
     }
 
+    #[inline(always)]
     pub(crate) fn ends_at(&self, address: u64) -> bool {
         address.wrapping_sub(self.address) == self.len
     }
 
+    #[inline(always)]
     pub(crate) fn machine(&self) -> Machine {
         self.machine
     }
 
+    #[inline(always)]
     pub(crate) fn word_size(&self) -> u8 {
         if self.machine == Machine::I386 { 4 } else { 8 }
     }
 
     /// `base + offset`, in the machine's own arithmetic.
+    #[inline(always)]
     pub(crate) fn add(&self, base: u64, offset: u64) -> u64 {
         let sum = base.wrapping_add(offset);
         if self.word_size() == 4 { sum & u64::from(u32::MAX) } else { sum }
@@ -70,7 +72,7 @@ impl<'a> Region<'a> {
     #[inline(always)]
     pub(crate) fn bytes(&self, address: u64, len: u64) -> Result<&'a [u8]> {
         let offset = address.wrapping_sub(self.address);
-        if len > self.len.min(isize::MAX as u64) || offset > self.len - len {
+        if self.len != UNBOUNDED && (len > self.len || offset > self.len - len) {
             return Err(ErrorKind::Truncated.at(address));
         }
         let start = ptr::with_exposed_provenance(self.base.wrapping_add(offset as usize));

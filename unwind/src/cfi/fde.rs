@@ -3,7 +3,7 @@
 use core::{iter, ops::Range};
 
 use super::cie::{Cie, Record};
-use super::{Register, Row, SigningKey};
+use super::{Register, Row, SigningKey, UsualFde};
 use crate::cursor::Bases;
 use crate::error::{ErrorKind, Result};
 use crate::{Pointer, Region};
@@ -19,7 +19,7 @@ pub struct EhFrame<'a> {
 /// A frame description entry: the unwind rules of one function, or of one piece of it.
 #[derive(Clone, Copy, Debug)]
 pub struct Fde<'a> {
-    pub(super) region: Region<'a>,
+    pub(crate) region: Region<'a>,
     pub(super) cie: Cie,
     /// `function` is the first address covered.
     pub(crate) bases: Bases,
@@ -96,8 +96,17 @@ impl<'a> EhFrame<'a> {
     /// `address`, if the FDE there covers `pc`.
     #[inline(always)]
     pub(crate) fn covering(&self, address: u64, pc: u64) -> Result<u64> {
-        let covers = self.fde_at(address)?.range().contains(&pc);
+        let covers = match UsualFde::at(self.region, address) {
+            Some(fde) => fde.covers(pc),
+            // With a copy, the caller's own region stays a constant.
+            None => { *self }.range_of(address)?.contains(&pc),
+        };
         covers.then_some(address).ok_or(ErrorKind::NoFde.at(pc))
+    }
+
+    #[inline(never)]
+    fn range_of(&self, address: u64) -> Result<Range<u64>> {
+        Ok(self.fde_at(address)?.range())
     }
 
     /// The FDE whose record starts at `address`. Inlined, it reads only what its caller uses.
@@ -173,6 +182,10 @@ impl<'a> Fde<'a> {
         Register(self.cie.return_address)
     }
 
+    pub(crate) fn cie_address(&self) -> u64 {
+        self.cie.address
+    }
+
     pub(crate) fn signing_key(&self) -> SigningKey {
         self.cie.signing_key
     }
@@ -184,9 +197,7 @@ impl<'a> Fde<'a> {
     /// [`ErrorKind::NoFde`] if this FDE does not cover `pc`, and [`ErrorKind::BadRule`] if its
     /// instructions are malformed or give more than 48 rules.
     pub fn row_at(&self, pc: u64) -> Result<Row<'a>> {
-        let mut row = Row::EMPTY;
-        row.evaluate(self, pc)?;
-        Ok(row)
+        Row::at(self, pc)
     }
 
     /// Every row, in order of address. An error is the last item.

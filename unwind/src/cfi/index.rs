@@ -4,7 +4,7 @@ use gimli::constants::{self as dw, DwEhPe};
 
 use super::{EhFrame, Fde};
 use crate::Region;
-use crate::cursor::Bases;
+use crate::cursor::{Bases, RELATIVE};
 use crate::error::{ErrorKind, Result};
 
 /// What linkers use: four bytes, signed, relative to the start of the header.
@@ -74,28 +74,37 @@ impl<'a> EhFrameHdr<'a> {
     ///
     /// [`ErrorKind::NoFde`] if there is none; another kind if either section is malformed.
     pub fn find<'f>(&self, eh_frame: &EhFrame<'f>, pc: u64) -> Result<Fde<'f>> {
-        let fde = eh_frame.fde_at(self.candidate(eh_frame, pc)?)?;
+        let usual = Self::usual_candidate(self.region, self.address, pc);
+        let fde = eh_frame.fde_at(usual.map_or_else(|| self.candidate(eh_frame, pc), Ok)?)?;
         fde.range().contains(&pc).then_some(fde).ok_or(ErrorKind::NoFde.at(pc))
     }
 
-    /// The address of the only FDE that can cover `pc`.
+    /// The address of the only FDE that can cover `pc`, if the header at `address` is as linkers write it.
     #[inline(always)]
-    pub(crate) fn candidate(&self, eh_frame: &EhFrame<'_>, pc: u64) -> Result<u64> {
-        let Some(table) = self.table.filter(|table| table.encoding == USUAL) else {
-            return Self::unusual_candidate(*self, *eh_frame, pc);
-        };
-        let address =
-            |offset: [u8; 4]| self.region.add(self.address, i32::from_le_bytes(offset) as u64);
-        let (offsets, _) = self.region.bytes(table.address, table.count * 8)?.as_chunks();
+    pub(crate) fn usual_candidate(region: Region<'_>, address: u64, pc: u64) -> Option<u64> {
+        const START: [u8; 4] = [1, RELATIVE, dw::DW_EH_PE_udata4.0, USUAL.0];
+        (region.array(address) == Ok(START)).then_some(())?;
+        let count = u32::from_le_bytes(region.array(address.wrapping_add(8)).ok()?);
+        let (offsets, _) =
+            region.bytes(address.wrapping_add(12), u64::from(count) * 8).ok()?.as_chunks();
         let (pairs, _) = offsets.as_chunks();
-        let after = pairs.partition_point(|&[function, _]| address(function) <= pc);
-        let [_, fde] = pairs.get(after.wrapping_sub(1)).ok_or(ErrorKind::NoFde.at(pc))?;
-        Ok(address(*fde))
+        let target = i32::try_from(pc.wrapping_sub(address) as i64).ok()?;
+        let after = pairs.partition_point(|&[function, _]| i32::from_le_bytes(function) <= target);
+        let [_, fde] = pairs.get(after.wrapping_sub(1))?;
+        Some(region.add(address, i32::from_le_bytes(*fde) as u64))
     }
 
+    /// The same for any header, in a region that also has its `.eh_frame`.
     #[cold]
     #[inline(never)]
-    fn unusual_candidate(self, eh_frame: EhFrame<'_>, pc: u64) -> Result<u64> {
+    #[allow(dead_code, reason = "unused where the crate has no architecture module")]
+    pub(crate) fn any_candidate(region: &Region<'a>, address: u64, pc: u64) -> Result<u64> {
+        let index = Self::parse_at(*region, address)?;
+        index.candidate(&EhFrame::at(*region, index.eh_frame), pc)
+    }
+
+    #[inline(always)]
+    fn candidate(&self, eh_frame: &EhFrame<'_>, pc: u64) -> Result<u64> {
         let Some(table) = &self.table else { return eh_frame.scan(pc) };
         let value = |index: u64| {
             let mut cursor =

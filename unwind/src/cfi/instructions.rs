@@ -6,20 +6,22 @@
 use core::ops::Range;
 
 use gimli::constants::{self as dw, DwCfa};
-use underpin_elf::Machine;
 
 use super::Fde;
-use crate::cursor::Cursor;
+use super::operands::{Operands, Rare};
 use crate::error::{ErrorKind, Result};
 
 /// The three commonest instructions keep an operand in these bits of their first byte.
-const OPERAND_BITS: u8 = 0x3f;
+pub(crate) const OPERAND_BITS: u8 = 0x3f;
+pub(crate) const ADVANCE_LOC: u8 = dw::DW_CFA_advance_loc.0;
+pub(crate) const OFFSET: u8 = dw::DW_CFA_offset.0;
+pub(crate) const RESTORE: u8 = dw::DW_CFA_restore.0;
 
 /// A [`Rule`](super::Rule) in eight bytes. An expression is its length, and its distance from the CIE.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Packed {
-    Undefined,
     SameValue,
+    Undefined,
     AtOffset(i32),
     IsOffset(i32),
     InRegister(u16),
@@ -27,7 +29,7 @@ pub(crate) enum Packed {
     IsExpression(u16, i32),
 }
 
-/// Where the rules for registers go: into a whole row, or straight into a recipe.
+/// Where the rules for registers go: into a whole row, or into the columns that unwinding uses.
 pub(crate) trait Rules {
     /// `None` if there is no room.
     fn set(&mut self, register: u16, rule: Packed) -> Option<()>;
@@ -53,7 +55,7 @@ pub(crate) struct Head {
 }
 
 impl Head {
-    pub(super) const EMPTY: Self = Self {
+    pub(crate) const EMPTY: Self = Self {
         range: 0..0,
         cfa_register: None,
         cfa_offset: 0,
@@ -61,203 +63,132 @@ impl Head {
         args_size: 0,
         signed: false,
     };
-}
 
-/// An instruction, with its factors applied.
-enum Op {
-    Nop,
-    MoveTo(u64),
-    Set(u16, Packed),
-    Restore(u16),
-    /// A new register for the CFA, a new offset, or both.
-    Cfa(Option<u16>, Option<i64>),
-    CfaExpression(u16, i32),
-    RememberState,
-    RestoreState,
-    ArgsSize(u64),
-    ToggleSigning,
-}
-
-/// Some instructions that are yet to be read. `None` from any method means that they are bad.
-struct Instructions<'f, 'a> {
-    fde: &'f Fde<'a>,
-    cursor: Cursor<'a>,
+    #[inline(always)]
+    fn set_cfa(&mut self, register: u16, offset: i64) {
+        (self.cfa_register, self.cfa_offset, self.cfa_expression) = (Some(register), offset, None);
+    }
 }
 
 /// Where to go back to if a remembered state turns out not to be restored in time.
-#[derive(Default)]
-struct Remembered {
-    instruction: u64,
+struct Remembered<'a> {
+    instructions: &'a [u8],
     location: u64,
     args_size: u64,
 }
 
 impl Fde<'_> {
-    /// Gives `rules` those that hold at `pc`.
+    /// Turns an empty `head` into the one for `pc`, and gives `rules` those that hold there.
     #[inline(always)]
-    pub(crate) fn run(&self, pc: u64, rules: &mut impl Rules) -> Result<Head> {
+    pub(crate) fn run(&self, pc: u64, head: &mut Head, rules: &mut impl Rules) -> Result<()> {
         if !self.range().contains(&pc) {
             return Err(ErrorKind::NoFde.at(pc));
         }
-        let mut head = Head { range: self.range(), ..Head::EMPTY };
+        head.range = self.range();
         let bad = ErrorKind::BadRule.at(pc);
-        for in_cie in [true, false] {
-            let (start, end) = match in_cie {
-                true => (self.cie.instructions, self.cie.end),
-                false => (self.instructions, self.end),
-            };
-            let instructions = Instructions { fde: self, cursor: self.region.cursor(start) };
-            instructions.run(end, pc, &mut head, rules).ok_or(bad)?;
-            if in_cie {
-                rules.keep_as_initial();
-            }
-        }
-        (head.cfa_register.is_some() || head.cfa_expression.is_some()).then_some(head).ok_or(bad)
+        self.run_part(self.cie.instructions..self.cie.end, pc, head, rules).ok_or(bad)?;
+        rules.keep_as_initial();
+        self.run_part(self.instructions..self.end, pc, head, rules).ok_or(bad)?;
+        (head.cfa_register.is_some() || head.cfa_expression.is_some()).then_some(()).ok_or(bad)
     }
-}
 
-impl Instructions<'_, '_> {
+    /// Runs the instructions at some addresses. `None` if they are bad.
+    ///
     /// After a `DW_CFA_remember_state` this only looks ahead. If the state is restored by the time
     /// `pc` is reached, nothing in between matters. If it is not, nothing need be remembered, and
     /// the instructions are read again.
-    #[inline(always)]
-    fn run(mut self, end: u64, pc: u64, head: &mut Head, rules: &mut impl Rules) -> Option<()> {
-        let (mut remembered, mut depth) = (Remembered::default(), 0_usize);
+    #[inline(never)]
+    fn run_part(
+        &self,
+        part: Range<u64>,
+        pc: u64,
+        head: &mut Head,
+        rules: &mut impl Rules,
+    ) -> Option<()> {
+        let rest = self.region.bytes(part.start, part.end - part.start).ok()?;
+        let mut code = Operands { fde: self, rest, end: part.end };
+        let (mut remembered, mut depth) = (None, 0_usize);
+        // Each instruction's operands are read even if its effect is skipped.
+        macro_rules! effect {
+            ($($operand:ident = $value:expr),*; $effect:expr) => {{
+                $(let $operand = $value;)*
+                if depth == 0 {
+                    $effect;
+                }
+                continue;
+            }};
+        }
         loop {
             let mut next_row = head.range.end;
-            while self.cursor.address < end {
-                match self.decode(head.range.start)? {
-                    Op::Nop => {}
-                    Op::MoveTo(next) if next > pc => {
-                        next_row = next_row.min(next);
-                        break;
+            while let Some(byte) = code.byte() {
+                let operand = byte & OPERAND_BITS;
+                let advance = |delta: u64| {
+                    head.range.start.checked_add(delta.checked_mul(self.cie.code_alignment)?)
+                };
+                let next = match DwCfa(byte) {
+                    DwCfa(ADVANCE_LOC..OFFSET) => advance(operand.into())?,
+                    DwCfa(OFFSET..RESTORE) => {
+                        effect!(at = code.offset(false)?; rules.set(operand.into(), Packed::AtOffset(at))?)
                     }
-                    Op::MoveTo(next) => head.range.start = next,
-                    // GCC tracks this apart from the rules, and does not expect it to be restored.
-                    Op::ArgsSize(size) => head.args_size = size,
-                    Op::RememberState => {
+                    DwCfa(RESTORE..) => effect!(; rules.restore(operand.into())),
+                    dw::DW_CFA_nop => continue,
+                    dw::DW_CFA_advance_loc1 => advance(code.byte()?.into())?,
+                    dw::DW_CFA_advance_loc2 => advance(u16::from_le_bytes(code.array()?).into())?,
+                    dw::DW_CFA_advance_loc4 => advance(u32::from_le_bytes(code.array()?).into())?,
+                    dw::DW_CFA_def_cfa => {
+                        effect!(base = code.register()?, offset = code.unsigned()?; head.set_cfa(base, offset))
+                    }
+                    dw::DW_CFA_def_cfa_register => {
+                        effect!(base = code.register()?; head.set_cfa(base, head.cfa_offset))
+                    }
+                    dw::DW_CFA_def_cfa_offset => {
+                        effect!(offset = code.unsigned()?; head.cfa_offset = offset)
+                    }
+                    dw::DW_CFA_remember_state => {
                         if depth == 0 {
-                            let (instruction, location) = (self.cursor.address, head.range.start);
+                            let (location, args_size) = (head.range.start, head.args_size);
                             remembered =
-                                Remembered { instruction, location, args_size: head.args_size };
+                                Some(Remembered { instructions: code.rest, location, args_size });
                         }
                         depth += 1;
+                        continue;
                     }
-                    Op::RestoreState => depth = depth.checked_sub(1)?,
-                    _ if depth > 0 => {}
-                    Op::Set(register, rule) => rules.set(register, rule)?,
-                    Op::Restore(register) => rules.restore(register),
-                    Op::Cfa(register, offset) => {
-                        if register.is_some() {
-                            (head.cfa_register, head.cfa_expression) = (register, None);
+                    dw::DW_CFA_restore_state => {
+                        depth = depth.checked_sub(1)?;
+                        continue;
+                    }
+                    opcode => {
+                        match code.rare(opcode)? {
+                            Rare::MoveTo(next) => (next >= head.range.start).then_some(next)?,
+                            // GCC tracks this apart from the rules, and does not expect it to be restored.
+                            Rare::ArgsSize(size) => {
+                                head.args_size = size;
+                                continue;
+                            }
+                            Rare::Set(register, rule) => effect!(; rules.set(register, rule)?),
+                            Rare::Restore(register) => effect!(; rules.restore(register)),
+                            Rare::Cfa(base, offset) => effect!(; head.set_cfa(base, offset)),
+                            Rare::CfaOffset(offset) => effect!(; head.cfa_offset = offset),
+                            Rare::CfaExpression(len, at) => {
+                                effect!(; head.cfa_expression = Some((len, at)))
+                            }
+                            Rare::ToggleSigning => effect!(; head.signed = !head.signed),
                         }
-                        head.cfa_offset = offset.unwrap_or(head.cfa_offset);
                     }
-                    Op::CfaExpression(len, at) => head.cfa_expression = Some((len, at)),
-                    Op::ToggleSigning => head.signed = !head.signed,
+                };
+                if next > pc {
+                    next_row = next_row.min(next);
+                    break;
                 }
+                head.range.start = next;
             }
-            if self.cursor.address > end {
-                return None;
-            } else if depth == 0 {
+            if depth == 0 {
                 head.range.end = next_row;
                 return Some(());
             }
-            (self.cursor.address, depth) = (remembered.instruction, 0);
-            (head.range.start, head.args_size) = (remembered.location, remembered.args_size);
+            let Remembered { instructions, location, args_size } = remembered.take()?;
+            (code.rest, head.range.start, head.args_size, depth) =
+                (instructions, location, args_size, 0);
         }
-    }
-
-    /// The next instruction, which applies from `location`.
-    #[inline(always)]
-    fn decode(&mut self, location: u64) -> Option<Op> {
-        let Fde { cie, bases, region, .. } = self.fde;
-        let advance = |delta: u64| location.checked_add(delta.checked_mul(cie.code_alignment)?);
-        let byte = self.cursor.byte().ok()?;
-        let operand = byte & OPERAND_BITS;
-        let opcode = DwCfa(if byte > OPERAND_BITS { byte - operand } else { byte });
-        Some(match opcode {
-            dw::DW_CFA_nop => Op::Nop,
-            dw::DW_CFA_advance_loc => Op::MoveTo(advance(operand.into())?),
-            dw::DW_CFA_advance_loc1 => Op::MoveTo(advance(self.cursor.byte().ok()?.into())?),
-            dw::DW_CFA_advance_loc2 => {
-                Op::MoveTo(advance(u16::from_le_bytes(self.cursor.array().ok()?).into())?)
-            }
-            dw::DW_CFA_advance_loc4 => Op::MoveTo(advance(self.cursor.u32().ok()?.into())?),
-            dw::DW_CFA_set_loc => {
-                let next = self.cursor.address(cie.address_encoding, *bases).ok()?;
-                (next >= location).then_some(Op::MoveTo(next))?
-            }
-
-            dw::DW_CFA_def_cfa => Op::Cfa(Some(self.register()?), Some(self.unsigned()?)),
-            dw::DW_CFA_def_cfa_sf => Op::Cfa(Some(self.register()?), Some(self.factored(true)?)),
-            dw::DW_CFA_def_cfa_register => Op::Cfa(Some(self.register()?), None),
-            dw::DW_CFA_def_cfa_offset => Op::Cfa(None, Some(self.unsigned()?)),
-            dw::DW_CFA_def_cfa_offset_sf => Op::Cfa(None, Some(self.factored(true)?)),
-            dw::DW_CFA_def_cfa_expression => {
-                self.expression().map(|(n, at)| Op::CfaExpression(n, at))?
-            }
-
-            dw::DW_CFA_remember_state => Op::RememberState,
-            dw::DW_CFA_restore_state => Op::RestoreState,
-            dw::DW_CFA_GNU_args_size => Op::ArgsSize(self.unsigned()? as u64),
-            dw::DW_CFA_AARCH64_negate_ra_state if region.machine() == Machine::AARCH64 => {
-                Op::ToggleSigning
-            }
-
-            dw::DW_CFA_restore => Op::Restore(operand.into()),
-            dw::DW_CFA_restore_extended => Op::Restore(self.register()?),
-            dw::DW_CFA_offset => Op::Set(operand.into(), self.rule(dw::DW_CFA_offset_extended)?),
-            _ => Op::Set(self.register()?, self.rule(opcode)?),
-        })
-    }
-
-    /// The rest of an instruction that gives one register a rule.
-    #[inline(always)]
-    fn rule(&mut self, opcode: DwCfa) -> Option<Packed> {
-        let mut offset = |signed| i32::try_from(self.factored(signed)?).ok();
-        Some(match opcode {
-            dw::DW_CFA_offset_extended => Packed::AtOffset(offset(false)?),
-            dw::DW_CFA_offset_extended_sf => Packed::AtOffset(offset(true)?),
-            dw::DW_CFA_GNU_negative_offset_extended => {
-                Packed::AtOffset(offset(false)?.checked_neg()?)
-            }
-            dw::DW_CFA_val_offset => Packed::IsOffset(offset(false)?),
-            dw::DW_CFA_val_offset_sf => Packed::IsOffset(offset(true)?),
-            dw::DW_CFA_undefined => Packed::Undefined,
-            dw::DW_CFA_same_value => Packed::SameValue,
-            dw::DW_CFA_register => Packed::InRegister(self.register()?),
-            dw::DW_CFA_expression => {
-                self.expression().map(|(n, at)| Packed::AtExpression(n, at))?
-            }
-            dw::DW_CFA_val_expression => {
-                self.expression().map(|(n, at)| Packed::IsExpression(n, at))?
-            }
-            _ => return None,
-        })
-    }
-
-    #[inline(always)]
-    fn unsigned(&mut self) -> Option<i64> {
-        self.cursor.uleb128().ok().map(u64::cast_signed)
-    }
-
-    #[inline(always)]
-    fn register(&mut self) -> Option<u16> {
-        self.unsigned()?.try_into().ok()
-    }
-
-    #[inline(always)]
-    fn factored(&mut self, signed: bool) -> Option<i64> {
-        let offset = if signed { self.cursor.sleb128().ok()? } else { self.unsigned()? };
-        offset.checked_mul(self.fde.cie.data_alignment)
-    }
-
-    /// Steps over an expression, and gives its length and its distance from the CIE.
-    #[inline(always)]
-    fn expression(&mut self) -> Option<(u16, i32)> {
-        let (len, start) = (u16::try_from(self.unsigned()?).ok()?, self.cursor.address);
-        self.cursor.address = start.checked_add(len.into())?;
-        Some((len, i32::try_from(start.wrapping_sub(self.fde.cie.address) as i64).ok()?))
     }
 }

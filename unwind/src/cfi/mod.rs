@@ -26,10 +26,12 @@ mod cie;
 mod fde;
 mod index;
 mod instructions;
+mod operands;
 mod row;
+mod usual;
 
 pub use fde::{EhFrame, Fde};
 pub use index::EhFrameHdr;
-pub(crate) use instructions::{Head, Packed, Rules};
-pub(crate) use row::MAX_RULES;
+pub(crate) use instructions::{ADVANCE_LOC, Head, OFFSET, OPERAND_BITS, Packed, RESTORE, Rules};
 pub use row::{CfaRule, Register, Row, Rule, SigningKey};
+pub(crate) use usual::UsualFde;

@@ -7,11 +7,10 @@ use underpin_elf::Machine;
 use super::Fde;
 use super::instructions::{Head, Packed, Rules};
 use crate::Region;
-use crate::cursor::Bases;
 use crate::error::Result;
 
-/// More than any ABI saves. It is fixed so that a row fits on a small stack.
-pub(crate) const MAX_RULES: usize = 48;
+/// More than any ABI saves. It is fixed so that a row needs no allocation.
+const MAX_RULES: usize = 48;
 
 /// A register, in the machine's DWARF numbering.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,9 +73,8 @@ pub enum SigningKey {
 pub struct Row<'a> {
     region: Region<'a>,
     cie: u64,
-    pub(crate) bases: Bases,
     head: Head,
-    pub(crate) key: SigningKey,
+    key: SigningKey,
     /// The CIE's rules come first. The FDE's follow and hide them, so that `DW_CFA_restore` has
     /// only to remove one.
     registers: [u16; MAX_RULES],
@@ -86,24 +84,20 @@ pub struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    pub(crate) const EMPTY: Self = Self {
-        region: Region::EMPTY,
-        cie: 0,
-        bases: Bases { text: 0, data: 0, function: 0 },
-        head: Head::EMPTY,
-        key: SigningKey::A,
-        registers: [0; MAX_RULES],
-        rules: [Packed::Undefined; MAX_RULES],
-        initial: 0,
-        len: 0,
-    };
-
-    /// Turns an empty row into the one for `pc`.
-    #[inline(never)]
-    pub(crate) fn evaluate(&mut self, fde: &Fde<'a>, pc: u64) -> Result<()> {
-        (self.region, self.cie, self.bases) = (fde.region, fde.cie.address, fde.bases);
-        (self.key, self.head) = (fde.signing_key(), fde.run(pc, self)?);
-        Ok(())
+    pub(super) fn at(fde: &Fde<'a>, pc: u64) -> Result<Self> {
+        let mut row = Self {
+            region: fde.region,
+            cie: fde.cie.address,
+            head: Head::EMPTY,
+            key: fde.signing_key(),
+            registers: [0; MAX_RULES],
+            rules: [Packed::Undefined; MAX_RULES],
+            initial: 0,
+            len: 0,
+        };
+        let mut head = Head::EMPTY;
+        fde.run(pc, &mut head, &mut row)?;
+        Ok(Self { head, ..row })
     }
 
     /// The addresses that the row applies to.
@@ -158,7 +152,7 @@ impl<'a> Row<'a> {
             .unwrap_or_default()
     }
 
-    fn unpack(&self, rule: Packed) -> Rule<'a> {
+    pub(crate) fn unpack(&self, rule: Packed) -> Rule<'a> {
         match rule {
             Packed::Undefined => Rule::Undefined,
             Packed::SameValue => Rule::SameValue,

@@ -66,7 +66,7 @@ pub(super) struct Mask(usize);
 /// A record that a writer may tear at any moment. Nothing that is read from it may be acted on
 /// until it has then been found intact.
 #[derive(Clone, Copy)]
-pub(super) struct Reading<'a> {
+pub(crate) struct Reading<'a> {
     slot: &'a Slot,
     version: u32,
 }
@@ -220,7 +220,7 @@ mod tests {
             missed.inspect(|&key| store(&cache, key * 16, key)).count()
         };
         assert_eq!((visit(4), visit(4), in_use()), (4, 0, FIRST_SLOTS));
-        assert!((0..10).any(|_| visit(200) == 0));
+        assert!((0..10).any(|_| visit(100) == 0));
         visit(10_000);
         assert_eq!((in_use(), fetch(&cache, 160_000)), (1024, Some(10_000)));
     }

@@ -1,8 +1,12 @@
 //! What planning needs to know about an architecture, in DWARF register numbers.
 
+use core::ops::Range;
+
 pub(crate) struct Abi {
-    /// Rules for registers from this number up are ignored.
+    /// How many registers a context has room for.
     pub(crate) registers: u8,
+    /// The registers whose rules are carried out. The rest cannot matter to a landing pad.
+    pub(crate) tracked: [Range<u16>; 2],
     /// The registers that a call preserves, apart from the stack pointer.
     pub(crate) callee_saved: &'static [u8],
     pub(crate) stack_pointer: u8,
@@ -10,36 +14,64 @@ pub(crate) struct Abi {
     /// Whether a call pushes the return address. It is then just below the CFA, and its column
     /// stands for the program counter.
     pub(crate) call_pushes: bool,
+    /// What a compiler's CIE says of the moment at which a function is entered.
+    pub(crate) initial_instructions: &'static [u8],
     /// The pseudo-register whose low bit says that the return address is signed.
     pub(crate) sign_state: Option<u8>,
 }
 
 impl Abi {
-    /// Where a register is in `callee_saved`.
+    /// How many registers are tracked.
+    pub(crate) const fn columns(&self) -> usize {
+        let [low, high] = &self.tracked;
+        (low.end - low.start + high.end - high.start) as usize
+    }
+
+    /// Where a register is among those that are tracked.
     #[inline(always)]
-    pub(crate) fn callee_saved_index(&self, register: u16) -> Option<usize> {
-        self.callee_saved.iter().position(|&number| register == number.into())
+    pub(crate) fn column(&self, register: u16) -> Option<usize> {
+        let [low, high] = &self.tracked;
+        if low.contains(&register) {
+            return Some((register - low.start).into());
+        }
+        high.contains(&register).then(|| low.len() + usize::from(register - high.start))
+    }
+
+    /// The register in a column.
+    #[inline(always)]
+    pub(crate) fn register(&self, column: usize) -> u16 {
+        let [low, high] = &self.tracked;
+        match column.checked_sub(low.len()) {
+            None => low.start + column as u16,
+            Some(past_low) => high.start + past_low as u16,
+        }
     }
 }
 
 /// System V x86-64 psABI, "DWARF Register Number Mapping".
 pub(crate) const X86_64: Abi = Abi {
     registers: 17,
+    tracked: [0..17, 17..17],
     // `rbx`, `rbp`, and `r12` to `r15`.
     callee_saved: &[3, 6, 12, 13, 14, 15],
     stack_pointer: 7,
     return_address: 16,
     call_pushes: true,
+    // The CFA is `rsp + 8`, and the return address is one word below it.
+    initial_instructions: &[0x0c, 7, 8, 0x90, 1],
     sign_state: None,
 };
 
 /// DWARF for the Arm 64-bit Architecture, "DWARF register names".
 pub(crate) const AARCH64: Abi = Abi {
     registers: 97,
+    tracked: [0..35, 72..80],
     // `x19` to `x30`, and `d8` to `d15`.
     callee_saved: &[19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 72, 73, 74, 75, 76, 77, 78, 79],
     stack_pointer: 31,
     return_address: 30,
     call_pushes: false,
+    // The CFA is `sp`.
+    initial_instructions: &[0x0c, 31, 0],
     sign_state: Some(34),
 };

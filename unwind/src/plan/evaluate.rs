@@ -1,8 +1,9 @@
 //! The general way from a frame to its caller's: carry out a row's rules, whatever they are.
 
-use super::{Abi, Thread, expression};
-use crate::ErrorKind;
-use crate::cfi::{CfaRule, MAX_RULES, Register, Row, Rule};
+use super::{Abi, Columns, Thread, expression};
+use crate::cfi::Packed;
+use crate::cursor::Bases;
+use crate::{ErrorKind, Region};
 
 /// What a step finds out, besides the caller's registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,59 +14,61 @@ pub(crate) struct Caller {
     pub(crate) signed: bool,
 }
 
-/// Turns a frame's `registers` into its caller's. `column` is that of the return address.
-#[inline(never)]
-pub(crate) fn evaluate(
+/// Turns a frame's `registers` into its caller's. `region` and `bases` are those of its FDE.
+#[inline(always)]
+pub(crate) fn evaluate<const N: usize>(
     abi: &Abi,
-    row: &Row<'_>,
-    column: Register,
+    columns: &Columns<N>,
+    (region, bases): (Region<'_>, &Bases),
     registers: &mut [u64],
     thread: &dyn Thread,
 ) -> Result<Caller, ErrorKind> {
     let registers = registers.get_mut(..abi.registers.into()).ok_or(ErrorKind::BadRule)?;
-    let read = |register: Register| {
-        registers.get(usize::from(register.0)).copied().ok_or(ErrorKind::BadRule)
-    };
-    let run = |bytes, cfa| {
-        expression::run(bytes, cfa, &row.bases, registers, thread).ok_or(ErrorKind::BadExpression)
+    let read =
+        |register: u16| registers.get(usize::from(register)).copied().ok_or(ErrorKind::BadRule);
+    let run = |len: u16, offset: i32, cfa| {
+        let bytes = region.bytes(columns.cie.wrapping_add_signed(offset.into()), len.into()).ok();
+        let value = bytes.and_then(|bytes| expression::run(bytes, cfa, bases, registers, thread));
+        value.ok_or(ErrorKind::BadExpression)
     };
     let load = |address| thread.load(address, 8).ok_or(ErrorKind::BadRule);
-    let cfa = match row.cfa() {
-        CfaRule::RegisterOffset(register, offset) => read(register)?.wrapping_add_signed(offset),
-        CfaRule::Expression(bytes) => run(bytes, None)?,
+    let head = &columns.head;
+    let cfa = match head.cfa_expression {
+        Some((len, offset)) => run(len, offset, None)?,
+        None => {
+            read(head.cfa_register.ok_or(ErrorKind::BadRule)?)?.wrapping_add_signed(head.cfa_offset)
+        }
     };
 
     // Every rule speaks of this frame's registers, so none changes until all are worked out.
-    let mut values = [0; MAX_RULES];
-    let changes = || {
-        row.rules().filter(|&(register, rule)| match rule {
-            Rule::Undefined => register == column,
-            Rule::SameValue => false,
-            _ => register.0 < abi.registers.into(),
-        })
-    };
+    let mut values = [0; N];
     let mut caller =
-        Caller { cfa, return_address: read(column)?, signed: row.signing_key().is_some() };
-    for ((register, rule), place) in changes().zip(&mut values) {
-        let value = match rule {
-            Rule::Undefined | Rule::SameValue => 0,
-            Rule::AtOffset(offset) => load(cfa.wrapping_add_signed(offset))?,
-            Rule::IsOffset(offset) => cfa.wrapping_add_signed(offset),
-            Rule::InRegister(other) => read(other)?,
-            Rule::AtExpression(bytes) => load(run(bytes, Some(cfa))?)?,
-            Rule::IsExpression(bytes) => run(bytes, Some(cfa))?,
+        Caller { cfa, return_address: read(columns.return_address)?, signed: head.signed };
+    for (index, (&rule, place)) in
+        columns.rules.iter().zip(&mut values).enumerate().take(abi.columns())
+    {
+        let register = abi.register(index);
+        let is_return_address = register == columns.return_address;
+        *place = match rule {
+            Packed::Undefined if is_return_address => 0,
+            Packed::Undefined | Packed::SameValue => {
+                *place = if register == abi.stack_pointer.into() { cfa } else { read(register)? };
+                continue;
+            }
+            Packed::AtOffset(offset) => load(cfa.wrapping_add_signed(offset.into()))?,
+            Packed::IsOffset(offset) => cfa.wrapping_add_signed(offset.into()),
+            Packed::InRegister(other) => read(other)?,
+            Packed::AtExpression(len, offset) => load(run(len, offset, Some(cfa))?)?,
+            Packed::IsExpression(len, offset) => run(len, offset, Some(cfa))?,
         };
-        if register == column {
-            caller.return_address = value;
-        } else if abi.sign_state.is_some_and(|state| register.0 == state.into()) {
-            caller.signed = value & 1 != 0;
+        if is_return_address {
+            caller.return_address = *place;
+        } else if abi.sign_state.is_some_and(|state| register == state.into()) {
+            caller.signed = *place & 1 != 0;
         }
-        *place = value;
     }
-
-    registers[usize::from(abi.stack_pointer)] = cfa;
-    for ((register, _), value) in changes().zip(&values) {
-        registers[usize::from(register.0)] = *value;
+    for (index, &value) in values.iter().enumerate().take(abi.columns()) {
+        registers[usize::from(abi.register(index))] = value;
     }
     Ok(caller)
 }

@@ -7,6 +7,8 @@ use crate::cursor::Bases;
 use crate::{Pointer, Region};
 
 const STACK_SIZE: usize = 64;
+/// What compilers and C libraries emit needs no more, and a signal handler may have little to spare.
+const USUAL_STACK_SIZE: usize = 4;
 /// Expressions can branch backwards, so they are given only so long.
 const MAX_STEPS: usize = 100_000;
 /// The one operation that libgcc has and `gimli` does not decode.
@@ -22,12 +24,12 @@ pub(crate) trait Thread {
     fn pseudo_register(&self, number: u16) -> Option<u64>;
 }
 
-struct Stack {
-    values: [u64; STACK_SIZE],
+struct Stack<'a> {
+    values: &'a mut [u64],
     len: usize,
 }
 
-impl Stack {
+impl Stack<'_> {
     fn push(&mut self, value: u64) -> Option<()> {
         *self.values.get_mut(self.len)? = value;
         self.len += 1;
@@ -52,7 +54,7 @@ impl Stack {
 
 /// The value of an expression, or `None` if it is bad. `cfa` starts on the stack: it is given for
 /// a register's rule, and not for the CFA's own.
-#[inline(never)]
+#[inline(always)]
 pub(super) fn run(
     expression: &[u8],
     cfa: Option<u64>,
@@ -60,7 +62,25 @@ pub(super) fn run(
     registers: &[u64],
     thread: &dyn Thread,
 ) -> Option<u64> {
-    let mut stack = Stack { values: [0; STACK_SIZE], len: 0 };
+    #[cold]
+    #[inline(never)]
+    fn with_whole_stack(run: &dyn Fn(&mut [u64]) -> Option<u64>) -> Option<u64> {
+        run(&mut [0; STACK_SIZE])
+    }
+    let run = |values: &mut [u64]| run_on(values, expression, cfa, bases, registers, thread);
+    run(&mut [0; USUAL_STACK_SIZE]).or_else(|| with_whole_stack(&run))
+}
+
+#[inline(never)]
+fn run_on(
+    values: &mut [u64],
+    expression: &[u8],
+    cfa: Option<u64>,
+    bases: &Bases,
+    registers: &[u64],
+    thread: &dyn Thread,
+) -> Option<u64> {
+    let mut stack = Stack { values, len: 0 };
     if let Some(cfa) = cfa {
         stack.push(cfa)?;
     }

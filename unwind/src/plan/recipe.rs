@@ -3,9 +3,8 @@
 //! Nearly every function keeps its CFA at a fixed distance from one register, and saves only
 //! callee-saved registers, close together. A recipe is that distance and a byte for each register.
 
-use super::Abi;
-use crate::cfi::{Fde, Head, Packed, Rules};
-use crate::error::Result;
+use super::{Abi, Columns};
+use crate::cfi::Packed;
 
 const WORD: i64 = 8;
 
@@ -31,110 +30,65 @@ pub(crate) enum WayOut<const WORDS: usize> {
     Evaluate,
 }
 
-/// Collects a recipe while the instructions run, which takes far less time and stack than a row.
-struct Draft<'a, const WORDS: usize> {
-    abi: &'a Abi,
-    /// That of the return address.
-    column: u16,
-    now: Saved<WORDS>,
-    initial: Saved<WORDS>,
-    /// Whether any rule so far was of a kind that a recipe cannot hold.
-    is_unusual: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Saved<const WORDS: usize> {
-    return_address: Packed,
-    /// The word that each callee-saved register is in, counted from the CFA, or [`NOT_SAVED`].
-    places: [[i16; 8]; WORDS],
-}
-
-const NOT_SAVED: i16 = i16::MAX;
-
 impl<const WORDS: usize> WayOut<WORDS> {
-    /// The way out at `pc`, and the rest of the row there.
     #[inline(always)]
-    pub(crate) fn at(abi: &Abi, fde: &Fde<'_>, pc: u64) -> Result<(Self, Head)> {
-        let now = Saved { return_address: Packed::SameValue, places: [[NOT_SAVED; 8]; WORDS] };
-        let column = fde.return_address_register().0;
-        let mut draft = Draft { abi, column, now, initial: now, is_unusual: false };
-        let head = fde.run(pc, &mut draft)?;
-        let way_out = match draft.finish(&head) {
-            Some(recipe) if !fde.is_signal_frame() => Self::Recipe(recipe),
-            _ if draft.now.return_address == Packed::Undefined => Self::Outermost,
-            _ => Self::Evaluate,
-        };
-        Ok((way_out, head))
-    }
-}
-
-impl<const WORDS: usize> Rules for Draft<'_, WORDS> {
-    #[inline(always)]
-    fn set(&mut self, register: u16, rule: Packed) -> Option<()> {
-        if register == self.column {
-            self.now.return_address = rule;
-        }
-        let place = match rule {
-            Packed::Undefined | Packed::SameValue => Some(NOT_SAVED),
-            Packed::AtOffset(offset) if offset % WORD as i32 == 0 => {
-                i16::try_from(offset / WORD as i32).ok().filter(|&place| place != NOT_SAVED)
+    pub(crate) fn of<const N: usize>(abi: &Abi, columns: &Columns<N>) -> Self {
+        match Recipe::compile(abi, columns) {
+            Some(recipe) => Self::Recipe(recipe),
+            None if columns.rule(abi, columns.return_address) == Packed::Undefined => {
+                Self::Outermost
             }
-            _ => None,
-        };
-        let pushed = self.abi.call_pushes && register == self.column;
-        match (self.abi.callee_saved_index(register), place) {
-            (Some(index), Some(place)) => self.now.places.as_flattened_mut()[index] = place,
-            (None, Some(NOT_SAVED)) => {}
-            _ => self.is_unusual |= !pushed && register < self.abi.registers.into(),
+            None => Self::Evaluate,
         }
-        Some(())
-    }
-
-    #[inline(always)]
-    fn restore(&mut self, register: u16) {
-        if register == self.column {
-            self.now.return_address = self.initial.return_address;
-        }
-        if let Some(index) = self.abi.callee_saved_index(register) {
-            self.now.places.as_flattened_mut()[index] = self.initial.places.as_flattened()[index];
-        }
-    }
-
-    #[inline(always)]
-    fn keep_as_initial(&mut self) {
-        self.initial = self.now;
-    }
-}
-
-impl<const WORDS: usize> Draft<'_, WORDS> {
-    #[inline(always)]
-    fn finish(&self, head: &Head) -> Option<Recipe<WORDS>> {
-        let (abi, base) = (self.abi, head.cfa_register?);
-        let Packed::AtOffset(return_address) = self.now.return_address else { return None };
-        if self.is_unusual
-            || head.cfa_expression.is_some()
-            || self.column != abi.return_address.into()
-            || abi.call_pushes && i64::from(return_address) != -WORD
-            || base >= abi.registers.into()
-            || base == self.column
-        {
-            return None;
-        }
-        let places = &self.now.places.as_flattened()[..abi.callee_saved.len()];
-        let save_area = places.iter().min()?.checked_sub(1)?;
-        let mut saves = [0; WORDS];
-        for (index, &place) in places.iter().enumerate().filter(|(_, place)| **place != NOT_SAVED) {
-            let distance = u8::try_from(place.abs_diff(save_area)).ok()?;
-            saves[index / 8] |= u64::from(distance) << (index % 8 * 8);
-        }
-        let cfa_offset = head.cfa_offset.try_into().ok()?;
-        Some(Recipe { cfa_register: base as u8, cfa_offset, save_area, saves })
     }
 }
 
 impl<const WORDS: usize> Recipe<WORDS> {
     pub(crate) const NONE: Self =
         Self { cfa_register: 0, cfa_offset: 0, save_area: 0, saves: [0; WORDS] };
+
+    #[inline(always)]
+    fn compile<const N: usize>(abi: &Abi, columns: &Columns<N>) -> Option<Self> {
+        let (head, column) = (&columns.head, u16::from(abi.return_address));
+        let (base, Packed::AtOffset(return_address)) =
+            (head.cfa_register?, columns.rule(abi, column))
+        else {
+            return None;
+        };
+        if columns.is_signal_frame
+            || head.cfa_expression.is_some()
+            || columns.return_address != column
+            || abi.call_pushes && i64::from(return_address) != -WORD
+            || base >= abi.registers.into()
+            || base == column
+        {
+            return None;
+        }
+        // The loops are over constants, so they unroll, and each test of a register folds away.
+        let mut lowest = i32::MAX;
+        for index in 0..abi.columns() {
+            let register = abi.register(index);
+            let is_callee_saved = abi.callee_saved.iter().any(|&saved| register == saved.into());
+            match columns.rules[index] {
+                Packed::SameValue | Packed::Undefined => {}
+                Packed::AtOffset(offset) if is_callee_saved && offset % WORD as i32 == 0 => {
+                    lowest = lowest.min(offset / WORD as i32);
+                }
+                _ if register == column && abi.call_pushes => {}
+                _ => return None,
+            }
+        }
+        let save_area = if lowest == i32::MAX { 0 } else { i16::try_from(lowest - 1).ok()? };
+        let mut saves = [0; WORDS];
+        for (index, &register) in abi.callee_saved.iter().enumerate() {
+            if let Packed::AtOffset(offset) = columns.rule(abi, register.into()) {
+                let distance = u8::try_from(offset / WORD as i32 - i32::from(save_area)).ok()?;
+                saves[index / 8] |= u64::from(distance) << (index % 8 * 8);
+            }
+        }
+        let cfa_offset = head.cfa_offset.try_into().ok()?;
+        Some(Self { cfa_register: base as u8, cfa_offset, save_area, saves })
+    }
 
     /// The stack pointer is passed apart from the rest, so that a walk can keep it in a register.
     #[inline(always)]

@@ -1,5 +1,6 @@
 //! The ways in which a program can get an unwinder, and the check that it got the one intended.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -97,6 +98,12 @@ impl Executable {
             self.run = self.run.env(variable, file);
         }
         self
+    }
+
+    /// Sets an environment variable.
+    #[must_use]
+    pub fn env(self, variable: &str, value: impl AsRef<OsStr>) -> Self {
+        Self { run: self.run.env(variable, value), ..self }
     }
 
     /// What it prints. It is an error if it fails, or if it had the wrong unwinder.

@@ -2,7 +2,7 @@
 
 use crate::support::{Build, Deployment, Executable, rustc};
 use xtask::paths::Scratch;
-use xtask::{Fixture, dist, fixture_path};
+use xtask::{Fixture, Target, dist, fixture_path};
 
 const LATE_PLUGIN: [&str; 2] = ["reload/plugin_frame.S", "reload/late_plugin.cpp"];
 
@@ -72,4 +72,27 @@ fn interposer_of_raise_exception_sees_rethrows() {
     let program = Build::USUAL.apply(Fixture::program("interposer"));
     let program = program.source(fixture_path!("interposed/raise.cpp"));
     assert_agree(&Deployment::LibraryPath.link(program.clone()), &Deployment::System.link(program));
+}
+
+#[test]
+fn no_more_stack_is_used_than_under_libgcc() {
+    let program = Build::USUAL.apply(Fixture::program("stack-use"));
+    let program = program.source(fixture_path!("cfi/stack_use.cpp"));
+    let program = program.source(fixture_path!("support/jit.cpp"));
+    let registers = format!("arch/{}/registers.S", Target::CURRENT.name());
+    let program = program.source(fixture_path!(registers));
+    // Lazy binding saves the vector registers on the stack, which would hide all the rest.
+    let sides = [Deployment::LibraryPath, Deployment::System]
+        .map(|way| way.link(program.clone()).env("LD_BIND_NOW", "1"));
+    let jobs = [
+        "throw",
+        "backtrace",
+        "backtrace_in_a_signal_handler",
+        "throw_past_an_expression",
+        "backtrace_past_an_expression",
+    ];
+    let bytes = |side: &Executable, job| side.output(&[job]).unwrap().trim().parse().unwrap();
+    let used = jobs.map(|job| (job, sides.each_ref().map(|side| bytes(side, job))));
+    println!("{used:?}");
+    assert!(used.iter().all(|(_, [ours, libgccs]): &(_, [u32; 2])| ours <= libgccs));
 }

@@ -21,6 +21,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     pub(crate) fn is_hidden(function: u64) -> bool {
         let hidden = [
             raise::<T, SLOTS> as *const (),
+            walk_both_phases::<T, SLOTS> as *const (),
             resume::<T, SLOTS> as *const (),
             go_on_forcing::<T, SLOTS> as *const (),
             backtrace::<T, SLOTS> as *const (),
@@ -39,11 +40,36 @@ pub unsafe fn raise<T: Tables, const SLOTS: usize>(
     caller: &mut Context,
     on_failure: fn(&Error),
 ) -> Reason {
+    // SAFETY: the caller's promise is the same. No frame leaves the stack until the entry point lands.
+    unsafe {
+        let (reason, unidentified) = walk_both_phases(unwinder, exception, caller, on_failure);
+        if unidentified != 0 {
+            unwinder.identify_and_settle(unidentified);
+        }
+        reason
+    }
+}
+
+/// Also gives the address of a frame whose routine is to be identified, or zero.
+///
+/// # Safety
+///
+/// As for [`raise`].
+#[inline(never)]
+unsafe fn walk_both_phases<T: Tables, const SLOTS: usize>(
+    unwinder: &Unwinder<T, SLOTS>,
+    exception: *mut Exception,
+    caller: &mut Context,
+    on_failure: fn(&Error),
+) -> (Reason, u64) {
     caller.begin();
     // SAFETY: the thrower's frame outlives this call, and it vouches for the exception.
-    match unsafe { Walk::new(unwinder, caller).raise(exception) } {
-        Ok(()) => Reason::INSTALL_CONTEXT,
-        Err(failure) => report(unwinder, failure, on_failure),
+    unsafe {
+        let mut walk = Walk::new(unwinder, caller);
+        match walk.raise(exception) {
+            Ok(()) => (Reason::INSTALL_CONTEXT, walk.unidentified),
+            Err(failure) => (report(unwinder, failure, on_failure), 0),
+        }
     }
 }
 

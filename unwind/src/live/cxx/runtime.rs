@@ -76,27 +76,28 @@ impl Runtime {
 
 /// Each `unsafe` method here needs a routine that stays loaded.
 impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
-    /// What is known of `routine`. `None` if that cannot be told until it has been called.
-    #[inline(always)]
-    pub(crate) unsafe fn runtime(&self, routine: u64) -> Option<Runtime> {
+    /// What is remembered of `routine`.
+    #[inline(never)]
+    pub(crate) unsafe fn known_runtime(&self, routine: u64) -> Option<Runtime> {
         let cached = self.cache.read(Subject::Runtime.key(routine)).map(Runtime::unpack);
         // SAFETY: the caller keeps the routine loaded.
-        unsafe {
-            match cached {
-                Some(runtime) if self.is_current(routine, runtime.stamp) => Some(runtime),
-                _ => self.identify(routine),
-            }
-        }
+        cached.filter(|runtime| unsafe { self.is_current(routine, runtime.stamp) })
     }
 
+    #[inline(never)]
     pub(crate) fn remember_runtime(&self, routine: u64, runtime: &Runtime) {
         let (half, words) = runtime.pack();
         self.cache.write(Subject::Runtime.key(routine), half, &words);
     }
 
+    /// Whose `routine` is, if it is one that we know. `None` if that cannot be told until it has been called.
     #[cold]
     #[inline(never)]
-    unsafe fn identify(&self, routine: u64) -> Option<Runtime> {
+    pub(crate) unsafe fn identify(&self, routine: u64) -> Option<Option<Family>> {
+        // SAFETY: the caller's promise is the same.
+        if let Some(runtime) = unsafe { self.known_runtime(routine) } {
+            return Some(runtime.family);
+        }
         let (mut runtime, mut address, mut found) = (Runtime::UNKNOWN, routine, [0; _]);
         // A program's PLT entry leads to a library, so there are two steps at most.
         for is_first in [true, false] {
@@ -135,7 +136,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         if runtime.stamp.is_known() {
             self.remember_runtime(routine, &runtime);
         }
-        Some(runtime)
+        Some(runtime.family)
     }
 }
 

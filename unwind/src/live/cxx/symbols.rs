@@ -1,7 +1,7 @@
 //! The symbols by which a C++ runtime is known, in a module's dynamic table or in a static link.
 
 use underpin_elf::__private::Query;
-use underpin_elf::{Dynamic, Elf, Name, Symbol, Wanted};
+use underpin_elf::{Dynamic, DynamicSymbols, Elf, Name, Symbol, Wanted};
 
 use crate::live::load;
 use crate::live::tables::contains;
@@ -83,9 +83,7 @@ unsafe fn exported(image: &Elf<'_>, routine: u64, found: &mut [u64; COUNT]) -> O
     let bias = image.bias()?;
     let address = |symbol: Symbol| symbol.address().in_memory(bias) as u64;
     for (place, (number, name)) in found.iter_mut().zip(NAMES.iter().enumerate()) {
-        let mut query = Query::new(Name::new(name.as_bytes()), Wanted::Default);
-        query.plt_entries = number == PERSONALITY;
-        let symbol = symbols.find_with(&query, |_| None);
+        let symbol = find(symbols, name);
         if number == PERSONALITY {
             let (index, symbol) = symbol.filter(|&(_, symbol)| address(symbol) == routine)?;
             if !symbol.is_defined() {
@@ -93,7 +91,7 @@ unsafe fn exported(image: &Elf<'_>, routine: u64, found: &mut [u64; COUNT]) -> O
                 return Some(unsafe { import(dynamic, index) }.unwrap_or(Routine::Other));
             }
         }
-        match symbol {
+        match symbol.filter(|(_, symbol)| symbol.is_defined()) {
             Some((_, symbol)) => *place = address(symbol),
             // A program exports only what some library refers to, and is linked to the rest.
             None if contains(image, *place as usize) => {}
@@ -101,6 +99,13 @@ unsafe fn exported(image: &Elf<'_>, routine: u64, found: &mut [u64; COUNT]) -> O
         }
     }
     Some(Routine::Defined)
+}
+
+#[inline(never)]
+fn find(symbols: &DynamicSymbols<'_>, name: &str) -> Option<(u32, Symbol)> {
+    let mut query = Query::new(Name::new(name.as_bytes()), Wanted::Default);
+    query.plt_entries = true;
+    symbols.find_with(&query, |_| None)
 }
 
 /// # Safety

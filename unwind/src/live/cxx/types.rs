@@ -7,9 +7,10 @@
 use underpin_elf::Elf;
 
 use super::{Family, Runtime};
+use crate::cursor::Bases;
 use crate::live::tables::{Stamp, Tables, contains, is_read_only};
 use crate::live::{Unwinder, follow, load, memory};
-use crate::lsda::{Action, CallSite, Lsda};
+use crate::lsda::{Action, Lsda};
 
 /// The kinds of `type_info` that an answer may involve.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,7 +75,7 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
-    pub(crate) const MAX: usize = 32;
+    pub(crate) const MAX: usize = 20;
 
     pub(crate) const EMPTY: Self = Self { types: [0; _], len: 0 };
 
@@ -83,10 +84,36 @@ impl Watched {
         &self.types[..self.len]
     }
 
-    fn add(&mut self, type_info: u64) -> Option<()> {
-        if !self.types().contains(&type_info) {
-            *self.types.get_mut(self.len)? = type_info;
-            self.len += 1;
+    /// Gives the set that has only this type, as a bit for each place in the list.
+    #[inline(never)]
+    fn add(&mut self, type_info: u64) -> Option<u32> {
+        let place = self.types().iter().position(|&listed| listed == type_info).unwrap_or(self.len);
+        *self.types.get_mut(place)? = type_info;
+        self.len = self.len.max(place + 1);
+        Some(1 << place)
+    }
+
+    /// Adds `thrown`, and the types that the call site at `pc` compares it with. For `catch (...)` the
+    /// routine never looks at the thrown type, which may then be no type at all, so it is left out.
+    ///
+    /// # Safety
+    ///
+    /// The LSDA stays loaded.
+    #[inline(never)]
+    pub(crate) unsafe fn add_caught(&mut self, lsda: u64, bases: &Bases, pc: u64, thrown: u64) -> Option<()> {
+        // SAFETY: the caller keeps the table loaded.
+        let lsda = Lsda::parse_at(unsafe { memory() }, lsda, *bases).ok()?;
+        for action in lsda.actions(&lsda.call_site_at(pc).ok()??) {
+            let caught = match action.ok()? {
+                Action::Cleanup => continue,
+                Action::Specification(_) => return None,
+                // SAFETY: as above.
+                Action::Catch(number) => unsafe { follow(lsda.type_entry(number).ok()?) },
+            };
+            if caught == 0 {
+                break;
+            }
+            self.add(thrown).and(self.add(caught))?;
         }
         Some(())
     }
@@ -94,58 +121,27 @@ impl Watched {
 
 /// Each `unsafe` method here needs types that stay loaded, and a runtime that is current.
 impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
-    /// Lists the types that the answer for `thrown` at `site` rests on, and gives the stamp of the thrown
-    /// type. The others last as long as it or the frame does, which are bound to them. `None` if the
-    /// routine must be asked every time.
+    /// Adds the bases of the thrown type to `watched`, and gives the stamp of that type. The others last as
+    /// long as it or the frame does, which are bound to them. `None` if the routine must be asked every time.
     #[inline(always)]
-    pub(crate) unsafe fn survey(
-        &self,
-        runtime: &Runtime,
-        (lsda, site): (&Lsda<'_>, &CallSite),
-        thrown: u64,
-        watched: &mut Watched,
-    ) -> Option<Stamp> {
-        // For `catch (...)` the routine never looks at the type, which may then be no type at all.
-        let mut stamp = Stamp::FOREVER;
-        for action in lsda.actions(site) {
-            // SAFETY: the caller keeps the frame's tables loaded, and with them the types.
-            unsafe {
-                let caught = match action.ok()? {
-                    Action::Cleanup => continue,
-                    Action::Specification(_) => return None,
-                    Action::Catch(number) => follow(lsda.type_entry(number).ok()?),
-                };
-                if caught == 0 {
-                    break;
-                } else if watched.len == 0 {
-                    stamp = self.survey_thrown(runtime, thrown, watched)?;
-                }
-                self.kind_of(runtime, caught)?;
-                watched.add(caught)?;
-            }
-        }
-        Some(stamp)
-    }
-
-    #[inline(never)]
-    unsafe fn survey_thrown(
-        &self,
-        runtime: &Runtime,
-        thrown: u64,
-        watched: &mut Watched,
-    ) -> Option<Stamp> {
-        watched.add(thrown)?;
-        let (mut done, mut first_stamp) = (0, None);
-        while let Some(&type_info) = watched.types().get(done) {
+    pub(crate) unsafe fn survey(&self, runtime: &Runtime, watched: &mut Watched) -> Option<Stamp> {
+        // The thrown type and its bases, as a bit for each place in the list.
+        let (mut family, mut done, mut thrown_stamp) = (u32::from(watched.len != 0), 0, None);
+        while family != done {
+            let place = (family & !done).trailing_zeros();
+            let type_info = watched.types[place as usize];
+            done |= 1 << place;
             // SAFETY: a `type_info` is a vtable pointer and a name, and then what its kind adds: one
             // base, or flags, a count, and each base with its offset.
             unsafe {
-                let (kind, stamp) = self.kind_of(runtime, type_info)?;
-                first_stamp.get_or_insert(stamp);
-                match kind {
-                    Kind::ClassWithOneBase => watched.add(load(type_info + 16))?,
-                    Kind::ClassWithBases => (0..load(type_info + 16) >> 32)
-                        .try_for_each(|base| watched.add(load(type_info + 24 + 16 * base)))?,
+                thrown_stamp.get_or_insert(self.stamp_if_read_only(type_info)?);
+                match self.kind_of(runtime, type_info)? {
+                    Kind::ClassWithOneBase => family |= watched.add(load(type_info + 16))?,
+                    Kind::ClassWithBases => {
+                        for base in 0..load(type_info + 16) >> 32 {
+                            family |= watched.add(load(type_info + 24 + 16 * base))?;
+                        }
+                    }
                     // A handler gets the value of these, not a pointer into the thrown object.
                     Kind::Pointer => return None,
                     Kind::Fundamental if memory().array(load(type_info + 8)) == Ok(*b"Dn") => {
@@ -154,39 +150,48 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
                     Kind::Class | Kind::Fundamental | Kind::Enumeration => {}
                 }
             }
-            done += 1;
         }
-        first_stamp.filter(|stamp| stamp.is_known())
+        for (_, &caught) in (0..).zip(watched.types()).filter(|(place, _)| family >> place & 1 == 0) {
+            // SAFETY: the caller's promise is the same.
+            unsafe {
+                self.stamp_if_read_only(caught)?;
+                self.kind_of(runtime, caught)?;
+            }
+        }
+        Some(thrown_stamp.unwrap_or(Stamp::FOREVER)).filter(|stamp| stamp.is_known())
     }
 
-    /// The kind of a read-only `type_info`, and the stamp of its module.
     #[inline(never)]
-    unsafe fn kind_of(&self, runtime: &Runtime, type_info: u64) -> Option<(Kind, Stamp)> {
-        // SAFETY: the caller keeps the type loaded, and that keeps its vtable. A vtable that has the
-        // `type_info` of one of the runtime's is as long as that one.
+    unsafe fn kind_of(&self, runtime: &Runtime, type_info: u64) -> Option<Kind> {
+        // SAFETY: the caller keeps the type loaded, and that keeps its vtable.
         unsafe {
-            let stamp = self.stamp_if_read_only(type_info)?;
-            let (family, vtable) = (runtime.family?, load(type_info));
-            let own = |kind: &Kind| runtime.vtable(*kind as usize);
-            // A program with fixed addresses has copies of the vtables, made by the loader.
-            let is_copy_of = |kind: &Kind| {
-                let same = |own: u64, at| load(own.wrapping_add(at)) == load(vtable.wrapping_add(at));
-                own(kind).is_some_and(|own| {
-                    same(own, 8_u64.wrapping_neg()) && kind.functions(family).all(|at| same(own, at))
-                })
-            };
-            let kind = Kind::ALL.into_iter().find(|kind| own(kind) == Some(vtable)).or_else(|| {
-                self.stamp_if_read_only(vtable)?;
-                Kind::ALL.into_iter().find(is_copy_of)
-            });
-            Some((kind?, stamp))
+            let vtable = load(type_info);
+            let own = Kind::ALL.into_iter().find(|&kind| runtime.vtable(kind as usize) == Some(vtable));
+            own.or_else(|| self.stamp_if_read_only(vtable).and_then(|_| kind_of_copy(runtime, vtable)))
         }
     }
 
     #[inline(never)]
     unsafe fn stamp_if_read_only(&self, address: u64) -> Option<Stamp> {
         // SAFETY: the caller keeps what is there loaded.
-        let (image, stamp) = &unsafe { self.tables.image(address as usize) }?;
+        let Some((image, stamp)) = &(unsafe { self.tables.image(address as usize) }) else { return None };
         (address.is_multiple_of(8) && is_read_only(image, address as usize)).then_some(*stamp)
     }
+}
+
+/// A program with fixed addresses has copies of the runtime's vtables, made by the loader.
+///
+/// # Safety
+///
+/// `vtable` is that of a `type_info` that stays loaded.
+#[inline(never)]
+unsafe fn kind_of_copy(runtime: &Runtime, vtable: u64) -> Option<Kind> {
+    let family = runtime.family?;
+    // SAFETY: a vtable that has the `type_info` of one of the runtime's is as long as that one.
+    let same = |own: u64, at| unsafe { load(own.wrapping_add(at)) == load(vtable.wrapping_add(at)) };
+    Kind::ALL.into_iter().find(|&kind| {
+        runtime.vtable(kind as usize).is_some_and(|own| {
+            same(own, 8_u64.wrapping_neg()) && kind.functions(family).all(|at| same(own, at))
+        })
+    })
 }

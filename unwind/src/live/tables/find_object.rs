@@ -66,29 +66,48 @@ unsafe impl Tables for DlFindObject {
         }
     }
 
+    #[inline(never)]
     unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
-        // SAFETY: the caller keeps the module loaded. The auxiliary vector describes the program.
+        // SAFETY: the caller keeps the module loaded.
         unsafe {
             let Some(find_object) = function() else { return DlIteratePhdr.image(address) };
-            let object = object_at(find_object, address)?;
-            // If the program has gaps between its segments, `start` is that of one segment.
-            let image = image::at(object.start).or_else(|| {
-                let (table, count) =
-                    (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM));
-                let program = object_at(find_object, table as usize)?.link_map;
-                let bias = program.as_ref().filter(|_| program == object.link_map)?.bias;
-                let table = ptr::with_exposed_provenance(table as usize);
-                Some(Elf::from_image(bias, Segments::from_raw(table, count as usize)))
-            })?;
-            Some((image, stamp_of(find_object, &object)))
+            let (start, stamp) = start_and_stamp(find_object, address)?;
+            Some((image::at(start).or_else(|| program(find_object, address))?, stamp))
         }
+    }
+}
+
+/// A function of its own, so that the object is off the stack before the headers are read.
+///
+/// # Safety
+///
+/// The module stays loaded during the call.
+#[inline(never)]
+unsafe fn start_and_stamp(find_object: FindObject, address: usize) -> Option<(usize, Stamp)> {
+    let object = object_at(find_object, address)?;
+    // SAFETY: the caller's promise is the same.
+    Some((object.start, unsafe { stamp_of(find_object, &object) }))
+}
+
+/// The program, if `address` is in it. If it has gaps between its segments, an object is only one
+/// segment, and may not start with a header.
+#[cold]
+#[inline(never)]
+fn program(find_object: FindObject, address: usize) -> Option<Elf<'static>> {
+    // SAFETY: the auxiliary vector describes the program, which is never unloaded.
+    unsafe {
+        let (table, count) = (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM));
+        let program = link_map_at(find_object, table as usize);
+        let bias = (program == link_map_at(find_object, address)).then(|| program.as_ref())??.bias;
+        let table = ptr::with_exposed_provenance(table as usize);
+        Some(Elf::from_image(bias, Segments::from_raw(table, count as usize)))
     }
 }
 
 /// # Safety
 ///
 /// The module stays loaded during the call.
-#[inline(never)]
+#[inline(always)]
 unsafe fn stamp_of(find_object: FindObject, object: &Object) -> Stamp {
     /// Link maps that have been asked about, with the answer in the low bit. An answer holds for ever:
     /// the link map of a permanent module is never freed, and no other module becomes permanent.
@@ -118,9 +137,16 @@ fn object_at(find_object: FindObject, address: usize) -> Option<Object> {
     unsafe { (find_object(address, object.as_mut_ptr()) == 0).then(|| object.assume_init()) }
 }
 
+/// Null if no module is there.
+#[inline(never)]
+fn link_map_at(find_object: FindObject, address: usize) -> *const LinkMap {
+    object_at(find_object, address).map_or(ptr::null(), |object| object.link_map)
+}
+
 /// The loader's list has the start-up modules first, and the loader itself among them. So all
 /// that come before it are start-up modules, and that part of the list never changes. The few
 /// that come after it are treated as if they could be unloaded.
+#[inline(always)]
 fn is_permanent(find_object: FindObject, object: &Object) -> bool {
     let module = object.link_map;
     // Only the loader holds its own link map. It must never be marked, even if it was run as a
@@ -136,9 +162,9 @@ fn is_permanent(find_object: FindObject, object: &Object) -> bool {
             loader => loader,
         }
     };
-    let last = object_at(find_object, anchor as usize).map(|object| object.link_map);
+    let last = link_map_at(find_object, anchor as usize);
     // SAFETY: these link maps are never freed or moved.
     let previous =
         |&map: &*const LinkMap| Some(unsafe { (*map).previous }).filter(|p| !p.is_null());
-    iter::successors(last.filter(|map| !map.is_null()), previous).any(|map| map == module)
+    iter::successors(Some(last).filter(|map| !map.is_null()), previous).any(|map| map == module)
 }

@@ -19,6 +19,7 @@ pub struct DlIteratePhdr;
 
 // SAFETY: the tables are the loader's, and any unload changes every stamp.
 unsafe impl Tables for DlIteratePhdr {
+    #[inline(never)]
     unsafe fn find(&self, pc: usize) -> Result<Found> {
         // SAFETY: the caller keeps the module loaded.
         unsafe {
@@ -27,10 +28,12 @@ unsafe impl Tables for DlIteratePhdr {
         }
     }
 
+    #[inline(never)]
     unsafe fn is_current(&self, _pc: usize, stamp: Stamp) -> bool {
         stamp.payload(Kind::Changes).is_some() && first(&mut |_, now| Some(now)) == Some(stamp)
     }
 
+    #[inline(never)]
     unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
         // SAFETY: the caller keeps the module loaded.
         unsafe { module_of(address) }

@@ -80,6 +80,7 @@ pub(super) unsafe fn is_on(end: usize, stamp: Stamp) -> bool {
 /// # Safety
 ///
 /// The module stays loaded during the call. Neither it nor its loader uses the memory after its end.
+#[inline(never)]
 pub(super) unsafe fn stamp(end: usize) -> Stamp {
     // SAFETY: the caller's promise is the same.
     let Some(mark) = (unsafe { Mark::after(end) }) else { return Stamp::UNKNOWN };

@@ -30,7 +30,8 @@ pub use stamp::Stamp;
 pub use underpin_elf::Elf;
 
 use super::memory;
-use crate::cfi::{EhFrame, EhFrameHdr, Fde};
+use crate::cfi::{EhFrame, EhFrameHdr};
+use crate::cursor::Bases;
 use crate::error::{ErrorKind, Result};
 
 /// A way to find the FDE of an address.
@@ -106,14 +107,10 @@ impl Found {
         Self { fde, text_base: 0, data_base: 0, stamp }
     }
 
-    /// # Safety
-    ///
-    /// The code that was found stays loaded for `'a`.
+    /// What the FDE's pointers may be relative to, given the start of its function.
     #[inline(always)]
-    pub(super) unsafe fn fde<'a>(&self) -> Result<Fde<'a>> {
-        // SAFETY: the tables stay as long as their code, and whoever found them vouched for them.
-        let section = EhFrame::at(unsafe { memory() }, self.fde);
-        section.with_bases(self.text_base, self.data_base).fde_at(self.fde)
+    pub(super) fn bases(&self, function: u64) -> Bases {
+        Bases { text: self.text_base, data: self.data_base, function }
     }
 
     /// Searches the `.eh_frame_hdr` at `address`: a module's `PT_GNU_EH_FRAME` segment. Zero
@@ -133,9 +130,11 @@ impl Found {
         }
         // SAFETY: the caller vouches for the tables.
         let memory = unsafe { memory() };
-        let index = EhFrameHdr::parse_at(memory, address as u64)?;
-        let section = EhFrame::at(memory, index.eh_frame());
-        Ok(Self::at(section.covering(index.candidate(&section, pc as u64)?, pc as u64)?, stamp))
+        let fde = match EhFrameHdr::usual_candidate(memory, address as u64, pc as u64) {
+            Some(fde) => fde,
+            None => EhFrameHdr::any_candidate(&{ memory }, address as u64, pc as u64)?,
+        };
+        Ok(Self::at(EhFrame::at(memory, fde).covering(fde, pc as u64)?, stamp))
     }
 }
 
@@ -163,6 +162,7 @@ unsafe impl<A: Tables, B: Tables> Tables for (A, B) {
         if first == Stamp::UNKNOWN { self.1.likely_stamp() } else { first }
     }
 
+    #[inline(always)]
     unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
         // SAFETY: the caller's promise is the same.
         unsafe { self.0.image(address).or_else(|| self.1.image(address)) }

@@ -7,8 +7,7 @@ use crate::live::cache::{Subject, WORDS};
 use crate::live::cxx::{Catch, Thrown, Watched};
 use crate::live::tables::{Stamp, Tables};
 use crate::live::walk::Walk;
-use crate::live::{Unwinder, load, memory};
-use crate::lsda::Lsda;
+use crate::live::{Unwinder, load};
 
 /// What the routine says in phase 1.
 #[derive(Clone, Copy)]
@@ -27,13 +26,13 @@ pub(super) struct Premises {
     /// The vtable that the thrown type had, or zero if the routine compares no types.
     vtable: u64,
     /// The other [`Watched`] types, each with its vtable, are in records of their own. This is the
-    /// number of the first record, times [`Watched::MAX`], plus how many types there are.
+    /// number of the first record, times [`MAX_WATCHED`], plus how many types there are.
     watched: u64,
 }
 
 /// How many watched types fit in a record.
 const PAIRS: u64 = WORDS as u64 / 2;
-const MAX_WATCHED: u64 = Watched::MAX as u64;
+const MAX_WATCHED: u64 = Watched::MAX.next_power_of_two() as u64;
 
 /// Given the type, the key gives the address back, so only the type need be stored.
 #[inline(always)]
@@ -69,17 +68,21 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
     /// can, that is remembered instead.
     #[cold]
     #[inline(never)]
-    pub(super) unsafe fn premises(&self, thrown: Thrown) -> Option<Premises> {
+    pub(super) unsafe fn premises(&mut self, thrown: Thrown) -> Option<Premises> {
         let (unwinder, frame) = (self.unwinder, &self.frame);
         // SAFETY: the frame keeps its tables and its routine loaded, and the exception its type.
         unsafe {
-            let runtime = unwinder.runtime(frame.routine()).filter(|found| found.is_layout_seen)?;
+            let Some(runtime) = &unwinder.known_runtime(frame.routine()) else {
+                // Its record has been evicted.
+                self.unidentified = self.context.pc();
+                return None;
+            };
+            runtime.is_layout_seen.then_some(())?;
             let type_info = Some(thrown.type_info()).filter(|address| address.is_multiple_of(8))?;
             let mut premises = Premises { type_info, type_stamp: Stamp::FOREVER, vtable: 0, watched: 0 };
-            let lsda = Lsda::parse_at(memory(), frame.lsda, frame.bases).ok()?;
-            let site = lsda.call_site_at(self.context.pc()).ok()??;
             let mut watched = Watched::EMPTY;
-            let Some(stamp) = unwinder.survey(&runtime, (&lsda, &site), type_info, &mut watched) else {
+            let listed = watched.add_caught(frame.lsda, &frame.bases, self.context.pc(), type_info);
+            let Some(stamp) = listed.and_then(|()| unwinder.survey(runtime, &mut watched)) else {
                 self.remember_answer(&premises, Answer::Ask);
                 return None;
             };
@@ -104,7 +107,7 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
                 self.remember_answer(premises, answer);
             } else if caught
                 && thrown.selector(frame.lsda, frame.landing_pad).is_some()
-                && let Some(mut runtime) = unwinder.runtime(frame.routine())
+                && let Some(mut runtime) = unwinder.known_runtime(frame.routine())
                 && !runtime.is_layout_seen
             {
                 runtime.is_layout_seen = true;
@@ -113,6 +116,7 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
         }
     }
 
+    #[inline(never)]
     fn remember_answer(&self, premises: &Premises, answer: Answer) {
         let (tag, offsets) = match answer {
             Answer::Ask => (-1, 0),
@@ -134,6 +138,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// # Safety
     ///
     /// The types are loaded.
+    #[inline(never)]
     unsafe fn watch(&self, types: &[u64]) -> u64 {
         /// No number is used twice, so a record is never taken for part of another answer.
         static RECORDS: AtomicU64 = AtomicU64::new(0);

@@ -5,6 +5,7 @@
 mod answer;
 pub(super) mod itanium;
 mod personality;
+mod settle;
 
 use super::tables::Tables;
 use super::walk::{Checkpoint, Flags, Walk, is_missing_table};
@@ -56,6 +57,9 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
         loop {
             if !self.advance_to(stop_at).map_err(Failure::in_phase1)? {
                 return Err(Failure::END_OF_STACK);
+            }
+            if self.frame.step.flags.any(Flags::UNSETTLED) {
+                self.settle();
             }
             let flags = self.frame.step.flags;
             let search = match flags.any(Flags::CATCHES) {

@@ -2,15 +2,14 @@
 
 use underpin_elf::FileKind;
 
-use super::frame::{Flags, Frame, Recipe, Step};
-use crate::Pointer;
+use super::frame::{Columns, Flags, Frame, Step};
+use crate::cfi::{EhFrame, Fde, SigningKey, UsualFde};
+use crate::cursor::Bases;
 use crate::error::{Error, ErrorKind, Result};
 use crate::live::arch::{self, ABI};
-use crate::live::cxx::Family;
 use crate::live::tables::{Found, Tables};
 use crate::live::{Unwinder, follow, memory, os};
-use crate::lsda::Lsda;
-use crate::plan::{Verdict, WayOut};
+use crate::plan::{WayOut, usual_recipe};
 
 /// To the C interface, code with no tables is the end of the stack.
 pub(crate) fn is_missing_table(error: &Error) -> bool {
@@ -29,7 +28,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         // Each step is a function of its own, so that they take turns on the stack.
         unsafe {
             match &self.find(pc) {
-                Ok(found) => read_fde(found, pc, frame).map_err(|kind| kind.at(pc))?,
+                Ok(found) if read_usual_frame(found, pc, frame) => {}
+                Ok(found) => read_frame(found, pc, frame).map_err(|kind| kind.at(pc))?,
                 Err(_) if os::is_signal_trampoline(ip) => {
                     frame.step.flags = Flags::TRAMPOLINE;
                     return Ok(());
@@ -39,9 +39,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             if Self::is_hidden(frame.bases.function) {
                 frame.step.flags = frame.step.flags | Flags::HIDDEN;
             }
-            if SLOTS != 0 && frame.step.stamp.is_known() && self.settle(pc, frame) {
-                self.remember(pc, frame);
-            }
+        }
+        if SLOTS != 0 && frame.step.stamp.is_known() {
+            self.remember(pc, frame, Flags::UNSETTLED.only_if(frame.personality != 0));
         }
         Ok(())
     }
@@ -55,28 +55,10 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         unsafe { self.tables.find(pc as usize) }
     }
 
-    /// Adds the verdict, if the personality routine is one that we know. Says whether the frame is
-    /// now as it will always be.
-    ///
-    /// # Safety
-    ///
-    /// The frame's code stays loaded.
-    #[inline(always)]
-    unsafe fn settle(&self, pc: u64, frame: &mut Frame) -> bool {
-        // SAFETY: the frame's module keeps its routine loaded.
-        unsafe {
-            let routine = frame.routine();
-            if routine != 0 {
-                let Some(runtime) = self.runtime(routine) else { return false };
-                runtime.family.inspect(|&family| read_verdict(family, pc, frame));
-            }
-        }
-        true
-    }
-
     #[inline(never)]
-    fn remember(&self, pc: u64, frame: &Frame) {
-        if let Some((half, words)) = frame.pack(pc) {
+    pub(crate) fn remember(&self, pc: u64, frame: &Frame, more: Flags) {
+        let step = Step { flags: frame.step.flags | more, ..frame.step };
+        if let Some((half, words)) = (Frame { step, ..*frame }).pack(pc) {
             self.cache.write(Frame::key(pc), half, &words);
         }
     }
@@ -102,40 +84,84 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     }
 }
 
-/// Fills in all that the FDE says.
+/// Fills in a bare frame, if its FDE is of the usual kind.
 ///
 /// # Safety
 ///
 /// The code that was found stays loaded.
 #[inline(never)]
-unsafe fn read_fde(found: &Found, pc: u64, frame: &mut Frame) -> Result<(), ErrorKind> {
+unsafe fn read_usual_frame(found: &Found, pc: u64, frame: &mut Frame) -> bool {
     // SAFETY: the caller keeps the tables loaded.
-    let fde = unsafe { found.fde() }.map_err(|error| error.kind())?;
+    let Some(fde) = UsualFde::at(unsafe { memory() }, found.fde) else { return false };
+    (frame.bases, frame.lsda) = (found.bases(fde.function), fde.lsda);
+    frame.set_personality(fde.personality);
+    let Some((recipe, signed)) = usual_recipe(&ABI, &fde, pc) else { return false };
+    (frame.step.stamp, frame.step.recipe) = (found.stamp, recipe);
+    frame.step.signing_key = signed.then_some(SigningKey::A);
+    true
+}
+
+/// Fills in a bare frame from any FDE.
+///
+/// # Safety
+///
+/// As for [`read_usual_frame`].
+#[inline(never)]
+unsafe fn read_frame(found: &Found, pc: u64, frame: &mut Frame) -> Result<(), ErrorKind> {
+    let mut columns = Columns::EMPTY;
+    frame.bases = found.bases(0);
+    // SAFETY: the caller's promise is the same.
+    unsafe { read_fde(found.fde, pc, frame, &mut columns) }?;
+    let step = &mut frame.step;
+    if !step.flags.any(Flags::TRAMPOLINE) {
+        match WayOut::of(&ABI, &columns) {
+            WayOut::Recipe(recipe) => step.recipe = recipe,
+            WayOut::Outermost => step.flags = step.flags | Flags::OUTERMOST,
+            WayOut::Evaluate => step.evaluate(found.fde),
+        }
+    }
+    (step.stamp, step.signing_key) = (found.stamp, columns.signing_key());
+    frame.args_size = columns.head.args_size;
+    Ok(())
+}
+
+/// Reads the rules at `pc` into empty `columns`, and what the FDE at `address` says of its function
+/// into `frame`, which has the text and data bases.
+///
+/// # Safety
+///
+/// The FDE is that of code that stays loaded.
+#[inline(never)]
+pub(super) unsafe fn read_fde(address: u64, pc: u64, frame: &mut Frame, columns: &mut Columns) -> Result<(), ErrorKind> {
+    // SAFETY: the caller keeps the tables loaded.
+    let fde = unsafe { parse(address, &frame.bases) };
+    let fde = fde.as_ref().map_err(|error| error.kind())?;
     // SAFETY: as above.
     (frame.bases, frame.lsda) = (fde.bases, unsafe { follow(fde.lsda()) });
-    let mut flags = Flags::OPAQUE | Flags::CATCHES;
-    (frame.personality, flags) = match fde.personality() {
-        None => (0, Flags::NONE),
-        Some(Pointer::Direct(routine)) => (routine, flags),
-        Some(Pointer::Indirect(word)) => (word, flags | Flags::INDIRECT),
-    };
-    let mut step =
-        Step { stamp: found.stamp, flags, recipe: Recipe::NONE, signing_key: None };
+    frame.set_personality(fde.personality());
     // A signal's frame is the kernel's, and the rules that glibc gives for it only spell that out.
     // SAFETY: the FDE covers this code.
     if fde.is_signal_frame() && unsafe { returns_from_signal(pc + 1, fde.range().end) } {
-        step.flags = flags | Flags::TRAMPOLINE;
-    } else {
-        let (way_out, head) = WayOut::at(&ABI, &fde, pc).map_err(|error| error.kind())?;
-        match way_out {
-            WayOut::Recipe(recipe) => step.recipe = recipe,
-            WayOut::Outermost => step.flags = flags | Flags::OUTERMOST,
-            WayOut::Evaluate => step.flags = flags | Flags::EVALUATE,
-        }
-        (step.signing_key, frame.args_size) = (head.signed.then(|| fde.signing_key()), head.args_size);
+        frame.step.flags = frame.step.flags | Flags::TRAMPOLINE;
+        return Ok(());
     }
-    frame.step = step;
-    Ok(())
+    read_columns(fde, pc, columns)
+}
+
+// These two are functions of their own, so that they take turns on the stack.
+
+#[inline(never)]
+fn read_columns(fde: &Fde<'_>, pc: u64, columns: &mut Columns) -> Result<(), ErrorKind> {
+    columns.read(|register| ABI.column(register), fde, pc).map_err(|error| error.kind())
+}
+
+/// # Safety
+///
+/// The FDE at `address` stays loaded for `'a`.
+#[inline(never)]
+pub(super) unsafe fn parse<'a>(address: u64, bases: &Bases) -> Result<Fde<'a>> {
+    // SAFETY: the caller's promise is the same.
+    EhFrame::at(unsafe { memory() }, address).with_bases(bases.text, bases.data).fde_at(address)
 }
 
 /// Whether all of the code from `start` to `end` is the call that ends a signal handler on Linux.
@@ -149,26 +175,4 @@ unsafe fn returns_from_signal(start: u64, end: u64) -> bool {
     cfg!(all(feature = "linux", target_os = "linux"))
         && end.wrapping_sub(start) == arch::SIGRETURN.len() as u64
         && unsafe { memory() }.bytes(start, end - start) == Ok(arch::SIGRETURN)
-}
-
-/// Makes a C++ frame transparent, by reading its LSDA as the routine would.
-///
-/// # Safety
-///
-/// The frame's code stays loaded.
-#[inline(never)]
-unsafe fn read_verdict(family: Family, pc: u64, frame: &mut Frame) {
-    let verdict = match frame.lsda {
-        0 => Ok(Some(Verdict::default())),
-        // SAFETY: the caller keeps the tables loaded.
-        lsda => Lsda::parse_at(unsafe { memory() }, lsda, frame.bases)
-            .and_then(|lsda| Verdict::of(&lsda, pc)),
-    };
-    if let Ok(Some(verdict)) = verdict {
-        frame.landing_pad = verdict.landing_pad;
-        frame.step.flags = frame.step.flags.without(Flags::OPAQUE | Flags::CATCHES)
-            | Flags::LLVM.only_if(family == Family::Llvm)
-            | Flags::CLEANS_UP.only_if(verdict.cleans_up)
-            | Flags::CATCHES.only_if(verdict.catches);
-    }
 }

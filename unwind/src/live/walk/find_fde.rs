@@ -1,6 +1,8 @@
 //! Finds the FDE of an address for other code, as Rust's backtraces ask for every frame.
 
-use crate::live::Unwinder;
+use super::describe::parse;
+use crate::cfi::UsualFde;
+use crate::live::{Unwinder, memory};
 use crate::live::cache::{Subject, WORDS};
 use crate::live::tables::{Stamp, Tables};
 
@@ -34,7 +36,12 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         // SAFETY: the caller keeps the code loaded, and so its tables.
         let found = unsafe { self.find(pc) }.ok()?;
         // SAFETY: as above.
-        let bases = unsafe { found.fde() }.ok()?.bases;
+        let bases = found.bases(unsafe {
+            match UsualFde::at(memory(), found.fde) {
+                Some(fde) => fde.function,
+                None => parse(found.fde, &found.bases(0)).ok()?.bases.function,
+            }
+        });
         if found.stamp.is_known() && (bases.text, bases.data) == (0, 0) {
             let mut words = [0; WORDS];
             words[1..5].copy_from_slice(&[found.stamp.0, pc, found.fde, bases.function]);

@@ -3,6 +3,7 @@
 use core::array;
 use core::ops::BitOr;
 
+use crate::Pointer;
 use crate::cfi::SigningKey;
 use crate::cursor::Bases;
 use crate::live::arch::{ABI, RECIPE_WORDS};
@@ -12,6 +13,7 @@ use crate::live::tables::Stamp;
 use crate::live::load;
 
 pub(crate) type Recipe = crate::plan::Recipe<RECIPE_WORDS>;
+pub(crate) type Columns = crate::plan::Columns<{ ABI.columns() }>;
 
 /// What is special about a frame. One with no flags is passed by following its recipe.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,6 +39,8 @@ impl Flags {
     pub(crate) const LLVM: Self = Self(1 << 7);
     /// A frame of the unwinder's own, between an entry point and code that it calls.
     pub(crate) const HIDDEN: Self = Self(1 << 8);
+    /// An opaque frame that has been seen before, and whose routine has yet to be identified.
+    pub(crate) const UNSETTLED: Self = Self(1 << 9);
     pub(crate) const NO_RECIPE: Self =
         Self(Self::EVALUATE.0 | Self::OUTERMOST.0 | Self::TRAMPOLINE.0);
 
@@ -95,6 +99,17 @@ impl Frame {
             landing_pad: 0,
             args_size: 0,
         }
+    }
+
+    /// Also sets the flags, to those of an opaque frame if there is a routine.
+    #[inline(always)]
+    pub(crate) fn set_personality(&mut self, routine: Option<Pointer>) {
+        let opaque = Flags::OPAQUE | Flags::CATCHES;
+        (self.personality, self.step.flags) = match routine {
+            None => (0, Flags::NONE),
+            Some(Pointer::Direct(routine)) => (routine, opaque),
+            Some(Pointer::Indirect(word)) => (word, opaque | Flags::INDIRECT),
+        };
     }
 
     /// The address of the personality routine, or zero.
@@ -178,6 +193,16 @@ impl Frame {
 const SAVES: usize = WORDS - RECIPE_WORDS;
 
 impl Step {
+    /// Says that the rules of the FDE at this address must be evaluated. It takes the recipe's place.
+    pub(crate) fn evaluate(&mut self, fde: u64) {
+        (self.flags, self.recipe.saves[0]) = (self.flags | Flags::EVALUATE, fde);
+    }
+
+    /// The address that was given to [`Self::evaluate`].
+    pub(crate) fn fde(&self) -> u64 {
+        self.recipe.saves[0]
+    }
+
     #[inline(always)]
     pub(crate) fn unpack(slot: Reading<'_>) -> Self {
         let small = slot.word(1);

@@ -4,9 +4,9 @@ use core::cell::Cell;
 
 use super::Walk;
 use super::context::{Context, FRAMES_LEFT, STACK_POINTER};
-use super::frame::Flags;
+use super::describe::read_fde;
+use super::frame::{Columns, Flags};
 use super::progress::Progress;
-use crate::cfi::{Register, Row};
 use crate::error::{ErrorKind, Result};
 use crate::live::arch::{self, ABI};
 use crate::live::memory;
@@ -38,30 +38,28 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
         goes_on.then_some(()).ok_or(ErrorKind::NoProgress.at(pc))
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn evaluate_rules(&mut self, pc: u64, thread: &ThisThread) -> Result<(), ErrorKind> {
-        let mut row = Row::EMPTY;
-        let (column, is_signal_frame) =
-            self.read_row(pc, &mut row).map_err(|error| error.kind())?;
-        let context = &mut *self.context;
-        let caller = evaluate(&ABI, &row, column, &mut context.registers, thread)?;
-        context.cfa = caller.cfa;
-        context.set_ip(match caller.signed && caller.return_address != 0 {
-            true => arch::authenticate(caller.return_address, caller.cfa, row.key),
-            false => caller.return_address,
-        });
-        context.set_interrupted(is_signal_frame);
-        Ok(())
+        let mut columns = Columns::EMPTY;
+        // SAFETY: the frame is on this thread's stack, which keeps its code loaded.
+        unsafe { read_fde(self.frame.step.fde(), pc, &mut self.frame, &mut columns) }?;
+        self.carry_out(&columns, thread)
     }
 
-    /// A function of its own, so that the FDE is off the stack before the rules are evaluated.
+    /// A function of its own, so that it and the reading of the FDE take turns on the stack.
     #[inline(never)]
-    fn read_row(&self, pc: u64, row: &mut Row<'_>) -> Result<(Register, bool)> {
-        // SAFETY: the frame is on this thread's stack, which keeps its code loaded.
-        let fde = unsafe { self.unwinder.find(pc)?.fde() };
-        let fde = fde.as_ref().map_err(|error| *error)?;
-        row.evaluate(fde, pc)?;
-        Ok((fde.return_address_register(), fde.is_signal_frame()))
+    fn carry_out(&mut self, columns: &Columns, thread: &ThisThread) -> Result<(), ErrorKind> {
+        let context = &mut *self.context;
+        // SAFETY: only the FDE's expressions are read through it.
+        let tables = (unsafe { memory() }, &self.frame.bases);
+        let caller = evaluate(&ABI, columns, tables, &mut context.registers, thread)?;
+        context.cfa = caller.cfa;
+        context.set_ip(match caller.signed && caller.return_address != 0 {
+            true => arch::authenticate(caller.return_address, caller.cfa, columns.key),
+            false => caller.return_address,
+        });
+        context.set_interrupted(columns.is_signal_frame);
+        Ok(())
     }
 }
 
@@ -75,8 +73,10 @@ struct ThisThread {
 impl Thread for ThisThread {
     fn load(&self, address: u64, size: u8) -> Option<u64> {
         const RED_ZONE: u64 = 128;
+        const NULL_PAGE: u64 = 4096;
         self.read_stack
             .update(|read| read || address.saturating_add(RED_ZONE) >= self.stack_pointer);
+        (address >= NULL_PAGE).then_some(())?;
         // SAFETY: a live frame's rules lead to where it saved something.
         let bytes = unsafe { memory() }.bytes(address, size.into()).ok()?;
         Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))

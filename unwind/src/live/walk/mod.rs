@@ -35,6 +35,8 @@ pub(crate) struct Walk<'a, T, const SLOTS: usize> {
     trusted: Stamp,
     /// The one before that, since a stack often goes back and forth between two libraries.
     trusted_before: Stamp,
+    /// The address of a frame whose personality routine is to be identified after the walk, or zero.
+    pub(crate) unidentified: u64,
     /// Made by the first step that needs it.
     progress: Option<Progress>,
 }
@@ -55,7 +57,7 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
     #[inline(always)]
     pub(crate) unsafe fn trusting(unwinder: &'a Unwinder<T, SLOTS>, context: &'a mut Context, trusted: Stamp) -> Self {
         let frame = Frame::bare(Flags::OUTERMOST);
-        Self { unwinder, context, frame, trusted, trusted_before: trusted, progress: None }
+        Self { unwinder, context, frame, trusted, trusted_before: trusted, unidentified: 0, progress: None }
     }
 
     /// Starts again from where the walk began.
@@ -151,7 +153,7 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
         if self.context.is_interrupted() {
             // Runtimes differ on which call site such a frame is at, so its routine decides. A
             // profiler looks for the instruction that it interrupted, so the frame is always shown.
-            let flags = self.frame.step.flags.without(Flags::CLEANS_UP | Flags::HIDDEN);
+            let flags = self.frame.step.flags.without(Flags::CLEANS_UP | Flags::HIDDEN | Flags::UNSETTLED);
             let has_routine = self.frame.personality != 0;
             self.frame.step.flags = flags | (Flags::OPAQUE | Flags::CATCHES).only_if(has_routine);
         }

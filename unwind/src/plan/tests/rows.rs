@@ -8,6 +8,7 @@ use underpin_elf::{Elf, Machine, Vaddr};
 use xtask::Target;
 
 use crate::cfi::{CfaRule, EhFrame, EhFrameHdr, Fde, Register, Row, Rule, SigningKey};
+use crate::plan::abi::{AARCH64, X86_64};
 use crate::plan::check::check_recipe;
 use crate::{ErrorKind, Region};
 
@@ -66,19 +67,21 @@ fn check_every_row_of(library: &str) {
     let bytes = elf.bytes_from(Vaddr(index.eh_frame())).unwrap();
     let section = EhFrame::new(Region::new(index.eh_frame(), bytes, elf.machine()));
 
-    let (mut fdes, mut rows, mut recipes) = (0, 0, 0);
+    let (mut fdes, mut rows, mut recipes, mut usual) = (0, 0, 0, 0);
     for fde in section.fdes().map(Result::unwrap) {
         assert_eq!(index.find(&section, fde.range().end - 1).unwrap().address(), fde.address());
         compare_with_gimli(bytes, index.eh_frame(), elf.machine(), &fde).expect("gimli reads it");
         for row in fde.rows().map(Result::unwrap) {
             let saves_return_address = row.rule(fde.return_address_register()).is_some();
             rows += u32::from(saves_return_address);
-            recipes += u32::from(check_recipe(elf.machine(), &fde, &row));
+            let [has_recipe, is_usual] = check_recipe(elf.machine(), &fde, &row).map(u32::from);
+            (recipes, usual) = (recipes + has_recipe, usual + is_usual);
         }
         fdes += 1;
     }
     assert!(fdes > 1000 && Some(fdes) == index.fde_count(), "{fdes} FDEs");
     assert!(recipes > rows / 100 * 99, "only {recipes} of {rows} rows have a recipe");
+    assert!(usual > rows / 100 * 90, "only {usual} of {rows} rows take the short cut");
 }
 
 #[test]
@@ -103,6 +106,38 @@ fn section(machine: Machine, letters: &str, instructions: &[u8]) -> Vec<u8> {
     let id = (cie.len() as u32 + 4).to_le_bytes();
     let fde = [&id[..], &0x1000_u64.to_le_bytes(), &0x100_u64.to_le_bytes(), &[0], instructions];
     [cie, record(fde.concat())].concat()
+}
+
+/// The same as a compiler would write it, for a section at 0x8000.
+fn usual_section(machine: Machine, data_alignment: u8, instructions: &[u8]) -> Vec<u8> {
+    let record = |body: Vec<u8>| [&(body.len() as u32).to_le_bytes(), &body[..]].concat();
+    let abi = if machine == Machine::AARCH64 { &AARCH64 } else { &X86_64 };
+    let parameters = [1, data_alignment, abi.return_address, 1, 0x1b];
+    let cie = record([b"\0\0\0\0\x01zR\0", &parameters[..], abi.initial_instructions].concat());
+    let fields = [cie.len() as i32 + 4, 0x1000 - 0x8008 - cie.len() as i32, 0x100];
+    let fde = [fields.map(i32::to_le_bytes).as_flattened(), &[0], instructions].concat();
+    [cie, record(fde)].concat()
+}
+
+/// Only what the short cut for prologues reads, with operands on both sides of its limits.
+fn prologue_instruction() -> impl Strategy<Value = Vec<u8>> {
+    let register = || proptest::sample::select(vec![3_u8, 6, 7, 12, 15, 16, 19, 29, 30, 30, 31]);
+    let number = || {
+        prop_oneof![
+            (0_u8..0x80).prop_map(|only| vec![only]),
+            (0x80_u8.., 0_u8..5).prop_map(|(low, high)| vec![low, high])
+        ]
+    };
+    prop_oneof![
+        4 => (0x40_u8..0x48).prop_map(|advance| vec![advance]),
+        1 => (2_u8..=3, 0_u8..20).prop_map(|(op, advance)| vec![op, advance, 0]),
+        3 => (register(), number()).prop_map(|(register, at)| [vec![0x80 | register], at].concat()),
+        1 => register().prop_map(|register| vec![0xc0 | register]),
+        2 => number().prop_map(|offset| [vec![0x0e], offset].concat()),
+        1 => (register(), number()).prop_map(|(base, offset)| [vec![0x0c, base], offset].concat()),
+        1 => register().prop_map(|register| vec![0x0d, register]),
+        3 => proptest::sample::select(vec![0x0a, 0x0a, 0x0b, 0x2d]).prop_map(|op| vec![op]),
+    ]
 }
 
 fn only_fde(bytes: &[u8], machine: Machine) -> Fde<'_> {
@@ -155,6 +190,23 @@ proptest! {
         compare_with_gimli(&bytes, 0x8000, machine, &fde);
         for row in fde.rows().flatten() {
             check_recipe(machine, &fde, &row);
+        }
+    }
+
+    #[test]
+    fn short_cut_agrees_with_the_general_reader_even_on_damaged_records(
+        instructions in proptest::collection::vec(prologue_instruction(), 0..12),
+        damage in proptest::collection::vec(any::<(proptest::sample::Index, u8)>(), 0..2),
+    ) {
+        for (machine, alignment) in [Machine::X86_64, Machine::AARCH64].into_iter().flat_map(|m| [(m, 0x78), (m, 0x7c)]) {
+            let saves_return_address = if machine == Machine::AARCH64 { vec![0x9e, 2] } else { vec![] };
+            let mut bytes = usual_section(machine, alignment, &[saves_return_address, instructions.concat()].concat());
+            for (place, byte) in &damage {
+                *place.get_mut(&mut bytes) = *byte;
+            }
+            for fde in EhFrame::new(Region::new(0x8000, &bytes, machine)).fdes().flatten() {
+                fde.rows().flatten().for_each(|row| _ = check_recipe(machine, &fde, &row));
+            }
         }
     }
 

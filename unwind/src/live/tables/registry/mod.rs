@@ -397,6 +397,7 @@ unsafe impl<A> Tables for Registry<A> {
         Stamp(self.epoch.0.load(Acquire))
     }
 
+    #[inline(never)]
     unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
         let stamp = self.epoch.get();
         let (start, _) = self.module_at(address)?;

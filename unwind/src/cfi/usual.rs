@@ -1,0 +1,109 @@
+//! An FDE of the kind that compilers emit, read by matching its bytes rather than by parsing them.
+//!
+//! This is only a short cut: where it gives `None`, the general reader takes over.
+
+use gimli::constants as dw;
+
+use crate::cursor::RELATIVE;
+use crate::{Pointer, Region};
+
+const INDIRECT: u8 = RELATIVE | dw::DW_EH_PE_indirect.0;
+/// How code with fixed addresses names its personality routine and its LSDA.
+const ABSOLUTE: u8 = dw::DW_EH_PE_udata4.0;
+
+pub(crate) struct UsualFde<'a> {
+    pub(crate) function: u64,
+    pub(crate) size: u64,
+    pub(crate) personality: Option<Pointer>,
+    pub(crate) lsda: u64,
+    /// The CIE's code alignment, data alignment and return address, as they are encoded.
+    pub(crate) parameters: [u8; 3],
+    pub(crate) initial_instructions: &'a [u8],
+    pub(crate) instructions: &'a [u8],
+}
+
+impl<'a> UsualFde<'a> {
+    #[inline(always)]
+    pub(crate) fn at(region: Region<'a>, address: u64) -> Option<Self> {
+        // A pointer of four bytes at some distance into a record.
+        let pointer = |record: u64, distance: u64, encoding: u8| {
+            let value = u32::from_le_bytes(region.array(record.wrapping_add(distance)).ok()?);
+            Some(match (value, encoding) {
+                (0, _) | (_, ABSOLUTE) => value.into(),
+                _ => region.add(record.wrapping_add(distance), value as i32 as u64),
+            })
+        };
+        let (&id, fde) = record(region, address)?.split_first_chunk()?;
+        let (&[_, _, _, _, a, b, c, d], fde) = fde.split_first_chunk()?;
+        let cie = address.wrapping_add(4).wrapping_sub(i32::from_le_bytes(id) as u64);
+        let (function, size) = (pointer(address, 8, RELATIVE)?, i32::from_le_bytes([a, b, c, d]));
+
+        let (parameters, initial_instructions, personality, lsda, instructions) =
+            match (record(region, cie)?, fde) {
+                (
+                    &[0, 0, 0, 0, 1, b'z', b'R', 0, a, b, c, 1, RELATIVE, ref initial @ ..],
+                    [0, rest @ ..],
+                ) => ([a, b, c], initial, None, 0, rest),
+                (
+                    &[
+                        0,
+                        0,
+                        0,
+                        0,
+                        1,
+                        b'z',
+                        b'P',
+                        b'L',
+                        b'R',
+                        0,
+                        a,
+                        b,
+                        c,
+                        7,
+                        routine @ (INDIRECT | ABSOLUTE),
+                        _,
+                        _,
+                        _,
+                        _,
+                        lsda @ (RELATIVE | ABSOLUTE),
+                        RELATIVE,
+                        ref initial @ ..,
+                    ],
+                    [4, _, _, _, _, rest @ ..],
+                ) => {
+                    let place = pointer(cie, 19, routine).filter(|&place| place != 0)?;
+                    let routine = if routine == INDIRECT {
+                        Pointer::Indirect(place)
+                    } else {
+                        Pointer::Direct(place)
+                    };
+                    ([a, b, c], initial, Some(routine), pointer(address, 17, lsda)?, rest)
+                }
+                _ => return None,
+            };
+        // Otherwise an alignment has more than one byte, and the rest is not where it seemed to be.
+        (parameters[0] | parameters[1] < 0x80).then_some(())?;
+        let size = size.try_into().ok()?;
+        Some(Self {
+            function,
+            size,
+            personality,
+            lsda,
+            parameters,
+            initial_instructions,
+            instructions,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn covers(&self, pc: u64) -> bool {
+        pc.checked_sub(self.function).is_some_and(|offset| offset < self.size)
+    }
+}
+
+/// All that follows the length of a record.
+#[inline(always)]
+fn record(region: Region<'_>, address: u64) -> Option<&[u8]> {
+    let len = u32::try_from(i32::from_le_bytes(region.array(address).ok()?)).ok()?;
+    region.bytes(address.wrapping_add(4), len.into()).ok()
+}
