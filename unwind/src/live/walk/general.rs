@@ -40,10 +40,18 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
 
     #[inline(always)]
     fn evaluate_rules(&mut self, pc: u64, thread: &ThisThread) -> Result<(), ErrorKind> {
+        // A frame with a recipe comes here if that leads down the stack, as when it changes stacks.
+        let fde = if self.frame.step.flags.any(Flags::EVALUATE) { self.frame.step.fde() } else { self.find_again(pc)? };
         let mut columns = Columns::EMPTY;
         // SAFETY: the frame is on this thread's stack, which keeps its code loaded.
-        unsafe { read_fde(self.frame.step.fde(), pc, &mut self.frame, &mut columns) }?;
+        unsafe { read_fde(fde, pc, &mut self.frame, &mut columns) }?;
         self.carry_out(&columns, thread)
+    }
+
+    #[inline(never)]
+    fn find_again(&self, pc: u64) -> Result<u64, ErrorKind> {
+        // SAFETY: the frame is on this thread's stack, which keeps its code loaded.
+        Ok(unsafe { self.unwinder.find(pc) }.map_err(|error| error.kind())?.fde)
     }
 
     /// A function of its own, so that it and the reading of the FDE take turns on the stack.
