@@ -108,9 +108,15 @@ impl Builder {
         cc.arg(format!("-Wl,-soname,{soname}"));
         cc.args(["-Xlinker", "--version-script", "-Xlinker"]).arg(script);
         cc.arg("-Wl,--eh-frame-hdr,--build-id,--gc-sections,--strip-debug,--hash-style=gnu");
-        cc.arg("-Wl,-z,now,-z,relro,-z,defs,-z,noexecstack");
+        cc.arg("-Wl,-z,now,-z,relro,-z,defs,-z,noexecstack").args(self.hardening());
         cc.arg("-Wl,--whole-archive").arg(archive).arg("-Wl,--no-whole-archive");
         Ok(cc)
+    }
+
+    /// Flags for the linker that mark a file with the protections that our code keeps to. Stable Rust
+    /// marks no object, and one unmarked library turns the shadow stack off for its whole process.
+    pub fn hardening(&self) -> &'static [&'static str] {
+        if self.target.starts_with("x86_64-") { &["-Wl,-z,shstk"] } else { &[] }
     }
 
     /// The path for an intermediate file.

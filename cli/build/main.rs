@@ -18,8 +18,10 @@ type Recipe = fn(&Builder, &Path, &Path) -> std::result::Result<(), underpin_art
 
 /// Each file for the Rust `target`, the source of its packaging crate, and its recipe.
 fn files(target: &str) -> Vec<(&'static str, &'static str, Recipe)> {
-    let mut files: Vec<(_, _, Recipe)> =
-        vec![("libgcc_s.so.1", underpin_libgcc::PACKAGE_DIR, Builder::libgcc_s)];
+    let mut files: Vec<(_, _, Recipe)> = vec![
+        ("libgcc_s.so.1", underpin_libgcc::PACKAGE_DIR, Builder::libgcc_s),
+        ("libunwind.so.1", underpin_libgcc::PACKAGE_DIR, Builder::libunwind),
+    ];
     #[cfg(target_arch = "x86_64")]
     if target.starts_with("x86_64-") {
         files.push(("ld-underpin.so", underpin_interp::PACKAGE_DIR, Builder::interpreter));
@@ -47,6 +49,7 @@ fn embed() -> Result<()> {
     let cc = env::var_os("RUSTC_LINKER").unwrap_or_else(|| "cc".into());
     let target = env::var("TARGET")?;
     let builder = Builder::new(out_dir.join("work"), &target, cc);
+    builder.hardening().iter().for_each(|flag| println!("cargo::rustc-link-arg-bins={flag}"));
 
     // Whoever sets this installs the files there, so there is nothing to carry.
     let files =

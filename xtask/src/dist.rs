@@ -25,8 +25,16 @@ pub fn libgcc_s() -> &'static Path {
     built(&FILE)
 }
 
-/// `lib/underpin/`, with our `libgcc_s.so.1` in it: the value for `LD_LIBRARY_PATH` or an rpath.
+/// `lib/underpin/libunwind.so.1`.
+pub fn libunwind() -> &'static Path {
+    static FILE: Artefact =
+        LazyLock::new(|| link(Builder::libunwind, "unwind/libgcc", "lib/underpin/libunwind.so.1"));
+    built(&FILE)
+}
+
+/// `lib/underpin/`, with both of those in it: the value for `LD_LIBRARY_PATH` or an rpath.
 pub fn libgcc_dir() -> &'static Path {
+    libunwind();
     libgcc_s().parent().expect("it is in a folder")
 }
 
@@ -87,7 +95,7 @@ pub fn cli() -> &'static Path {
         cargo.env("UNDERPIN_RUNTIME_DIR", "../lib/underpin").stdout();
         install("bin/underpin", &paths::read(target_dir.join("release/underpin")))
     });
-    libgcc_s();
+    libgcc_dir();
     interpreter();
     handover();
     &FILE
@@ -117,7 +125,7 @@ pub fn whole() -> PathBuf {
     root()
 }
 
-/// Each pkg-config file's name, description and flags. The unwinder is forced into the link,
+/// Each pkg-config file's name, description and flags. The shared unwinder is forced into the link,
 /// because a program that throws need not name any of its symbols.
 const PKG_CONFIG: [(&str, &str, &str); 3] = [
     (
@@ -135,7 +143,7 @@ const PKG_CONFIG: [(&str, &str, &str); 3] = [
         "underpin-unwind-static",
         "The Underpin unwinder, as a static library",
         "Cflags: -I${prefix}/include\n\
-         Libs: -L${libdir} -Wl,-u,_Unwind_RaiseException -lunderpin_unwind",
+         Libs: -L${libdir} -lunderpin_unwind",
     ),
 ];
 

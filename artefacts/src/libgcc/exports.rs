@@ -86,6 +86,7 @@ impl Exports {
             }
             script += "};\n";
         }
-        script + &format!("{EXTENSIONS_VERSION} {{ global: {EXTENSIONS}; local: *; }};\n")
+        let extensions = EXTENSIONS.join("; ");
+        script + &format!("{EXTENSIONS_VERSION} {{ global: {extensions}; local: *; }};\n")
     }
 }

@@ -53,5 +53,10 @@ fn other_builds_and_deployments() -> Vec<Vec<Trial>> {
 fn signed_return_addresses() -> Vec<Vec<Trial>> {
     let key_a = Build::gcc("key_a", &["-O2", "-mbranch-protection=pac-ret+leaf"]);
     let key_b = Build::gcc("key_b", &["-O1", "-mbranch-protection=pac-ret+b-key"]);
-    vec![trials(Program::Language, key_a, &[Static]), generator::trials(0..2, &[key_a, key_b])]
+    vec![
+        trials(Program::Language, key_a, &[Static]),
+        trials(Program::LlvmCursor, key_a, &[LibraryPath]),
+        trials(Program::LlvmJit, key_a, &[LibraryPath]),
+        generator::trials(0..2, &[key_a, key_b]),
+    ]
 }

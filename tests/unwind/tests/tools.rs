@@ -5,9 +5,9 @@ mod support;
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Failed, Trial};
-use support::Deployment::{Archive, LibraryPath, Static, System};
+use support::Deployment::{Archive, LibraryPath, Preload, Static, System};
 use support::cases::trials;
-use support::{Build, Program, generator};
+use support::{Build, Program, generator, libunwind};
 use xtask::{Compiler, Fixture, fixture_path, tool};
 
 const fn clang(name: &'static str, flags: &'static [&'static str]) -> Build {
@@ -35,6 +35,7 @@ fn main() -> ExitCode {
     tool::require_file("/usr/lib/llvm-19/include/c++/v1/cxxabi.h", "libc++abi-19-dev");
     tool::require_file("/usr/lib/llvm-19/lib/libc++.so", "libc++-19-dev");
     let libcxx = clang("clang_libcxx", &["-O2", "-stdlib=libc++"]);
+    let with_libunwind = Build { name: "clang_libcxx_libunwind", ..libcxx };
     let libcxx = Build { link_flags: &["-Wl,--no-as-needed", "-lgcc_s"], ..libcxx };
 
     let mut groups =
@@ -46,17 +47,29 @@ fn main() -> ExitCode {
             groups.push(trials(program, build, &[Archive, Static]));
         }
     }
-    groups.push(vec![Trial::test("c_cleanups_run_under_llvms_unwinder", under_llvms_unwinder)]);
+    groups.extend([
+        generator::trials(204..208, &[with_libunwind]),
+        trials(Program::LlvmCursor, Build::USUAL, &[LibraryPath]),
+        trials(Program::LlvmJit, Build::USUAL, &[LibraryPath, Preload]),
+        vec![
+            Trial::test("c_cleanups_run_under_llvms_unwinder", || {
+                under_llvms_unwinder(&["interposed/other_unwinder.cpp", "interface/c_frames.c"])
+            }),
+            Trial::test("glibc_traces_frames_that_llvms_unwinder_has", || {
+                let jit = ["interposed/llvm_jit.cpp", "support/jit.cpp", "arch/x86_64/registers.S"];
+                under_llvms_unwinder(&jit)
+            }),
+        ],
+    ]);
     libtest_mimic::run(&Arguments::from_args(), groups.into_iter().flatten().collect()).exit_code()
 }
 
-fn under_llvms_unwinder() -> Result<(), Failed> {
-    let libunwind = tool::require_file("/usr/lib/llvm-19/lib/libunwind.so.1", "libunwind-19");
+/// The program keeps LLVM's own library, because an old-style rpath comes before `LD_LIBRARY_PATH`.
+fn under_llvms_unwinder(sources: &[&str]) -> Result<(), Failed> {
     let program = Build::USUAL.apply(Fixture::program("other-unwinder")).flag("-fexceptions");
-    let program = (program.source(fixture_path!("interposed/other_unwinder.cpp")))
-        .source(fixture_path!("interface/c_frames.c"))
-        .needs(libunwind);
+    let program = sources.iter().fold(program, |program, name| program.source(fixture_path!(name)));
+    let program = program.needs(libunwind()).link_arg("-Wl,--disable-new-dtags");
     let ours = LibraryPath.link(program.clone());
-    assert!(ours.output(&[])?.contains("libunwind"));
+    assert!(ours.output(&[])?.contains("llvm-19/lib/libunwind"));
     Ok(ours.agrees_with(&System.link(program), &[])?)
 }

@@ -153,6 +153,12 @@ impl<'a> Fde<'a> {
         self.address
     }
 
+    /// How long the record is.
+    #[allow(dead_code, reason = "unused where the crate has no architecture module")]
+    pub(crate) fn size(&self) -> u64 {
+        self.end - self.address
+    }
+
     /// The code that it covers.
     pub fn range(&self) -> Range<u64> {
         self.bases.function..self.code_end

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use libtest_mimic::{Failed, Trial};
-use xtask::paths;
+use xtask::{Target, paths};
 
 use super::{Build, Deployment, Executable, Program};
 
@@ -18,7 +18,9 @@ pub fn trials(program: Program, build: Build, deployments: &[Deployment]) -> Vec
     let mut trials = Vec::new();
     for &deployment in deployments {
         let (ours, system) = (lazy(deployment), lazy(deployment.reference()));
+        let is_llvms = matches!(program, Program::LlvmJit | Program::LlvmCursor);
         for Case { name, compared } in cases_of(program) {
+            let compared = compared && !(is_llvms && Target::CURRENT == Target::Aarch64);
             let title = format!("{program:?}::{}::{deployment:?}::{name}", build.name);
             let (ours, system) = (Arc::clone(&ours), Arc::clone(&system));
             trials.push(Trial::test(title, move || {

@@ -65,7 +65,7 @@ impl Deployment {
         };
         let program = match self {
             Self::Archive | Self::Static | Self::StaticPie => {
-                program.link_arg("-Wl,-u,_Unwind_RaiseException").link_arg(dist::static_unwinder())
+                program.link_arg(dist::static_unwinder())
             }
             _ => program,
         };

@@ -8,4 +8,4 @@ pub mod generator;
 mod programs;
 
 pub use deployment::{Deployment, Executable, witnessed};
-pub use programs::{Build, Program, rustc};
+pub use programs::{Build, Program, libunwind, rustc};

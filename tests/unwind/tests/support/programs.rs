@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use xtask::{Compiler, Fixture, Run, Target, fixture_path, paths, tool};
+use xtask::{Compiler, Fixture, Run, Target, dist, fixture_path, paths, tool};
 
 use super::{Deployment, Executable};
 
@@ -55,6 +55,10 @@ impl Build {
             "language/specifications.cpp" => &["-std=c++14", "-Wno-deprecated-declarations"],
             "interface/c_frames.c" => &["-fexceptions"],
             "cfi/signals.cpp" => &["-fnon-call-exceptions"],
+            "llvm/cursor.cpp" | "llvm/registration.cpp" => {
+                tool::require_file("/usr/include/libunwind/libunwind.h", "libunwind-19-dev");
+                &["-idirafter", "/usr/include/libunwind"]
+            }
             _ => &[],
         };
         self.apply(Fixture::object()).flags(flags).source(source_path(source)).build()
@@ -89,6 +93,10 @@ pub enum Program {
     Rust,
     /// The exports of libgcc_s that are not the unwinder.
     Helpers,
+    /// JITs that register through LLVM's `libunwind.so.1`, which the program is linked with.
+    LlvmJit,
+    /// That library's other functions.
+    LlvmCursor,
 }
 
 impl Program {
@@ -135,6 +143,8 @@ impl Program {
             Self::Reload | Self::ReloadWithoutBuildId => vec!["reload/host.cpp"],
             Self::Rust => vec!["rust/languages.cpp"],
             Self::Helpers => vec!["helpers/arithmetic.cpp", "helpers/emutls.cpp"],
+            Self::LlvmJit => vec!["llvm/registration.cpp"],
+            Self::LlvmCursor => vec!["llvm/cursor.cpp"],
         };
         match (self, Target::CURRENT) {
             (Self::Cache, Target::X86_64) => names.push("arch/x86_64/stepping.S"),
@@ -171,8 +181,19 @@ impl Program {
                     .with_files([("DEPENDENT", dependent)])
             }
             Self::Rust => deployment.link(program.link_arg(rust_library())),
+            Self::LlvmJit | Self::LlvmCursor => {
+                deployment.link(program.link_arg("-rdynamic").link_arg(libunwind()))
+            }
             _ => deployment.link(program),
         }
+    }
+}
+
+/// LLVM's unwinder, to link with. For aarch64 there is only ours.
+pub fn libunwind() -> PathBuf {
+    match Target::CURRENT {
+        Target::X86_64 => tool::require_file("/usr/lib/llvm-19/lib/libunwind.so.1", "libunwind-19"),
+        Target::Aarch64 => dist::libunwind().to_owned(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! What `libgcc_s.so.1` and `libunderpin_unwind.a` contain, as binutils see it.
 
 use std::collections::BTreeSet;
+use std::ffi::CStr;
 use std::path::Path;
 
 use underpin_elf::Elf;
@@ -31,15 +32,24 @@ fn exports_are_the_toolchains_and_our_extensions() {
 
     let functions: Vec<_> = extensions.iter().filter(|(kind, _)| kind == "T").collect();
     assert!(functions.iter().any(|(_, name)| name == "underpin_unwind_diagnose@@UNDERPIN_0.1"));
-    assert!(functions.iter().all(|(_, name)| name.starts_with("underpin_unwind_")));
+    assert!(functions.iter().all(|(_, name)| name.contains("unw")));
 }
 
 #[test]
-fn shared_library_needs_only_libc() {
-    let bytes = paths::read(dist::libgcc_s());
-    let dynamic = Elf::parse(&bytes).unwrap().dynamic().unwrap().unwrap();
-    assert_eq!(dynamic.soname().unwrap(), Some(c"libgcc_s.so.1"));
-    assert_eq!(dynamic.needed().map(Result::unwrap).collect::<Vec<_>>(), [c"libc.so.6"]);
+fn shared_libraries_need_only_glibc_2_17() {
+    for (file, soname) in
+        [(dist::libgcc_s(), c"libgcc_s.so.1"), (dist::libunwind(), c"libunwind.so.1")]
+    {
+        let bytes = paths::read(file);
+        let dynamic = Elf::parse(&bytes).unwrap().dynamic().unwrap().unwrap();
+        assert_eq!(dynamic.soname().unwrap(), Some(soname));
+        assert_eq!(dynamic.needed().map(Result::unwrap).collect::<Vec<_>>(), [c"libc.so.6"]);
+        let minor =
+            |name: &CStr| name.to_str().unwrap().split('.').nth(1).unwrap().parse::<u32>().unwrap();
+        let needed =
+            dynamic.versions().unwrap().needed().map(|version| minor(version.unwrap().name));
+        assert!(needed.max().unwrap() <= 17);
+    }
 }
 
 #[test]
@@ -64,7 +74,8 @@ fn static_library_defines_only_the_unwinding_interface() {
     let defined: BTreeSet<_> =
         symbols(dist::static_unwinder(), &options).into_iter().map(name_of).collect();
     let mut expected: BTreeSet<_> = exports(dist::libgcc_s()).into_iter().map(name_of).collect();
-    let parts = ["_Unwind_", "register_frame", "frame_state", "personality", "underpin_unwind_"];
+    let parts =
+        ["_Unwind_", "register_frame", "frame_state", "personality", "underpin_unwind_", "unw_"];
     expected.retain(|name| parts.iter().any(|part| name.contains(part)));
     // All the debugger probes of a program share this hidden symbol.
     expected.insert("_.stapsdt.base".to_owned());

@@ -38,6 +38,25 @@ fn rust_program_panics_and_traces_however_it_is_linked() {
     }
 }
 
+/// The program names no unwinding function, so an archive would give it nothing.
+#[test]
+fn static_library_is_taken_however_it_is_named() {
+    let program =
+        Build::USUAL.apply(Fixture::program("bare")).source(fixture_path!("interface/bare.cpp"));
+    let (file, folder) = (dist::static_unwinder(), dist::static_unwinder().parent().unwrap());
+    for way in [Deployment::Archive, Deployment::Static] {
+        let twice = program.clone().link_arg("-L").link_arg(folder).link_arg("-lunderpin_unwind");
+        let trimmed = program.clone().link_arg("-Wl,--gc-sections,--exclude-libs,ALL");
+        for program in [program.clone(), twice, trimmed] {
+            assert_eq!(way.link(program).output(&[]).unwrap(), "terminated\n");
+        }
+    }
+    let late = program
+        .link_arg(Deployment::Static.witness())
+        .link_args(["-static", "-lstdc++", "-lgcc_eh"]);
+    assert!(late.link_arg(file).try_build().unwrap_err().contains("multiple definition"));
+}
+
 #[test]
 fn plugin_that_brought_the_unwinder_in_is_replaced() {
     let host = Build::USUAL.apply(Fixture::program("late")).source(fixture_path!("reload/late.c"));

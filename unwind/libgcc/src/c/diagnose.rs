@@ -6,7 +6,7 @@ use core::ops::ControlFlow;
 use underpin_unwind::ErrorKind;
 
 use super::UNWINDER;
-use super::runtime::Line;
+use super::runtime::{Line, copy_text};
 
 /// # Safety
 ///
@@ -22,16 +22,12 @@ unsafe extern "C" fn underpin_unwind_diagnose(
         Some(error) => Line::new(format_args!("{error}")),
         None => Line::new(format_args!("")),
     };
-    // SAFETY: the caller vouches for both pointers, and the text is cut to fit.
+    // SAFETY: the caller vouches for both pointers.
     unsafe {
         if !address.is_null() {
             address.write(error.map_or(0, |error| error.address() as usize));
         }
-        if !message.is_null() && size > 0 {
-            let len = line.as_bytes().len().min(size - 1);
-            message.copy_from_nonoverlapping(line.as_bytes().as_ptr().cast(), len);
-            message.add(len).write(0);
-        }
+        copy_text(line.as_bytes(), message, size);
     }
     error.map_or(0, |error| match error.kind() {
         ErrorKind::NoModule => 1,

@@ -1,21 +1,27 @@
 //! The C interface, served by one unwinder.
 
 mod diagnose;
+mod libunwind;
 mod runtime;
 
-use underpin_unwind::tables::{DlFindObject, Registry};
-use underpin_unwind::{Unwinder, export_registry, export_unwinder};
+use underpin_unwind::tables::{DlFindObject, Libunwind, Registry};
+use underpin_unwind::{Error, Unwinder, export_registry, export_unwinder};
 
 use runtime::{Malloc, complain};
 
-static UNWINDER: Unwinder<(DlFindObject, Registry<Malloc>)> =
-    Unwinder::new((DlFindObject, Registry::new(Malloc)));
+static UNWINDER: Unwinder<(DlFindObject, (Registry<Malloc>, Libunwind))> =
+    Unwinder::new((DlFindObject, (Registry::new(Malloc), Libunwind)));
 
 export_unwinder!(UNWINDER, on_failure = |error| complain(format_args!("cannot unwind: {error}")));
-export_registry!(
-    UNWINDER.tables().1,
-    on_failure = |error| complain(format_args!("cannot register frames: {error}"))
-);
+export_registry!(*registry(), on_failure = cannot_register, as_llvm = Libunwind::is_loaded);
+
+fn registry() -> &'static Registry<Malloc> {
+    &UNWINDER.tables().1.0
+}
+
+fn cannot_register(error: &Error) {
+    complain(format_args!("cannot register frames: {error}"));
+}
 
 /// Served the exceptions of GCC 2, which never ran on aarch64; libgcc exports it there by default.
 /// Null says that the address has no FDE.

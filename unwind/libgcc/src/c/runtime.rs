@@ -1,6 +1,7 @@
 //! What the unwinder takes from the C library: memory to register with, and a way to complain.
 
 use core::alloc::{GlobalAlloc, Layout};
+use core::ffi::c_char;
 use core::fmt::{self, Write};
 use core::panic::PanicInfo;
 use core::ptr;
@@ -48,6 +49,22 @@ impl Write for Line {
             self.len += 1;
         }
         Ok(())
+    }
+}
+
+/// Copies as much of `text` as fits, with a terminator.
+///
+/// # Safety
+///
+/// `buffer` is null or has room for `size` bytes.
+pub(super) unsafe fn copy_text(text: &[u8], buffer: *mut c_char, size: usize) {
+    if !buffer.is_null() && size > 0 {
+        let len = text.len().min(size - 1);
+        // SAFETY: the caller vouches for the buffer, and the text is cut to fit.
+        unsafe {
+            buffer.copy_from_nonoverlapping(text.as_ptr().cast(), len);
+            buffer.add(len).write(0);
+        }
     }
 }
 

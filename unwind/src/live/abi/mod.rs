@@ -4,6 +4,7 @@
 mod accessors;
 mod c_personality;
 mod entry_points;
+pub mod llvm;
 
 pub use super::arch::land;
 pub use super::throw::itanium::{Exception, Reason, Stop, Trace};

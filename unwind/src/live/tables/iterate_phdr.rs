@@ -1,7 +1,7 @@
 //! Tables from `dl_iterate_phdr`.
 
 use core::ffi::{c_int, c_void};
-use core::mem::offset_of;
+use core::mem::{self, offset_of};
 
 use libc::dl_phdr_info;
 use underpin_elf::{Elf, Segments};
@@ -13,11 +13,13 @@ use crate::error::{ErrorKind, Result};
 /// Every module that the C library has loaded, by way of `dl_iterate_phdr`.
 ///
 /// That function takes the loader's lock on most systems. It is called for each address that is
-/// not in the cache and, except on musl, once in each walk to see whether the list has changed.
+/// not in the cache. A walk that enters a module which could be unloaded calls it once more, to see
+/// whether the list has changed. musl unloads nothing, and Linux keeps what a program started with.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DlIteratePhdr;
 
-// SAFETY: the tables are the loader's, and any unload changes every stamp.
+// SAFETY: the tables are the loader's. A start-up module is never unloaded, and any unload changes
+// the stamps of all the others.
 unsafe impl Tables for DlIteratePhdr {
     #[inline(never)]
     unsafe fn find(&self, pc: usize) -> Result<Found> {
@@ -44,28 +46,62 @@ unsafe impl Tables for DlIteratePhdr {
 ///
 /// The module that holds `address` stays loaded for `'a`.
 unsafe fn module_of<'a>(address: usize) -> Option<(Elf<'a>, Stamp)> {
-    first(&mut |info, stamp| {
-        // SAFETY: the loader keeps each module during its callback, and only the one that the
-        // caller vouches for is kept beyond it.
-        let image = unsafe {
-            let segments = Segments::from_raw(info.dlpi_phdr.cast(), info.dlpi_phnum.into());
-            Elf::from_image(info.dlpi_addr as usize, segments)
-        };
-        image::contains(&image, address).then_some((image, stamp))
-    })
+    let (program, loader) = program_and_loader();
+    let (mut found, mut is_first, mut in_start_up) = (None, true, false);
+    // The program's list has the start-up modules first, and the loader itself among them. So all
+    // that come before it are permanent. Another namespace's list has no program, and proves nothing.
+    first(&mut |module, stamp| {
+        let is_program = mem::take(&mut is_first) && module.dlpi_phdr.addr() == program;
+        in_start_up |= is_program && loader != 0;
+        // SAFETY: only the module that the caller vouches for is kept beyond its callback.
+        let image = unsafe { module.image() };
+        if found.is_none() && image::contains(&image, address) {
+            found = Some((image, stamp));
+        }
+        let is_loader = in_start_up && module.dlpi_addr as usize == loader;
+        if (is_program || is_loader) && let Some((_, stamp)) = &mut found {
+            *stamp = Stamp::FOREVER;
+            return Some(());
+        }
+        in_start_up &= !is_loader;
+        (found.is_some() && !in_start_up).then_some(())
+    });
+    found
+}
+
+/// The addresses of the program's headers and of its loader. Zero for what is not known.
+fn program_and_loader() -> (usize, usize) {
+    #[cfg(all(feature = "linux", target_os = "linux"))]
+    // SAFETY: `getauxval` only reads. Both entries exist, so it leaves `errno` alone.
+    return unsafe { (libc::getauxval(libc::AT_PHDR) as _, libc::getauxval(libc::AT_BASE) as _) };
+    #[cfg(not(all(feature = "linux", target_os = "linux")))]
+    (0, 0)
 }
 
 /// The fields of `dl_phdr_info` that every version has.
 #[repr(C)]
-struct Module {
+pub(super) struct Module {
     dlpi_addr: u64,
     dlpi_name: *const c_void,
     dlpi_phdr: *const c_void,
     dlpi_phnum: u16,
 }
 
+impl Module {
+    /// # Safety
+    ///
+    /// The module stays loaded for `'a`, as it does during its callback.
+    pub(super) unsafe fn image<'a>(&self) -> Elf<'a> {
+        // SAFETY: the loader gave these headers, and the caller keeps them.
+        unsafe {
+            let segments = Segments::from_raw(self.dlpi_phdr.cast(), self.dlpi_phnum.into());
+            Elf::from_image(self.dlpi_addr as usize, segments)
+        }
+    }
+}
+
 /// The first answer that `visit` gives about a module.
-fn first<R>(visit: &mut dyn FnMut(&Module, Stamp) -> Option<R>) -> Option<R> {
+pub(super) fn first<R>(visit: &mut dyn FnMut(&Module, Stamp) -> Option<R>) -> Option<R> {
     type Visit<'v> = &'v mut dyn FnMut(&Module, Stamp) -> bool;
 
     unsafe extern "C" fn each(info: *mut dl_phdr_info, size: usize, visit: *mut c_void) -> c_int {

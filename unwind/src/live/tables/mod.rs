@@ -14,6 +14,8 @@ mod image;
 #[cfg(all(feature = "libc", unix))]
 mod iterate_phdr;
 #[cfg(all(feature = "linux", target_os = "linux"))]
+mod libunwind;
+#[cfg(all(feature = "linux", target_os = "linux"))]
 mod mark;
 mod registry;
 mod stamp;
@@ -24,6 +26,9 @@ pub use image::StaticImage;
 pub(super) use image::{contains, is_read_only};
 #[cfg(all(feature = "libc", unix))]
 pub use iterate_phdr::DlIteratePhdr;
+#[cfg(all(feature = "linux", target_os = "linux"))]
+#[doc(hidden)]
+pub use libunwind::Libunwind;
 pub use registry::Registry;
 pub use stamp::Stamp;
 #[doc(no_inline)]
