@@ -102,6 +102,9 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
         loop {
             if !self.advance_to(Flags::CATCHES | Flags::CLEANS_UP).map_err(Failure::in_phase2)? {
                 return Err(Failure::ABANDONED);
+            } else if self.frame.step.flags.any(Flags::UNSETTLED) {
+                // Phase 1 never sees the place from which a cleanup resumes.
+                self.settle();
             }
             let flags = self.frame.step.flags;
             // SAFETY: the caller vouches for the exception.
