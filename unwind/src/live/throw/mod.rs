@@ -76,6 +76,10 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
                 self.save_landing(&mut checkpoint);
             }
             self.step().map_err(Failure::in_phase1)?;
+            // SAFETY: the caller vouches for the exception.
+            if search == Search::Declined && unsafe { self.ask_opaque_frames(action::SEARCH_PHASE, exception) }.map_err(Failure::in_phase1)? {
+                break;
+            }
         }
 
         // SAFETY: the caller vouches for the exception.
@@ -100,7 +104,10 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
     #[inline(always)]
     pub(super) unsafe fn resume(&mut self, exception: *mut Exception) -> Result<(), Failure> {
         loop {
-            if !self.advance_to(Flags::CATCHES | Flags::CLEANS_UP).map_err(Failure::in_phase2)? {
+            // SAFETY: the caller vouches for the exception.
+            if unsafe { self.ask_opaque_frames(action::CLEANUP_PHASE, exception) }.map_err(Failure::in_phase2)? {
+                return Ok(());
+            } else if !self.advance_to(Flags::CATCHES | Flags::CLEANS_UP).map_err(Failure::in_phase2)? {
                 return Err(Failure::ABANDONED);
             } else if self.frame.step.flags.any(Flags::UNSETTLED) {
                 // Phase 1 never sees the place from which a cleanup resumes.

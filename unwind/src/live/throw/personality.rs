@@ -5,13 +5,14 @@
 
 use core::ffi::c_int;
 use core::mem;
+use core::ops::ControlFlow;
 
 use super::answer::Answer;
 use super::itanium::{Exception, Personality, Reason, VERSION, action};
 use crate::error::{ErrorKind, Result};
 use crate::live::cxx::Thrown;
 use crate::live::tables::Tables;
-use crate::live::walk::Walk;
+use crate::live::walk::{Context, Flags, Walk};
 
 /// What a frame that may catch does with an exception in phase 1.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -119,15 +120,53 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
         yes: Reason,
     ) -> Result<bool> {
         // SAFETY: the frame's own tables name this routine.
-        let answer = unsafe {
-            let routine = mem::transmute::<usize, Option<Personality>>(self.frame.routine() as usize);
-            let Some(routine) = routine else { return Ok(false) };
-            routine(VERSION, actions, (*exception).class, exception, self.show())
+        let answer = unsafe { call(self.frame.routine(), actions, exception, self.show()) };
+        self.is_yes(answer, yes)
+    }
+
+    /// Goes on with a phase for as long as frames are opaque or idle, as all of Rust's are. Says whether
+    /// a routine gave `yes`. If none did, the walk is at a frame that it has yet to describe.
+    #[inline(always)]
+    pub(super) unsafe fn ask_opaque_frames(&mut self, phase: c_int, exception: *mut Exception) -> Result<bool> {
+        let (yes, stop_at) = match phase {
+            action::SEARCH_PHASE => (Reason::HANDLER_FOUND, Flags::CATCHES),
+            _ => (Reason::INSTALL_CONTEXT, Flags::CATCHES | Flags::CLEANS_UP),
         };
+        // SAFETY: the exception is valid, and each frame's own tables name its routine.
+        let answer = unsafe {
+            self.unwinder.ask_frames(self.context, stop_at, self.trusted, |routine, context| {
+                if phase == action::CLEANUP_PHASE && context.identity() == (*exception).target {
+                    return ControlFlow::Break(None);
+                }
+                match call(routine, phase, exception, context) {
+                    Reason::CONTINUE_UNWIND => ControlFlow::Continue(()),
+                    answer => ControlFlow::Break(Some(answer)),
+                }
+            })
+        };
+        answer.map_or(Ok(false), |answer| self.is_yes(answer, yes))
+    }
+
+    #[inline(always)]
+    fn is_yes(&self, answer: Reason, yes: Reason) -> Result<bool> {
         match answer {
             Reason::CONTINUE_UNWIND => Ok(false),
             _ if answer == yes => Ok(true),
             _ => Err(ErrorKind::Personality.at(self.context.pc())),
+        }
+    }
+}
+
+/// # Safety
+///
+/// `routine` is zero, or the personality routine of the frame that `context` shows. The exception is valid.
+#[inline(always)]
+unsafe fn call(routine: u64, actions: c_int, exception: *mut Exception, context: &mut Context) -> Reason {
+    // SAFETY: the caller's promise is the same.
+    unsafe {
+        match mem::transmute::<usize, Option<Personality>>(routine as usize) {
+            Some(routine) => routine(VERSION, actions, (*exception).class, exception, context),
+            None => Reason::CONTINUE_UNWIND,
         }
     }
 }

@@ -32,7 +32,7 @@ pub(crate) struct Walk<'a, T, const SLOTS: usize> {
     /// The frame that the walk last stopped at.
     pub(crate) frame: Frame,
     /// The last stamp that was found current. A frame further down, or the exception, keeps it so.
-    trusted: Stamp,
+    pub(crate) trusted: Stamp,
     /// The one before that, since a stack often goes back and forth between two libraries.
     trusted_before: Stamp,
     /// The address of a frame whose personality routine is to be identified after the walk, or zero.

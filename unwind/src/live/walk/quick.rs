@@ -1,7 +1,7 @@
 //! The loops in which a warm walk spends its time. They pass frames that are cached, have recipes
 //! and need no check of their stamps, and leave anything else to [`Walk`](super::Walk).
 //!
-//! They work on the context directly and call nothing, so that all they need stays in registers.
+//! They work on the context directly, so that all they need stays in registers.
 
 use core::ops::ControlFlow;
 
@@ -81,6 +81,46 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
                 return false;
             }
             *trusted = step.stamp;
+        }
+    }
+
+    /// Passes frames as [`Self::pass_frames`] does, but shows each opaque one to `ask` first, with its
+    /// personality routine. Gives what `ask` breaks with, or `None` at a frame that needs more care.
+    #[inline(always)]
+    pub(crate) unsafe fn ask_frames<B>(
+        &self,
+        context: &mut Context,
+        flags: Flags,
+        trusted: Stamp,
+        mut ask: impl FnMut(u64, &mut Context) -> ControlFlow<Option<B>>,
+    ) -> Option<B> {
+        if context.is_interrupted() {
+            return None;
+        }
+        (context.text_base, context.data_base) = (0, 0);
+        let (mask, mut ip) = (self.cache.mask(), context.ip);
+        loop {
+            let reading = self.cache.find(ip, mask)?;
+            let frame = Frame::unpack(reading, ip.wrapping_sub(1));
+            let (step, is_opaque) = (&frame.step, frame.step.flags.any(Flags::OPAQUE));
+            let needs_care = Flags::NO_RECIPE | if is_opaque { Flags::UNSETTLED } else { flags };
+            if step.flags.any(needs_care) || frame.args_size != 0 || !is_sound(reading, step, trusted) {
+                return None;
+            }
+            let stack_pointer = context.registers[STACK_POINTER];
+            let cfa = Some(step.recipe.cfa(&ABI, stack_pointer, &context.registers)).filter(|&cfa| cfa > stack_pointer)?;
+            // SAFETY: the record is current, and is this frame's.
+            unsafe {
+                if is_opaque {
+                    (context.function, context.lsda) = (frame.bases.function, frame.lsda);
+                    if let ControlFlow::Break(outcome) = ask(frame.routine(), context) {
+                        return outcome;
+                    }
+                }
+                ip = follow_recipe(step, cfa, context);
+            }
+            context.arrive(ip, cfa);
+            context.registers[FRAMES_LEFT] += 1;
         }
     }
 
