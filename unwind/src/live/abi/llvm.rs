@@ -5,7 +5,7 @@ use core::ffi::c_void;
 
 use crate::live::tables::Tables;
 use crate::live::throw::itanium::{Reason, Trace};
-use crate::live::walk::{Context, Walk, is_missing_table};
+use crate::live::walk::{parse, Context, Walk, is_missing_table};
 use crate::live::{Unwinder, follow, os};
 
 /// What a frame's FDE says of its function.
@@ -65,7 +65,8 @@ pub unsafe fn procedure<T: Tables, const SLOTS: usize>(
 ) -> Option<Procedure> {
     // SAFETY: the caller keeps the code loaded, and so its tables and what they point to.
     unsafe {
-        let fde = unwinder.tables.find(pc as usize).ok()?.fde().ok()?;
+        let found = unwinder.tables.find(pc as usize).ok()?;
+        let fde = parse(found.fde, &found.bases(0)).ok()?;
         Some(Procedure {
             start: fde.range().start,
             end: fde.range().end,

@@ -159,7 +159,7 @@ fn read_columns(fde: &Fde<'_>, pc: u64, columns: &mut Columns) -> Result<(), Err
 ///
 /// The FDE at `address` stays loaded for `'a`.
 #[inline(never)]
-pub(super) unsafe fn parse<'a>(address: u64, bases: &Bases) -> Result<Fde<'a>> {
+pub(crate) unsafe fn parse<'a>(address: u64, bases: &Bases) -> Result<Fde<'a>> {
     // SAFETY: the caller's promise is the same.
     EhFrame::at(unsafe { memory() }, address).with_bases(bases.text, bases.data).fde_at(address)
 }

@@ -11,7 +11,7 @@ mod trace;
 
 pub use context::Context;
 pub(super) use context::{Checkpoint, STACK_POINTER};
-pub(super) use describe::is_missing_table;
+pub(super) use describe::{is_missing_table, parse};
 pub(super) use frame::{Flags, Frame};
 pub use trace::StackFrame;
 
