@@ -98,7 +98,7 @@ fn program(find_object: FindObject, address: usize) -> Option<Elf<'static>> {
     unsafe {
         let (table, count) = (libc::getauxval(libc::AT_PHDR), libc::getauxval(libc::AT_PHNUM));
         let program = link_map_at(find_object, table as usize);
-        let bias = (program == link_map_at(find_object, address)).then(|| program.as_ref())??.bias;
+        let bias = program.as_ref().filter(|_| program == link_map_at(find_object, address))?.bias;
         let table = ptr::with_exposed_provenance(table as usize);
         Some(Elf::from_image(bias, Segments::from_raw(table, count as usize)))
     }
