@@ -1,10 +1,11 @@
 //! The ways in which a program can get an unwinder, and the check that it got the one intended.
 
+use std::env;
 use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use xtask::{Fixture, Outcome, Run, dist, fixture_path};
+use xtask::{Fixture, Outcome, Run, Target, dist, fixture_path, tool};
 
 /// How a program gets its unwinder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,8 +16,20 @@ pub enum Deployment {
     SystemStatic,
     /// The same under `-static-pie`.
     SystemStaticPie,
+    /// conda-forge's newest libgcc_s and libstdc++, to compare with.
+    SystemNewest,
+    /// The toolchain's libgcc_s beside our hosted loader, to compare with.
+    SystemHosted,
     /// Our libgcc_s, through `LD_LIBRARY_PATH`.
     LibraryPath,
+    /// The same, with conda-forge's newest libstdc++.
+    Newest,
+    /// The same, with glibc's loader run as a command.
+    LoaderCommand,
+    /// The same, on our interpreter.
+    Interpreter,
+    /// The same, in a program that is linked to our hosted loader.
+    Hosted,
     /// Our libgcc_s, through `LD_PRELOAD`.
     Preload,
     /// Our libgcc_s, through the program's rpath.
@@ -40,6 +53,8 @@ impl Deployment {
         match self {
             Self::SystemStatic | Self::Static => Self::SystemStatic,
             Self::SystemStaticPie | Self::StaticPie => Self::SystemStaticPie,
+            Self::SystemNewest | Self::Newest => Self::SystemNewest,
+            Self::SystemHosted | Self::Hosted => Self::SystemHosted,
             _ => Self::System,
         }
     }
@@ -54,7 +69,8 @@ impl Deployment {
     pub fn link(self, program: Fixture) -> Executable {
         let program = program.link_arg(self.witness());
         let program = match self {
-            Self::System | Self::LibraryPath | Self::Preload | Self::Archive => program,
+            Self::Interpreter => program.link_args(["-Xlinker", "--dynamic-linker", "-Xlinker"]).link_arg(dist::interpreter()),
+            Self::SystemHosted | Self::Hosted => program.needs(dist::capi()),
             Self::Rpath => program.link_args(["-Xlinker", "-rpath"]).link_args([
                 "-Xlinker".as_ref(),
                 dist::libgcc_dir(),
@@ -62,6 +78,7 @@ impl Deployment {
             ]),
             Self::SystemStatic | Self::Static => program.link_arg("-static"),
             Self::SystemStaticPie | Self::StaticPie => program.link_arg("-static-pie"),
+            _ => program,
         };
         let program = match self {
             Self::Archive | Self::Static | Self::StaticPie => {
@@ -74,9 +91,15 @@ impl Deployment {
 
     /// A program that has been linked for this deployment, and calls the witness.
     pub fn adopt(self, program: PathBuf) -> Executable {
-        let run = Run::new(program).timeout(Duration::from_secs(60));
         let run = match self {
-            Self::LibraryPath => run.env("LD_LIBRARY_PATH", dist::libgcc_dir()),
+            Self::LoaderCommand => Run::new(Target::CURRENT.system_library("ld-linux-x86-64.so.2")).arg(program),
+            _ => Run::new(program),
+        };
+        let run = run.timeout(Duration::from_secs(60));
+        let run = match self {
+            Self::LibraryPath | Self::LoaderCommand | Self::Interpreter | Self::Hosted => run.env("LD_LIBRARY_PATH", dist::libgcc_dir()),
+            Self::SystemNewest => run.env("LD_LIBRARY_PATH", tool::newest_gcc_runtime()),
+            Self::Newest => run.env("LD_LIBRARY_PATH", env::join_paths([dist::libgcc_dir(), &tool::newest_gcc_runtime()]).expect("no path has a colon")),
             Self::Preload => run.env("LD_PRELOAD", dist::libgcc_s()),
             _ => run,
         };

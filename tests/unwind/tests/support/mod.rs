@@ -8,4 +8,4 @@ pub mod generator;
 mod programs;
 
 pub use deployment::{Deployment, Executable, witnessed};
-pub use programs::{Build, Program, libunwind, rustc};
+pub use programs::{Build, Plugins, Program, libunwind, rust_library, rustc};

@@ -1,5 +1,6 @@
 //! The fixture programs: their sources, their libraries and the flags they are built with.
 
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use xtask::{Compiler, Fixture, Run, Target, dist, fixture_path, paths, tool};
@@ -43,9 +44,11 @@ impl Build {
     }
 
     /// Both variants of a plugin, under the names by which its host looks for them.
-    pub fn plugins(self, sources: &[&str], flag: &str) -> [(&'static str, PathBuf); 2] {
+    pub fn plugins(self, sources: &[&str], flags: &[impl AsRef<OsStr>]) -> [(&'static str, PathBuf); 2] {
         [("PLUGIN_0", "-DVARIANT=0"), ("PLUGIN_1", "-DVARIANT=1")].map(|(variable, variant)| {
-            let plugin = self.library("plugin.so", sources).flag(variant).link_arg(flag);
+            let is_macro = |flag: &&_| AsRef::<OsStr>::as_ref(flag).as_encoded_bytes().starts_with(b"-D");
+            let plugin = self.library("plugin.so", sources).flag(variant);
+            let plugin = plugin.flags(flags.iter().filter(is_macro)).link_args(flags);
             (variable, plugin.link_args(preferred_address(0x5000_0000)).build())
         })
     }
@@ -74,6 +77,44 @@ fn source_path(source: &str) -> PathBuf {
     fixture_path!(source.replace("ARCH", Target::CURRENT.name()))
 }
 
+/// How the two variants of a plugin are linked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Plugins {
+    /// They have the same build-id, as a patched file and its original do.
+    SameBuildId,
+    /// They have none, as in conda's packages.
+    NoBuildId,
+    /// patchelf has moved their notes to a new last segment, as in wheels.
+    Patched,
+    /// They fill their last page.
+    NoRoom,
+    /// They have a private copy of our unwinder.
+    OwnUnwinder,
+}
+
+impl Plugins {
+    fn build(self, build: Build) -> [(&'static str, PathBuf); 2] {
+        let flags: Vec<OsString> = match self {
+            Self::SameBuildId | Self::Patched => vec!["-Wl,--build-id=0x0123456789abcdef".into()],
+            Self::NoBuildId => vec!["-Wl,--build-id=none".into()],
+            Self::NoRoom => vec!["-DNO_ROOM".into()],
+            Self::OwnUnwinder => vec![dist::static_unwinder().into(), "-Wl,-Bsymbolic-functions".into()],
+        };
+        let plugins = build.plugins(&["reload/plugin_frame.S", "reload/plugin.cpp"], &flags);
+        plugins.map(|(variable, file)| (variable, if self == Self::Patched { patched(&file) } else { file }))
+    }
+}
+
+fn patched(library: &Path) -> PathBuf {
+    let copy = library.with_extension("patched.so");
+    let _lock = paths::lock(library.parent().expect("it is in a folder"));
+    if !copy.exists() {
+        let patchelf = Run::host(tool::require("patchelf", "patchelf"));
+        patchelf.args(["--set-rpath", "$ORIGIN/../wheel.libs", "--output"]).arg(&copy).arg(library).stdout();
+    }
+    copy
+}
+
 /// A program that is a set of cases: see `fixtures/support/cases.h`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Program {
@@ -85,10 +126,8 @@ pub enum Program {
     Cfi,
     /// The cache under pressure, signals and fork.
     Cache,
-    /// Code that is replaced at the same address, where libraries have a build-id.
-    Reload,
-    /// The same, where they have none.
-    ReloadWithoutBuildId,
+    /// Code that is replaced at the same address, by plugins of this kind.
+    Reload(Plugins),
     /// Rust frames among C++ ones.
     Rust,
     /// The exports of libgcc_s that are not the unwinder.
@@ -109,6 +148,7 @@ impl Program {
         let mut names = match self {
             Self::Language => vec![
                 "language/catching.cpp",
+                "language/hooks.cpp",
                 "language/large.cpp",
                 "language/libraries.cpp",
                 "language/registers.cpp",
@@ -140,7 +180,8 @@ impl Program {
                 "cache/pressure.cpp",
                 "cache/sites.S",
             ],
-            Self::Reload | Self::ReloadWithoutBuildId => vec!["reload/host.cpp"],
+            Self::Reload(Plugins::NoRoom) => vec!["reload/host.cpp", "reload/no_room.cpp"],
+            Self::Reload(_) => vec!["reload/host.cpp", "reload/cached.cpp"],
             Self::Rust => vec!["rust/languages.cpp"],
             Self::Helpers => vec!["helpers/arithmetic.cpp", "helpers/emutls.cpp"],
             Self::LlvmJit => vec!["llvm/registration.cpp"],
@@ -170,14 +211,12 @@ impl Program {
             Self::Language => {
                 deployment.link(program.needs(build.library("neighbour.so", &[neighbour]).build()))
             }
-            Self::Reload | Self::ReloadWithoutBuildId => {
-                let id =
-                    if self == Self::Reload { "-Wl,--build-id" } else { "-Wl,--build-id=none" };
+            Self::Reload(plugins) => {
                 let dependent = ["reload/dependent.cpp", "reload/dependent_frame.S"];
-                let dependent = build.library("dependent.so", &dependent).link_arg(id);
+                let dependent = build.library("dependent.so", &dependent);
                 let dependent = dependent.link_args(preferred_address(0x5100_0000)).build();
                 (deployment.link(program.link_arg("-rdynamic")))
-                    .with_files(build.plugins(&["reload/plugin_frame.S", "reload/plugin.cpp"], id))
+                    .with_files(plugins.build(build))
                     .with_files([("DEPENDENT", dependent)])
             }
             Self::Rust => deployment.link(program.link_arg(rust_library())),
@@ -206,7 +245,8 @@ pub fn rustc(source: &str, output: &Path) -> Run {
     rustc.arg(fixture_path!(source)).arg("-o").arg(output)
 }
 
-fn rust_library() -> &'static Path {
+/// A static library of Rust frames: see `fixtures/rust/library.rs`.
+pub fn rust_library() -> &'static Path {
     static LIBRARY: std::sync::LazyLock<PathBuf> = std::sync::LazyLock::new(|| {
         let folder = paths::output(format!("fixtures/rust-{}", Target::CURRENT.name()));
         let library = folder.join("libframes.a");

@@ -61,7 +61,7 @@ fn static_library_is_taken_however_it_is_named() {
 fn plugin_that_brought_the_unwinder_in_is_replaced() {
     let host = Build::USUAL.apply(Fixture::program("late")).source(fixture_path!("reload/late.c"));
     for build_id in ["-Wl,--build-id", "-Wl,--build-id=none"] {
-        let plugins = Build::USUAL.plugins(&LATE_PLUGIN, build_id);
+        let plugins = Build::USUAL.plugins(&LATE_PLUGIN, &[build_id]);
         let link = |way: Deployment| way.link(host.clone()).with_files(plugins.clone());
         assert_agree(&link(Deployment::LibraryPath), &link(Deployment::System));
     }
@@ -81,7 +81,7 @@ fn c_program_exits_threads_and_traces() {
 fn plugin_with_its_own_cpp_runtime_is_unloaded() {
     let host =
         Build::USUAL.apply(Fixture::program("unload")).source(fixture_path!("reload/unload.c"));
-    let plugins = Build::USUAL.plugins(&LATE_PLUGIN, "-static-libstdc++");
+    let plugins = Build::USUAL.plugins(&LATE_PLUGIN, &["-static-libstdc++"]);
     let link = |way: Deployment| way.link(host.clone()).with_files(plugins.clone());
     assert_agree(&link(Deployment::LibraryPath), &link(Deployment::System));
 }
@@ -114,4 +114,18 @@ fn no_more_stack_is_used_than_under_libgcc() {
     let used = jobs.map(|job| (job, sides.each_ref().map(|side| bytes(side, job))));
     println!("{used:?}");
     assert!(used.iter().all(|(_, [ours, libgccs]): &(_, [u32; 2])| ours <= libgccs));
+}
+
+#[test]
+fn unknown_runtime_gets_every_call_that_libgcc_makes() {
+    let client = Build::USUAL.apply(Fixture::program("client")).flag("-rdynamic");
+    let client = client.source(fixture_path!("runtimes/client.cpp"));
+    let in_program = client.clone().source(fixture_path!("runtimes/stand_in.cpp"));
+    let in_library = client.needs(Build::USUAL.library("libstand_in.so", &["runtimes/stand_in.cpp"]).build());
+    let at_fixed_addresses = in_library.clone().flag("-fno-pie").link_arg("-no-pie");
+    for program in [in_program, in_library, at_fixed_addresses] {
+        let ours = Deployment::LibraryPath.link(program.clone());
+        assert!(ours.output(&[]).unwrap().matches("actions 1 ").count() > 30);
+        assert_agree(&ours, &Deployment::System.link(program));
+    }
 }
