@@ -134,6 +134,7 @@ impl Builder {
         // beside them. There is no `-Bsymbolic`: sanitisers and other unwinders interpose on the few
         // calls that libgcc_s makes to its own exports.
         cc.arg("-Wl,-z,noseparate-code");
+        cc.arg("-T").arg(self.write_scratch("layout.ld", include_str!("libgcc/layout.ld"))?);
         // Old releases of glibc do not know packed relocations.
         cc.arg("-Wl,-z,nopack-relative-relocs");
         // The unwinder's weak references to a C++ runtime are for static links. Here they could bind

@@ -52,6 +52,19 @@ pub fn glibc_sysroot(version: &str) -> PathBuf {
     root.join("env/x86_64-conda-linux-gnu/sysroot")
 }
 
+/// Installs conda-forge packages under `target/`, and gives the environment's folder. `arguments` are
+/// those of `micromamba create`.
+pub fn conda_forge(name: &str, arguments: &[&str]) -> PathBuf {
+    let home = prepared(name, |folder| {
+        let micromamba = find("micromamba").expect("micromamba is missing: install it");
+        let create =
+            Run::host(micromamba).args(["create", "--quiet", "--yes", "--channel=conda-forge"]);
+        let create = create.arg("--prefix").arg(folder.join("env")).args(arguments);
+        create.timeout(Duration::from_secs(900)).stdout();
+    });
+    home.join("env")
+}
+
 /// Downloads Debian packages and unpacks them together under `target/`, without installing them.
 /// The result stands for `/`.
 pub fn unpacked(packages: &[&str]) -> PathBuf {
@@ -65,4 +78,9 @@ pub fn unpacked(packages: &[&str]) -> PathBuf {
             dpkg.arg(folder).timeout(Duration::from_secs(600)).stdout();
         }
     })
+}
+
+/// The folder of conda-forge's newest `libgcc_s.so.1` and `libstdc++.so.6`.
+pub fn newest_gcc_runtime() -> PathBuf {
+    conda_forge("gcc-runtime", &["--no-deps", "libgcc>=16", "libstdcxx>=16"]).join("lib")
 }

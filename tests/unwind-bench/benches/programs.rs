@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 use xtask::bench::{Side, Table};
 use xtask::{Fixture, Run, dist, fixture_path, paths, tool};
 
-const PROGRAMS: [(&str, fn() -> Program); 10] = [
+type Preparation = fn() -> Program;
+
+const PROGRAMS: [(&str, Preparation); 10] = [
     ("osmium, from its wheel", || python(&wheels(), "osmium_tags.py")),
     ("DuckDB, from its wheel", || python(&wheels(), "duckdb_try.py")),
     ("DuckDB, from conda-forge", || {
@@ -52,7 +54,11 @@ fn main() {
         let program = prepare();
         let (expected, _) = program.sample(&program.run);
         let side = |unwinder| program.side(unwinder, &expected);
-        table.row(name, side(Some(dist::libgcc_s())), vec![Some(side(None)), Some(side(Some(&newest)))]);
+        table.row(
+            name,
+            side(Some(dist::libgcc_s())),
+            vec![Some(side(None)), Some(side(Some(&newest)))],
+        );
     }
 }
 
@@ -105,7 +111,10 @@ fn python(environment: &Path, driver: &str) -> Program {
 
 fn wheels() -> PathBuf {
     tool::prepared("bench-wheels", |folder| {
-        Run::host(tool::require("python3", "python3-venv")).args(["-m", "venv"]).arg(folder).stdout();
+        Run::host(tool::require("python3", "python3-venv"))
+            .args(["-m", "venv"])
+            .arg(folder)
+            .stdout();
         let pip = Run::host(folder.join("bin/pip")).args(["install", "--only-binary=:all:"]);
         pip.args(["duckdb", "osmium"]).timeout(Duration::from_secs(900)).stdout();
     })

@@ -63,7 +63,12 @@ fn main() {
     bench.row("A handler among 300 call sites", case(&programs, "large"));
 
     let uncached = without_a_cache();
-    for (name, argument) in [("depth 1", "depth-1"), ("depth 10", "depth-10"), ("ten destructors", "destructors"), ("backtrace", "backtrace")] {
+    for (name, argument) in [
+        ("depth 1", "depth-1"),
+        ("depth 10", "depth-10"),
+        ("ten destructors", "destructors"),
+        ("backtrace", "backtrace"),
+    ] {
         let run = case(&frames, argument);
         let ours = run.clone().env("LD_PRELOAD", &uncached).env("UNWINDER", &uncached);
         bench.compare(&format!("No cache: {name}"), ours, run);

@@ -6,7 +6,9 @@ mod support;
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
-use support::Deployment::{Archive, Hosted, Interpreter, LoaderCommand, LibraryPath, Preload, Rpath, Static, StaticPie};
+use support::Deployment::{
+    Archive, Hosted, Interpreter, LibraryPath, LoaderCommand, Preload, Rpath, Static, StaticPie,
+};
 use support::cases::trials;
 use support::{Build, Plugins, Program, generator};
 use xtask::Target;
@@ -37,7 +39,17 @@ fn other_builds_and_deployments() -> Vec<Vec<Trial>> {
     let fixed = Build { link_flags: &["-no-pie"], ..fixed };
     let plain = Build::gcc("O0", &["-O0", "-fomit-frame-pointer"]);
     let framed = Build::gcc("O0_frame_pointers", &["-O0", "-fno-omit-frame-pointer"]);
-    let hosted = Build::gcc("hosted", &["-O2", "-Ddlopen=underpin_dlopen", "-Ddlsym=underpin_dlsym", "-Ddlclose=underpin_dlclose", "-Ddladdr=underpin_dladdr", "-Ddl_iterate_phdr=underpin_dl_iterate_phdr"]);
+    let hosted = Build::gcc(
+        "hosted",
+        &[
+            "-O2",
+            "-Ddlopen=underpin_dlopen",
+            "-Ddlsym=underpin_dlsym",
+            "-Ddlclose=underpin_dlclose",
+            "-Ddladdr=underpin_dladdr",
+            "-Ddl_iterate_phdr=underpin_dl_iterate_phdr",
+        ],
+    );
     vec![
         trials(Program::Language, Build::USUAL, &[Preload, Rpath, Archive, Static, StaticPie]),
         trials(Program::Language, fixed, &[LibraryPath, Static]),
@@ -45,7 +57,11 @@ fn other_builds_and_deployments() -> Vec<Vec<Trial>> {
         trials(Program::Language, framed, &[LibraryPath, Static]),
         trials(Program::Interface, Build::USUAL, &[Preload, Rpath, Archive, Static, StaticPie]),
         trials(Program::Cfi, Build::USUAL, &[Static]),
-        trials(Program::Reload(Plugins::SameBuildId), Build::USUAL, &[Archive, LoaderCommand, Interpreter]),
+        trials(
+            Program::Reload(Plugins::SameBuildId),
+            Build::USUAL,
+            &[Archive, LoaderCommand, Interpreter],
+        ),
         trials(Program::Reload(Plugins::SameBuildId), hosted, &[Hosted]),
         trials(Program::Reload(Plugins::NoRoom), Build::USUAL, &[LibraryPath, Interpreter]),
         trials(Program::Reload(Plugins::OwnUnwinder), Build::USUAL, &[LibraryPath]),

@@ -81,7 +81,8 @@ fn under_llvms_unwinder(sources: &[&str]) -> Result<(), Failed> {
 
 /// libstdc++ as a library, a private copy of it, libc++abi, and Rust.
 fn several_runtimes(libcxx: Build) -> Result<(), Failed> {
-    let part = |build: Build| build.library("part.so", &["runtimes/part.cpp"]).link_args(build.link_flags);
+    let part =
+        |build: Build| build.library("part.so", &["runtimes/part.cpp"]).link_args(build.link_flags);
     let private = part(Build::USUAL).link_args(["-static-libstdc++", "-Wl,--exclude-libs,ALL"]);
     let parts = [part(Build::USUAL), private, part(libcxx)].map(|part| part.build());
     let parts = parts.each_ref().map(|part| part.to_str().expect("the path is UTF-8"));
@@ -100,13 +101,18 @@ fn gdb_steps_over_a_throw() -> Result<(), Failed> {
     let source = fixture_path!("interface/stepping.cpp");
     let text = String::from_utf8(paths::read(&source))?;
     let line = 1 + text.lines().position(|line| line.ends_with("// the call")).ok_or("no call")?;
-    let program = Build::gcc("O0", &["-O0", "-g"]).apply(Fixture::program("stepping")).source(source);
+    let program =
+        Build::gcc("O0", &["-O0", "-g"]).apply(Fixture::program("stepping")).source(source);
     let program = program.link_arg(System.witness());
     for program in [program.clone(), program.link_arg(dist::static_unwinder())] {
-        let setup = [format!("set env LD_LIBRARY_PATH {}", dist::libgcc_dir().display()), format!("break {line}")];
+        let setup = [
+            format!("set env LD_LIBRARY_PATH {}", dist::libgcc_dir().display()),
+            format!("break {line}"),
+        ];
         // The first throw finds nothing in the cache, and the last finds everything.
         let steps = ["run", "next", "continue", "continue 4", "next", "continue"];
-        let commands = setup.iter().map(String::as_str).chain(steps).flat_map(|command| ["-ex", command]);
+        let commands =
+            setup.iter().map(String::as_str).chain(steps).flat_map(|command| ["-ex", command]);
         let gdb = Run::host(tool::require("gdb", "gdb")).args(["--batch", "--nx"]).args(commands);
         let outcome = gdb.arg(program.build()).outcome();
         assert_eq!(outcome.stdout.matches("// the handler").count(), 2, "{outcome:?}");

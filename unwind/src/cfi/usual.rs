@@ -25,18 +25,11 @@ pub(crate) struct UsualFde<'a> {
 impl<'a> UsualFde<'a> {
     #[inline(always)]
     pub(crate) fn at(region: Region<'a>, address: u64) -> Option<Self> {
-        // A pointer of four bytes at some distance into a record.
-        let pointer = |record: u64, distance: u64, encoding: u8| {
-            let value = u32::from_le_bytes(region.array(record.wrapping_add(distance)).ok()?);
-            Some(match (value, encoding) {
-                (0, _) | (_, ABSOLUTE) => value.into(),
-                _ => region.add(record.wrapping_add(distance), value as i32 as u64),
-            })
-        };
         let (&id, fde) = record(region, address)?.split_first_chunk()?;
         let (&[_, _, _, _, a, b, c, d], fde) = fde.split_first_chunk()?;
         let cie = address.wrapping_add(4).wrapping_sub(i32::from_le_bytes(id) as u64);
-        let (function, size) = (pointer(address, 8, RELATIVE)?, i32::from_le_bytes([a, b, c, d]));
+        let (function, size) =
+            (pointer(region, address.wrapping_add(8), RELATIVE)?, i32::from_le_bytes([a, b, c, d]));
 
         let (parameters, initial_instructions, personality, lsda, instructions) =
             match (record(region, cie)?, fde) {
@@ -71,13 +64,20 @@ impl<'a> UsualFde<'a> {
                     ],
                     [4, _, _, _, _, rest @ ..],
                 ) => {
-                    let place = pointer(cie, 19, routine).filter(|&place| place != 0)?;
+                    let place = pointer(region, cie.wrapping_add(19), routine)
+                        .filter(|&place| place != 0)?;
                     let routine = if routine == INDIRECT {
                         Pointer::Indirect(place)
                     } else {
                         Pointer::Direct(place)
                     };
-                    ([a, b, c], initial, Some(routine), pointer(address, 17, lsda)?, rest)
+                    (
+                        [a, b, c],
+                        initial,
+                        Some(routine),
+                        pointer(region, address.wrapping_add(17), lsda)?,
+                        rest,
+                    )
                 }
                 _ => return None,
             };
@@ -106,4 +106,14 @@ impl<'a> UsualFde<'a> {
 fn record(region: Region<'_>, address: u64) -> Option<&[u8]> {
     let len = u32::try_from(i32::from_le_bytes(region.array(address).ok()?)).ok()?;
     region.bytes(address.wrapping_add(4), len.into()).ok()
+}
+
+/// The pointer of four bytes at `place`, with zero for null.
+#[inline(always)]
+fn pointer(region: Region<'_>, place: u64, encoding: u8) -> Option<u64> {
+    let value = u32::from_le_bytes(region.array(place).ok()?);
+    Some(match (value, encoding) {
+        (0, _) | (_, ABSOLUTE) => value.into(),
+        _ => region.add(place, value as i32 as u64),
+    })
 }

@@ -69,7 +69,9 @@ impl Deployment {
     pub fn link(self, program: Fixture) -> Executable {
         let program = program.link_arg(self.witness());
         let program = match self {
-            Self::Interpreter => program.link_args(["-Xlinker", "--dynamic-linker", "-Xlinker"]).link_arg(dist::interpreter()),
+            Self::Interpreter => program
+                .link_args(["-Xlinker", "--dynamic-linker", "-Xlinker"])
+                .link_arg(dist::interpreter()),
             Self::SystemHosted | Self::Hosted => program.needs(dist::capi()),
             Self::Rpath => program.link_args(["-Xlinker", "-rpath"]).link_args([
                 "-Xlinker".as_ref(),
@@ -92,14 +94,22 @@ impl Deployment {
     /// A program that has been linked for this deployment, and calls the witness.
     pub fn adopt(self, program: PathBuf) -> Executable {
         let run = match self {
-            Self::LoaderCommand => Run::new(Target::CURRENT.system_library("ld-linux-x86-64.so.2")).arg(program),
+            Self::LoaderCommand => {
+                Run::new(Target::CURRENT.system_library("ld-linux-x86-64.so.2")).arg(program)
+            }
             _ => Run::new(program),
         };
         let run = run.timeout(Duration::from_secs(60));
         let run = match self {
-            Self::LibraryPath | Self::LoaderCommand | Self::Interpreter | Self::Hosted => run.env("LD_LIBRARY_PATH", dist::libgcc_dir()),
+            Self::LibraryPath | Self::LoaderCommand | Self::Interpreter | Self::Hosted => {
+                run.env("LD_LIBRARY_PATH", dist::libgcc_dir())
+            }
             Self::SystemNewest => run.env("LD_LIBRARY_PATH", tool::newest_gcc_runtime()),
-            Self::Newest => run.env("LD_LIBRARY_PATH", env::join_paths([dist::libgcc_dir(), &tool::newest_gcc_runtime()]).expect("no path has a colon")),
+            Self::Newest => run.env(
+                "LD_LIBRARY_PATH",
+                env::join_paths([dist::libgcc_dir(), &tool::newest_gcc_runtime()])
+                    .expect("no path has a colon"),
+            ),
             Self::Preload => run.env("LD_PRELOAD", dist::libgcc_s()),
             _ => run,
         };

@@ -44,9 +44,14 @@ impl Build {
     }
 
     /// Both variants of a plugin, under the names by which its host looks for them.
-    pub fn plugins(self, sources: &[&str], flags: &[impl AsRef<OsStr>]) -> [(&'static str, PathBuf); 2] {
+    pub fn plugins(
+        self,
+        sources: &[&str],
+        flags: &[impl AsRef<OsStr>],
+    ) -> [(&'static str, PathBuf); 2] {
         [("PLUGIN_0", "-DVARIANT=0"), ("PLUGIN_1", "-DVARIANT=1")].map(|(variable, variant)| {
-            let is_macro = |flag: &&_| AsRef::<OsStr>::as_ref(flag).as_encoded_bytes().starts_with(b"-D");
+            let is_macro =
+                |flag: &&_| AsRef::<OsStr>::as_ref(flag).as_encoded_bytes().starts_with(b"-D");
             let plugin = self.library("plugin.so", sources).flag(variant);
             let plugin = plugin.flags(flags.iter().filter(is_macro)).link_args(flags);
             (variable, plugin.link_args(preferred_address(0x5000_0000)).build())
@@ -98,10 +103,14 @@ impl Plugins {
             Self::SameBuildId | Self::Patched => vec!["-Wl,--build-id=0x0123456789abcdef".into()],
             Self::NoBuildId => vec!["-Wl,--build-id=none".into()],
             Self::NoRoom => vec!["-DNO_ROOM".into()],
-            Self::OwnUnwinder => vec![dist::static_unwinder().into(), "-Wl,-Bsymbolic-functions".into()],
+            Self::OwnUnwinder => {
+                vec![dist::static_unwinder().into(), "-Wl,-Bsymbolic-functions".into()]
+            }
         };
         let plugins = build.plugins(&["reload/plugin_frame.S", "reload/plugin.cpp"], &flags);
-        plugins.map(|(variable, file)| (variable, if self == Self::Patched { patched(&file) } else { file }))
+        plugins.map(|(variable, file)| {
+            (variable, if self == Self::Patched { patched(&file) } else { file })
+        })
     }
 }
 
@@ -110,7 +119,11 @@ fn patched(library: &Path) -> PathBuf {
     let _lock = paths::lock(library.parent().expect("it is in a folder"));
     if !copy.exists() {
         let patchelf = Run::host(tool::require("patchelf", "patchelf"));
-        patchelf.args(["--set-rpath", "$ORIGIN/../wheel.libs", "--output"]).arg(&copy).arg(library).stdout();
+        patchelf
+            .args(["--set-rpath", "$ORIGIN/../wheel.libs", "--output"])
+            .arg(&copy)
+            .arg(library)
+            .stdout();
     }
     copy
 }

@@ -121,7 +121,8 @@ fn unknown_runtime_gets_every_call_that_libgcc_makes() {
     let client = Build::USUAL.apply(Fixture::program("client")).flag("-rdynamic");
     let client = client.source(fixture_path!("runtimes/client.cpp"));
     let in_program = client.clone().source(fixture_path!("runtimes/stand_in.cpp"));
-    let in_library = client.needs(Build::USUAL.library("libstand_in.so", &["runtimes/stand_in.cpp"]).build());
+    let in_library =
+        client.needs(Build::USUAL.library("libstand_in.so", &["runtimes/stand_in.cpp"]).build());
     let at_fixed_addresses = in_library.clone().flag("-fno-pie").link_arg("-no-pie");
     for program in [in_program, in_library, at_fixed_addresses] {
         let ours = Deployment::LibraryPath.link(program.clone());
