@@ -43,9 +43,10 @@ impl Builder {
     /// Builds `libgcc_s.so.1` from the `underpin-libgcc` crate in `package`.
     pub fn libgcc_s(&self, package: &Path, output: &Path) -> Result<()> {
         self.produce(package, output, |output| {
-            let exports = Exports::read(&self.toolchain_file(SONAME)?)?;
+            let mut exports = Exports::read(&self.toolchain_file(SONAME)?)?;
             let unwinder = self.unwinder_object(package)?;
-            self.keep_global(&unwinder, &[])?;
+            self.keep_global(&unwinder, &[helpers::OURS])?;
+            self.adopt_our_helpers(&unwinder, &mut exports)?;
             let helpers = self.helper_inputs(&exports)?;
 
             let mut cc =
@@ -101,7 +102,7 @@ impl Builder {
     fn unwinder_object(&self, package: &Path) -> Result<PathBuf> {
         let archive = self.staticlib(package, "underpin_libgcc")?;
         let object = self.scratch("underpin_unwind.o");
-        self.extract(&[archive], ["_Unwind_RaiseException"], &object)?;
+        self.extract(&archive, ["_Unwind_RaiseException"], &object)?;
         Ok(object)
     }
 
@@ -146,17 +147,17 @@ impl Builder {
         Ok(cc)
     }
 
-    /// Joins into `object` those members of `archives` that `symbols` need.
+    /// Joins into `object` those members of `archive` that `symbols` need.
     fn extract<'a>(
         &self,
-        archives: &[PathBuf],
+        archive: &Path,
         symbols: impl IntoIterator<Item = &'a str>,
         object: &Path,
     ) -> Result<()> {
         let mut cc = self.cc();
         cc.args(["-r", "-nostdlib", "-o"]).arg(object);
         cc.args(symbols.into_iter().map(|symbol| format!("-Wl,-u,{symbol}")));
-        run(cc.arg("-Wl,--start-group").args(archives).arg("-Wl,--end-group")).map(drop)
+        run(cc.arg(archive)).map(drop)
     }
 
     /// One of the compiler's own libraries.

@@ -17,6 +17,8 @@ pub enum Compiler {
     Gcc,
     /// clang 19.
     Clang,
+    /// GCC 16 from conda-forge, which builds for x86-64 and glibc 2.17.
+    NewestGcc,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -147,6 +149,13 @@ impl Fixture {
     fn driver(&self, cxx: bool) -> Run {
         let driver = match self.compiler {
             Compiler::Gcc => Run::host(self.target.gnu_tool(if cxx { "g++" } else { "gcc" })),
+            Compiler::NewestGcc => {
+                let home =
+                    tool::conda_forge("gcc-16", &["gxx_impl_linux-64=16", "sysroot_linux-64=2.17"]);
+                let name = if cxx { "g++" } else { "gcc" };
+                let driver = Run::host(home.join(format!("bin/x86_64-conda-linux-gnu-{name}")));
+                driver.arg(format!("-Wl,-rpath,{}/lib", home.display()))
+            }
             Compiler::Clang => {
                 let clang = tool::require(if cxx { "clang++-19" } else { "clang-19" }, "clang-19");
                 Run::host(clang).arg(format!("--target={}-linux-gnu", self.target.name()))

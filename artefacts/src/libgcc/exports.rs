@@ -1,4 +1,4 @@
-//! What the toolchain's own `libgcc_s.so.1` exports, and the version script that does the same.
+//! What a library of the toolchain exports, and the version script that does the same.
 
 use std::fs;
 use std::path::Path;
@@ -24,16 +24,15 @@ pub(super) struct Export {
     pub(super) is_default: bool,
     pub(super) is_function: bool,
     pub(super) size: u64,
+    /// Whether it comes from our crate, rather than from the compiler's archive.
+    pub(super) is_ours: bool,
 }
 
-impl Export {
-    /// Whether it comes from our crate, rather than from the compiler's archives.
-    pub(super) fn is_ours(&self) -> bool {
-        UNWINDING.iter().any(|pattern| match pattern.strip_suffix('*') {
-            Some(prefix) => self.name.starts_with(prefix),
-            None => self.name == *pattern,
-        })
-    }
+fn is_unwinding(name: &str) -> bool {
+    UNWINDING.iter().any(|pattern| match pattern.strip_suffix('*') {
+        Some(prefix) => name.starts_with(prefix),
+        None => name == *pattern,
+    })
 }
 
 impl Exports {
@@ -61,6 +60,7 @@ impl Exports {
             let version = table.version(index)?;
             let number = version.index().ok_or_else(|| format!("{name:?} has no version"))?;
             symbols.push(Export {
+                is_ours: is_unwinding(&name),
                 name,
                 version: version_table.get(number)?.name.to_str()?.to_owned(),
                 is_default: !version.is_hidden(),
@@ -72,6 +72,17 @@ impl Exports {
         versions.retain(|version| version != EXTENSIONS_VERSION);
         symbols.retain(|symbol| symbol.version != EXTENSIONS_VERSION);
         Ok(Self { machine: elf.machine(), versions, symbols })
+    }
+
+    /// Lists a function of our own, in place of any that the toolchain has.
+    pub(super) fn add_ours(&mut self, name: &str, version: &str) {
+        let (name, version) = (name.to_owned(), version.to_owned());
+        if !self.versions.contains(&version) {
+            self.versions.push(version.clone());
+        }
+        self.symbols.retain(|symbol| symbol.name != name);
+        let (is_default, is_function, is_ours) = (true, true, true);
+        self.symbols.push(Export { name, version, is_default, is_function, size: 0, is_ours });
     }
 
     /// Defines every version and assigns the default ones. The thunks carry the others.

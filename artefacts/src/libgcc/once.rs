@@ -17,7 +17,7 @@ pub(super) const GROUP: &str = r#"
 "#;
 
 /// The sections that are its members. Linkers drop what `.eh_frame` says of a group that they drop.
-const MEMBERS: [&str; 5] = [".text", ".rodata", ".data", ".bss", ".note.stapsdt"];
+const MEMBERS: [&str; 6] = [".text", ".rodata", ".data", ".bss", ".init_array", ".note.stapsdt"];
 
 /// Offsets in a 64-bit ELF header and section header, and the size of the second.
 const E_SHOFF: usize = 40;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use libtest_mimic::{Failed, Trial};
-use xtask::{Target, paths};
+use xtask::{Compiler, Target, paths};
 
 use super::{Build, Deployment, Executable, Program};
 
@@ -18,9 +18,8 @@ pub fn trials(program: Program, build: Build, deployments: &[Deployment]) -> Vec
     let mut trials = Vec::new();
     for &deployment in deployments {
         let (ours, system) = (lazy(deployment), lazy(deployment.reference()));
-        let is_llvms = matches!(program, Program::LlvmJit | Program::LlvmCursor);
         for Case { name, compared } in cases_of(program) {
-            let compared = compared && !(is_llvms && Target::CURRENT == Target::Aarch64);
+            let compared = compared && has_peer(program, build, &name);
             let title = format!("{program:?}::{}::{deployment:?}::{name}", build.name);
             let (ours, system) = (Arc::clone(&ours), Arc::clone(&system));
             trials.push(Trial::test(title, move || {
@@ -33,6 +32,19 @@ pub fn trials(program: Program, build: Build, deployments: &[Deployment]) -> Vec
         }
     }
     trials
+}
+
+/// Whether the system's runtime can run a case that libgcc 12 on x86-64 can.
+fn has_peer(program: Program, build: Build, case: &str) -> bool {
+    const BROKEN_IN_GCC_16: [&str; 3] = [
+        "address_may_be_filled_in_after_registration",
+        "list_of_tables_is_one_registration",
+        "table_registered_twice_stays_until_both_are_undone",
+    ];
+    match program {
+        Program::LlvmJit | Program::LlvmCursor => Target::CURRENT == Target::X86_64,
+        _ => build.compiler != Compiler::NewestGcc || !BROKEN_IN_GCC_16.contains(&case),
+    }
 }
 
 struct Case {

@@ -5,6 +5,7 @@
 pub mod cases;
 mod deployment;
 pub mod generator;
+pub mod newest_gcc;
 mod programs;
 
 pub use deployment::{Deployment, Executable, witnessed};

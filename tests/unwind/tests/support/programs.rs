@@ -63,6 +63,11 @@ impl Build {
             "language/specifications.cpp" => &["-std=c++14", "-Wno-deprecated-declarations"],
             "interface/c_frames.c" => &["-fexceptions"],
             "cfi/signals.cpp" => &["-fnon-call-exceptions"],
+            "helpers/features.c" => &[
+                "-ftrampoline-impl=heap",
+                "-fharden-control-flow-redundancy",
+                "--param=hardcfr-max-inline-blocks=0",
+            ],
             "llvm/cursor.cpp" | "llvm/registration.cpp" => {
                 tool::require_file("/usr/include/libunwind/libunwind.h", "libunwind-19-dev");
                 &["-idirafter", "/usr/include/libunwind"]
@@ -145,6 +150,10 @@ pub enum Program {
     Rust,
     /// The exports of libgcc_s that are not the unwinder.
     Helpers,
+    /// What only GCC 14 and later need of those.
+    NewerHelpers,
+    /// What is asked of a glibc that has no `_dl_find_object`.
+    OldGlibc,
     /// JITs that register through LLVM's `libunwind.so.1`, which the program is linked with.
     LlvmJit,
     /// That library's other functions.
@@ -197,12 +206,15 @@ impl Program {
             Self::Reload(_) => vec!["reload/host.cpp", "reload/cached.cpp"],
             Self::Rust => vec!["rust/languages.cpp"],
             Self::Helpers => vec!["helpers/arithmetic.cpp", "helpers/emutls.cpp"],
+            Self::NewerHelpers => vec!["helpers/features.c"],
+            Self::OldGlibc => vec!["reload/old_glibc.cpp"],
             Self::LlvmJit => vec!["llvm/registration.cpp"],
             Self::LlvmCursor => vec!["llvm/cursor.cpp"],
         };
         match (self, Target::CURRENT) {
             (Self::Cache, Target::X86_64) => names.push("arch/x86_64/stepping.S"),
             (Self::Helpers, Target::X86_64) => names.push("arch/x86_64/cpu_model.cpp"),
+            (Self::Helpers, Target::Aarch64) => names.push("arch/aarch64/helpers.cpp"),
             _ => {}
         }
         names
@@ -213,8 +225,10 @@ impl Program {
         let own = self.source_names().into_iter().map(|source| build.object(source));
         let shared = ["support/jit.cpp", "arch/ARCH/registers.S"];
         let program = Fixture::program("cases").source(fixture_path!("support/main.cpp"));
-        let program = Build::USUAL.apply(program).link_args(build.link_flags).link_args(own);
-        let program = program.link_args(shared.map(|source| Build::USUAL.object(source)));
+        // Only its own compiler links with the C library that the newest GCC's objects are for.
+        let linker = if build.compiler == Compiler::NewestGcc { build } else { Build::USUAL };
+        let program = linker.apply(program).link_args(build.link_flags).link_args(own);
+        let program = program.link_args(shared.map(|source| linker.object(source)));
 
         let neighbour = "language/neighbour.cpp";
         match self {
@@ -233,6 +247,10 @@ impl Program {
                     .with_files([("DEPENDENT", dependent)])
             }
             Self::Rust => deployment.link(program.link_arg(rust_library())),
+            Self::OldGlibc => {
+                let plugin = build.library("caller.so", &["reload/caller.c"]).build();
+                deployment.link(program.link_arg("-rdynamic")).with_files([("PLUGIN", plugin)])
+            }
             Self::LlvmJit | Self::LlvmCursor => {
                 deployment.link(program.link_arg("-rdynamic").link_arg(libunwind()))
             }

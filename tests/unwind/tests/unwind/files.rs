@@ -23,16 +23,24 @@ fn exports(library: &Path) -> BTreeSet<(String, String)> {
 }
 
 #[test]
-fn exports_are_the_toolchains_and_our_extensions() {
+fn exports_include_the_toolchains_and_our_extensions() {
     let (extensions, rest): (BTreeSet<_>, BTreeSet<_>) =
         exports(dist::libgcc_s()).into_iter().partition(|(_, name)| name.ends_with("UNDERPIN_0.1"));
     let system = exports(&Target::CURRENT.system_library("libgcc_s.so.1"));
     assert!(system.len() > 100);
-    assert_eq!(rest, system);
+    assert_eq!(system.difference(&rest).next(), None);
 
     let functions: Vec<_> = extensions.iter().filter(|(kind, _)| kind == "T").collect();
     assert!(functions.iter().any(|(_, name)| name == "underpin_unwind_diagnose@@UNDERPIN_0.1"));
     assert!(functions.iter().all(|(_, name)| name.contains("unw")));
+}
+
+/// For x86-64 this is in the suite `platforms`, since it needs conda-forge.
+#[cfg(target_arch = "aarch64")]
+#[test]
+fn exports_and_arithmetic_are_those_of_gcc_16() {
+    crate::support::newest_gcc::check_exports();
+    crate::support::newest_gcc::check_arithmetic();
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The C interface, served by one unwinder.
 
 mod diagnose;
+mod helpers;
 mod libunwind;
 mod runtime;
 

@@ -1,7 +1,7 @@
 //! What the unwinder takes from the C library: memory to register with, and a way to complain.
 
 use core::alloc::{GlobalAlloc, Layout};
-use core::ffi::c_char;
+use core::ffi::{c_char, c_int};
 use core::fmt::{self, Write};
 use core::panic::PanicInfo;
 use core::ptr;
@@ -82,4 +82,11 @@ fn panic(info: &PanicInfo<'_>) -> ! {
     complain(format_args!("{}", info.message()));
     // SAFETY: `abort` has no preconditions.
     unsafe { libc::abort() }
+}
+
+/// The tables of Rust's prebuilt arithmetic name this routine, though it has nothing to clean up.
+#[unsafe(no_mangle)]
+extern "C" fn rust_eh_personality() -> c_int {
+    const CONTINUE_UNWIND: c_int = 8;
+    CONTINUE_UNWIND
 }
