@@ -32,6 +32,8 @@ struct Arguments {
 enum Command {
     /// Run a program on Underpin's loader, TLS and unwinder
     Run(run::Options),
+    /// Say whether a program's or a library's throws would be Underpin's, and if not, why
+    Check(inspect::Options),
     /// Print where the unwinder or the interpreter is, for use in link flags
     Path {
         /// What to print the path of
@@ -67,6 +69,7 @@ extern "C" fn main() -> c_int {
     };
     let result = match arguments.command {
         Command::Run(options) => run::run(options).map(|never| match never {}),
+        Command::Check(options) => inspect::check::show(&options),
         Command::Path { of } => print_path(of),
         Command::Eh(options) => inspect::eh::show(&options),
         Command::Tls(options) => inspect::tls::show(&options),

@@ -1,6 +1,7 @@
 //! The inspectors. Each builds a report from the library crates' view of a file, which is never
 //! run, and prints it as text or as JSON.
 
+pub mod check;
 pub mod deps;
 pub mod eh;
 mod graph;

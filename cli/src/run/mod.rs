@@ -11,6 +11,7 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 
 pub use self::launch::Launch;
+pub use self::program::{Kind, binary_behind};
 use crate::failure::Result;
 
 /// The exit statuses of `env`.

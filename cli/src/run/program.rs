@@ -22,6 +22,8 @@ pub struct Program {
     pub path: PathBuf,
     /// Starts with `argv[0]`.
     pub arguments: Vec<OsString>,
+    /// The ELF file that will run: `path`, unless that is a script.
+    pub binary: PathBuf,
     pub kind: Kind,
 }
 
@@ -45,7 +47,7 @@ impl Program {
             let runner = match examine(&binary)? {
                 Examined::Binary(kind) => {
                     let (path, arguments) = executed;
-                    return Ok(Self { path, arguments, kind });
+                    return Ok(Self { path, arguments, binary, kind });
                 }
                 Examined::Script(runner) => runner,
             };
@@ -57,6 +59,17 @@ impl Program {
         }
         Err(refuse(&binary, "too many scripts that each name another as their interpreter"))
     }
+}
+
+/// The ELF file that a name stands for: a program on `PATH`, a script's interpreter, or just the file.
+pub fn binary_behind(name: &Path) -> Result<PathBuf> {
+    let path = search::find(name.as_os_str()).unwrap_or_else(|_| name.into());
+    // A pipe can be read only once.
+    if !path.is_file() || !Input::open(&path)?.bytes().starts_with(b"#!") {
+        return Ok(path);
+    }
+    let program = Program::for_command(vec![Path::new(".").join(path).into()]);
+    program.map(|program| program.binary).map_err(|why| why.with_status(1))
 }
 
 enum Examined {

@@ -10,6 +10,7 @@ use core::ops::Range;
 use core::{fmt, ptr};
 
 use spin::mutex::SpinMutex;
+use underpin_rtld::Object;
 use underpin_rtld::start::{Aux, LoadedProgram, Stack};
 
 use crate::linux::call::{self, call};
@@ -61,10 +62,22 @@ pub fn while_mapped<T>(program: &LoadedProgram, step: impl FnOnce() -> T) -> T {
         let libraries = program.objects().skip(1).map(|library| library.range());
         let own_address = ptr::from_ref(&MAPPED).addr();
         *MAPPED.lock() = libraries.filter(|range| !range.contains(&own_address)).collect();
+        yield_to_rival(program);
     }
     let result = step();
     MAPPED.lock().clear();
     result
+}
+
+/// Declines if a library would serve the program's throws ahead of our unwinder, as `libunwind.so.8`
+/// can. glibc's loader is then told to load ours first.
+fn yield_to_rival(program: &LoadedProgram) {
+    let is_unwinder = |object: &&Object| object.definition(b"_Unwind_RaiseException").is_some();
+    let Some(first) = program.objects().skip(1).find(is_unwinder) else { return };
+    // SAFETY: nothing writes the notes.
+    if !unsafe { first.image() }.notes().flatten().any(|note| note.owner == b"Underpin") {
+        decline(format_args!("ours must be loaded before {first}"));
+    }
 }
 
 /// Closes the way back, because the program is about to run.

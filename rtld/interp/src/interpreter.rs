@@ -21,6 +21,7 @@ use crate::options::Options;
 use crate::{glibc, handover, paths};
 
 const UNWINDER: &CStr = c"libgcc_s.so.1";
+const LLVM_UNWINDER: &CStr = c"libunwind.so.1";
 
 #[global_allocator]
 pub static HEAP: Heap = Heap::new(&Linux);
@@ -31,6 +32,7 @@ static INTERPRETER: Interpreter = Interpreter {
     start: Once::new(),
     named_interpreter: Once::new(),
     unwinder: Lazy::new(),
+    llvm_unwinder: Lazy::new(),
     origin: Lazy::new(),
 };
 
@@ -51,6 +53,8 @@ struct Interpreter {
     named_interpreter: Once<CString>,
     /// The file that answers to [`UNWINDER`], if none was chosen.
     unwinder: Lazy<Option<CString>>,
+    /// The file that answers to [`LLVM_UNWINDER`].
+    llvm_unwinder: Lazy<Option<CString>>,
     /// The directory of the program's real file.
     origin: Lazy<Vec<u8>>,
 }
@@ -86,6 +90,12 @@ impl Interpreter {
             paths::beside(&paths::real(own), UNWINDER)
         };
         self.unwinder.get(beside_us).as_deref()
+    }
+
+    /// The file beside the unwinder that stands in for LLVM's, if there is one.
+    fn llvm_unwinder(&self) -> Option<&CStr> {
+        let beside = || paths::beside(self.unwinder()?.to_bytes(), LLVM_UNWINDER);
+        self.llvm_unwinder.get(beside).as_deref()
     }
 
     /// The `ld-linux` that the program names, which belongs with its libc, unless the library path
@@ -232,6 +242,7 @@ unsafe impl Embedder for Interpreter {
     fn redirect(&self, name: &[u8]) -> Option<&CStr> {
         match name {
             _ if name == UNWINDER.to_bytes() => self.unwinder(),
+            _ if name == LLVM_UNWINDER.to_bytes() => self.llvm_unwinder(),
             _ if name == glibc::HELPER.to_bytes() => self.helper(),
             _ => None,
         }
@@ -254,7 +265,9 @@ unsafe impl Embedder for Interpreter {
     }
 
     fn is_shared(&self, name: &[u8]) -> bool {
-        [glibc::LIBC, glibc::HELPER, UNWINDER].iter().any(|shared| shared.to_bytes() == name)
+        [glibc::LIBC, glibc::HELPER, UNWINDER, LLVM_UNWINDER]
+            .iter()
+            .any(|shared| shared.to_bytes() == name)
     }
 
     fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {

@@ -1,5 +1,5 @@
-//! Whether a program needs more of `libgcc_s.so.1` than ours has. glibc would refuse to start it,
-//! so we look first, at the libraries that glibc is about to load.
+//! Which of our unwinders to preload. glibc would refuse to start a program that needs more of
+//! `libgcc_s.so.1` than ours has, so we look first, at the libraries that glibc is about to load.
 
 use alloc::collections::VecDeque;
 use alloc::ffi::CString;
@@ -11,13 +11,32 @@ use underpin_elf::{Dynamic, Elf, Header, Machine};
 use underpin_rtld::search::{self, Reason, Requester, Settings};
 
 use super::file::{self, Contents};
+use super::stack::string;
 use super::{Process, system};
 
 const LIBGCC: &CStr = c"libgcc_s.so.1";
+const LIBUNWIND: &[u8] = b"libunwind.so.1";
 
-/// A symbol version of `libgcc_s.so.1` that the program or one of its libraries needs, and that our
-/// unwinder does not define.
-pub fn newer_helper(process: &Process) -> Option<Vec<u8>> {
+/// The files to preload, in the program's own order, since the two unwinders differ in details. The
+/// error is a symbol version of `libgcc_s.so.1` that is needed, and that ours does not define.
+pub fn unwinders(process: &Process) -> Result<Vec<&'static CStr>, Vec<u8>> {
+    let (mut names, libgcc) = (Vec::new(), process.request.unwinder);
+    if let Some(version) = newer_helper(process, &mut names) {
+        return Err(version);
+    }
+    let mut files = alloc::vec![libgcc];
+    if let Some(index) = names.iter().position(|name| name == LIBUNWIND) {
+        let libunwind = string(&[folder(libgcc), b"/", LIBUNWIND]);
+        let is_later = names[..index].iter().any(|name| name == LIBGCC.to_bytes());
+        if file::open(libunwind).is_ok() {
+            files.insert(is_later.into(), libunwind);
+        }
+    }
+    Ok(files)
+}
+
+/// Looks for such a version. `names` receives the libraries that are asked for, in order.
+fn newer_helper(process: &Process, names: &mut Vec<Vec<u8>>) -> Option<Vec<u8>> {
     let unwinder = Contents::of(process.request.unwinder)?;
     let versions = Elf::parse(unwinder.bytes()).ok()?.dynamic().ok()??.versions().ok()?;
     let ours: Vec<_> = versions.defined().flatten().map(|version| version.name).collect();
@@ -31,7 +50,7 @@ pub fn newer_helper(process: &Process) -> Option<Vec<u8>> {
     let mut settings = Settings::native_linux();
     settings.library_path = process.start.variable("LD_LIBRARY_PATH").unwrap_or_default();
     settings.program_origin = folder(&program);
-    let mut walk = Walk { settings, seen: Vec::new(), waiting: VecDeque::new() };
+    let mut walk = Walk { settings, seen: names, waiting: VecDeque::new() };
     let mut files = Files { cache_path: settings.cache_path, cache: None };
 
     let table = process.program.elf().dynamic().ok()??;
@@ -58,7 +77,7 @@ fn folder(path: &CStr) -> &[u8] {
 /// The libraries of a program, breadth first.
 struct Walk<'a> {
     settings: Settings<'a>,
-    seen: Vec<Vec<u8>>,
+    seen: &'a mut Vec<Vec<u8>>,
     /// Each name that has yet to be looked for, and who asks for it.
     waiting: VecDeque<(Vec<u8>, Rc<Requester>)>,
 }
@@ -78,10 +97,13 @@ impl Walk<'_> {
         };
         let requester = Rc::new(requester.shun_system_directories(table.flags().no_default_paths));
         for name in preloads.chain(table.needed().flatten().map(CStr::to_bytes)) {
-            // glibc's own library needs nothing of libgcc, and most programs have no other.
-            let is_leaf = name == b"libc.so.6" || name == LIBGCC.to_bytes();
-            if !is_leaf && !self.seen.iter().any(|seen| seen == name) {
-                self.seen.push(name.to_vec());
+            if self.seen.iter().any(|seen| seen == name) {
+                continue;
+            }
+            self.seen.push(name.to_vec());
+            // glibc's own libraries need nothing of libgcc, and most programs have no other.
+            let leaves = [b"libc.so.6", b"libm.so.6", LIBGCC.to_bytes()];
+            if !leaves.contains(&name) && !name.starts_with(b"ld-linux") {
                 self.waiting.push_back((name.to_vec(), requester.clone()));
             }
         }

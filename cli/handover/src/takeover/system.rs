@@ -26,23 +26,24 @@ const ADDED: usize = 4;
 /// The program is as the kernel mapped it, there is one thread, and no loader is returned to.
 pub unsafe fn start(process: &Process, reason: Option<&str>) -> ! {
     let Process { start, request, program, glibc_loader } = process;
-    let mut ours = Vec::new();
-    match (needs::newer_helper(process), reason) {
-        (Some(version), _) => {
-            let need = format_args!("it needs {}, which ours lacks", Text(&version));
-            request.tell(start, "keeps its own libgcc_s.so.1", need);
-        }
-        (None, reason) => {
-            ours.push(request.unwinder);
-            reason.inspect(|reason| request.tell(start, "gets our unwinder alone", reason));
-        }
+    let ours = needs::unwinders(process).inspect_err(|version| {
+        let need = format_args!("it needs {}, which ours lacks", Text(version));
+        request.tell(start, "keeps its own libgcc_s.so.1", need);
+    });
+    if let (Ok(_), Some(reason)) = (&ours, reason) {
+        request.tell(start, "gets our unwinder alone", reason);
     }
 
     let mut start = start.clone();
     // A sanitiser refuses to run unless it comes first.
     let table = program.elf().dynamic().ok().flatten();
     let first = table.as_ref().and_then(|table| table.needed().next()?.ok()).map(CStr::to_bytes);
-    give_orders(&mut start, request, first.filter(|it| is_sanitiser(it)), &ours);
+    give_orders(
+        &mut start,
+        request,
+        first.filter(|it| is_sanitiser(it)),
+        &ours.unwrap_or_default(),
+    );
     // SAFETY: by the contract.
     let loader = if unsafe { glibc_loader.reset() } {
         *glibc_loader

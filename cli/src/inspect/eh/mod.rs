@@ -3,7 +3,7 @@
 mod report;
 mod rules;
 mod select;
-mod tables;
+pub(super) mod tables;
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;

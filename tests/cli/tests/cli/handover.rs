@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use crate::support::{MODES, assert_told, on_underpin, underpin, whose_runtime};
+use crate::support::{MODES, assert_told, newer_libgcc, on_underpin, underpin, whose_runtime};
 use xtask::paths::Scratch;
 use xtask::{Fixture, Run, dist, fixture_path};
 
@@ -170,12 +170,7 @@ fn program_that_names_our_interpreter_runs_in_both_modes() {
 
 /// A program whose own libgcc has a version that ours lacks, which it or a library of it needs.
 pub fn needs_newer_helper(through_library: bool) -> PathBuf {
-    let scratch = xtask::paths::output("fixtures/newer-helper");
-    let script = scratch.join(format!("{through_library}-{:?}.map", std::thread::current().id()));
-    xtask::paths::write(&script, "GCC_99.0.0 { global: __future_helper; local: *; };");
-    let libgcc = library("libgcc_s.so.1", "int __future_helper(void) { return 0; }");
-    let libgcc = libgcc.link_arg(format!("-Wl,--version-script={}", script.display()));
-    let libgcc = libgcc.link_arg("-Wl,-soname,libgcc_s.so.1").build();
+    let libgcc = newer_libgcc();
     let user = "int __future_helper(void); int use(void) { return __future_helper(); }";
     let main = "#include <stdio.h>\nint use(void); int main(void) { puts(\"ok\"); return use(); }";
     let program = Fixture::program("newer").generated("main.c", main).flag("-static-libgcc");

@@ -53,6 +53,13 @@ fn eh_has_the_documented_fields() {
 }
 
 #[test]
+fn check_has_the_documented_fields() {
+    let program = Fixture::program("p").source(fixture_path!("whose_runtime.cc"));
+    let file = program.flag("-static-libgcc").build();
+    assert_as_documented("check", &[json("check", &file, &[])]);
+}
+
+#[test]
 fn tls_has_the_documented_fields() {
     let file = bare_library("thread_locals.c", &[]).build();
     assert_as_documented("tls", &[json("tls", &file, &[])]);

@@ -1,6 +1,7 @@
 //! The `underpin` command of the dist tree.
 
 mod bad_input;
+mod check;
 mod deps;
 mod eh;
 mod handover;

@@ -42,6 +42,14 @@ pub fn whose_runtime() -> PathBuf {
     Fixture::program("whose").source(fixture_path!("whose_runtime.cc")).build()
 }
 
+/// A stand-in for a future `libgcc_s.so.1`. Its one function has a version that ours lacks.
+pub fn newer_libgcc() -> PathBuf {
+    let script = format!("-Wl,--version-script={}", fixture_path!("future.map").display());
+    let source = "int __future_helper(void) { return 0; }";
+    let library = Fixture::library("libgcc_s.so.1").generated("future.c", source);
+    library.link_args([&script, "-Wl,-soname,libgcc_s.so.1"]).build()
+}
+
 /// The two ways to run a program: on our interpreter, and on glibc's.
 pub const MODES: [&[&str]; 2] = [&["run"], &["run", "--system-loader"]];
 

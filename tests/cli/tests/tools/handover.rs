@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::support::{MODES, assert_told, on_underpin, underpin, whose_runtime};
+use crate::support::{MODES, assert_told, json, on_underpin, underpin, whose_runtime};
 use xtask::paths::Scratch;
 use xtask::{Compiler, Fixture, Run, dist, fixture_path, tool};
 
@@ -37,6 +37,36 @@ fn works(program: &Path, message: &str) -> String {
     assert!(between.stdout.ends_with(&on_underpin(MODES[0])), "{between:?}");
     assert_eq!(between.stderr, "");
     alone.stdout.lines().next().unwrap().to_owned()
+}
+
+#[test]
+fn program_on_an_older_glibc_gets_the_unwinder_alone() {
+    for version in ["2.17", "2.28"] {
+        let folder = tool::glibc_sysroot(version).join("lib64");
+        let libraries = ["libc.so.6", "libdl.so.2", "libpthread.so.0"];
+        // Run as a command, the loader of 2.17 mishandles the copy relocations of a PIE.
+        let program = on_libc(&folder, "ld-linux-x86-64.so.2", &libraries, "-no-pie");
+        let unwinder = works(&program, "gets our unwinder alone");
+        assert!(unwinder.ends_with("/underpin/libgcc_s.so.1"), "{version}: {unwinder}");
+
+        let loader = underpin(MODES[0]).arg(folder.join("ld-linux-x86-64.so.2"));
+        let output = loader.arg(&program).arg(whose_runtime()).stdout();
+        assert!(output.ends_with(&on_underpin(MODES[0])), "{output}");
+    }
+}
+
+#[test]
+fn libcxx_program_gets_our_stand_in_for_llvms_unwinder() {
+    let program = Fixture::program("libcxx").source(fixture_path!("whose_runtime.cc"));
+    let program = program.compiler(Compiler::Clang).flag("-stdlib=libc++").build();
+    assert!(Run::new(&program).stdout().contains("/libunwind.so.1\n"));
+    for mode in MODES {
+        let outcome = underpin(mode).arg(&program).outcome();
+        let expected = on_underpin(mode).replace("libgcc_s.so.1", "libunwind.so.1");
+        assert_eq!((outcome.stdout, outcome.stderr), (expected, String::new()));
+    }
+    let report = json("check", &program, &[]);
+    assert!(report["ours"] == true && report["already_ours"] == false, "{report}");
 }
 
 #[test]

@@ -16,6 +16,16 @@ static UNWINDER: Unwinder<(DlFindObject, (Registry<Malloc>, Libunwind))> =
 export_unwinder!(UNWINDER, on_failure = |error| complain(format_args!("cannot unwind: {error}")));
 export_registry!(*registry(), on_failure = cannot_register, as_llvm = Libunwind::is_loaded);
 
+// An empty note by which `underpin check` knows a file that holds this unwinder, even a stripped one.
+core::arch::global_asm!(
+    ".pushsection .note.underpin, \"aR\", %note",
+    ".balign 4",
+    ".long 9, 0, 1",
+    ".asciz \"Underpin\"",
+    ".balign 4",
+    ".popsection",
+);
+
 fn registry() -> &'static Registry<Malloc> {
     &UNWINDER.tables().1.0
 }

@@ -1,0 +1,71 @@
+//! What one module has to do with unwinding. Its dynamic symbols and unwind tables say, so a stripped
+//! file gives the same answer.
+
+use underpin_elf::Elf;
+
+use crate::inspect::eh::tables::Tables;
+use crate::inspect::graph::Module;
+use crate::inspect::{Cause, names};
+
+const RAISE: &[u8] = b"_Unwind_RaiseException";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It neither throws nor catches.
+    None,
+    /// It calls whichever unwinder the process has.
+    User,
+    /// It offers an unwinder to the process.
+    Provider,
+    /// It has an unwinder that nothing else can replace.
+    Private,
+}
+
+impl Role {
+    pub fn of(module: &Module) -> Result<Self, Cause> {
+        let elf = module.elf().map_err(|failure| failure.message)?;
+        let (mut imports, mut exports_raise) = (Vec::new(), false);
+        if let Some(table) = elf.dynamic()?.map(|dynamic| dynamic.all_symbols()).transpose()? {
+            for (_, symbol) in table.iter() {
+                let name = table.name(&symbol)?.to_bytes();
+                match symbol.is_defined() {
+                    true => exports_raise |= name == RAISE,
+                    false => imports.push(name),
+                }
+            }
+        }
+        let is_static = imports.iter().all(|name| name.is_empty());
+        let imports = |names: &[&str]| {
+            imports
+                .iter()
+                .any(|import| names.iter().any(|name| import.starts_with(name.as_bytes())))
+        };
+        // A sanitiser exports the function only to pass the call on.
+        if imports(&["_Unwind_"]) {
+            return Ok(Self::User);
+        }
+        if exports_raise {
+            return Ok(Self::Provider);
+        }
+        // Code with handlers needs an unwinder, and an unwinder must ask the loader for tables.
+        let is_named = names::symbols_of(&elf)?.iter().any(|(name, _)| *name == RAISE);
+        let finds_tables = is_static || imports(&["_dl_find_object", "dl_iterate_phdr"]);
+        Ok(if is_named || contains_ours(&elf) || finds_tables && has_handlers(&elf) {
+            Self::Private
+        } else if imports(&["__cxa_throw", "__gxx_personality_"]) {
+            Self::User
+        } else {
+            Self::None
+        })
+    }
+}
+
+/// Every file that holds our unwinder has a note that says so.
+pub fn contains_ours(elf: &Elf<'_>) -> bool {
+    elf.notes().flatten().any(|note| note.owner == b"Underpin")
+}
+
+fn has_handlers(elf: &Elf<'_>) -> bool {
+    let fdes = Tables::new(elf).and_then(|tables| tables.fdes()).unwrap_or_default();
+    fdes.iter().any(|fde| fde.personality().is_some())
+}
