@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use underpin_artefacts::{Builder, Error};
 
 use crate::paths::{self, Scratch};
-use crate::{Run, Target};
+use crate::{Run, Target, package};
 
 /// The root of the tree. A cross-compiled test has a tree of its own.
 pub fn root() -> PathBuf {
@@ -88,17 +88,22 @@ pub fn include_dir() -> &'static Path {
 
 /// `bin/underpin`, with the run-time files that it needs beside it.
 pub fn cli() -> &'static Path {
-    static FILE: LazyLock<PathBuf> = LazyLock::new(|| {
-        let target_dir = paths::output("artefacts/cli");
-        let cargo = Run::cargo().args(["build", "--quiet", "--release", "--package=underpin"]);
-        let cargo = cargo.arg("--target-dir").arg(&target_dir);
-        cargo.env("UNDERPIN_RUNTIME_DIR", "../lib/underpin").stdout();
-        install("bin/underpin", &paths::read(target_dir.join("release/underpin")))
-    });
+    static FILE: LazyLock<PathBuf> = LazyLock::new(|| install("bin/underpin", &command(&[])));
     libgcc_dir();
     interpreter();
     handover();
     &FILE
+}
+
+/// The contents of `bin/underpin`, compiled with these extra flags.
+pub(crate) fn command(flags: &[String]) -> Vec<u8> {
+    let target_dir = paths::output("artefacts/cli");
+    let _lock = paths::lock(&target_dir);
+    let cargo = Run::cargo().args(["rustc", "--quiet", "--release", "--package=underpin"]);
+    let cargo =
+        cargo.args(["--bin=underpin", "--target-dir"]).arg(&target_dir).arg("--").args(flags);
+    cargo.env("UNDERPIN_RUNTIME_DIR", "../lib/underpin").stdout();
+    paths::read(target_dir.join("release/underpin"))
 }
 
 /// The root of the tree, with every file in it.
@@ -114,6 +119,12 @@ pub fn whole() -> PathBuf {
         );
     }
     install("share/doc/underpin/NOTICE", Builder::GCC_NOTICE.as_bytes());
+    for name in ["UnderpinConfig.cmake", "UnderpinConfigVersion.cmake"] {
+        install(
+            &format!("lib/cmake/Underpin/{name}"),
+            package::template(&format!("cmake/{name}")).as_bytes(),
+        );
+    }
     for (name, description, flags) in PKG_CONFIG {
         let version = env!("CARGO_PKG_VERSION");
         let text = format!(

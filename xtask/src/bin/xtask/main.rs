@@ -8,6 +8,8 @@ mod toolchain;
 use std::process::ExitCode;
 use std::{env, panic};
 
+use xtask::package;
+
 const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
@@ -16,7 +18,8 @@ usage: cargo xtask COMMAND
   test NAME...           suites that need more; --further runs them all, and --all everything
   bench [NAME [ROW...]]  Underpin beside its peers
   hobby-os               boot the example kernel in QEMU
-  dist                   build the shipped files in target/dist/";
+  dist                   build the shipped files in target/dist/
+  package                write a wheel, a tarball and a .deb in target/packages/";
 
 fn main() -> ExitCode {
     // A failure's message is written for the user; a backtrace would only bury it.
@@ -28,6 +31,11 @@ fn main() -> ExitCode {
         ["bench", ref words @ ..] => suites::bench(words),
         ["hobby-os"] => suites::hobby_os(),
         ["dist"] => println!("{}", xtask::dist::whole().display()),
+        ["package"] => {
+            for build in [package::tarball, package::deb, package::wheel] {
+                println!("{}", build().display());
+            }
+        }
         ["help" | "--help" | "-h"] => println!("{USAGE}"),
         _ => {
             eprintln!("{USAGE}");
