@@ -7,7 +7,7 @@ use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::ffi::{CStr, c_char};
 use core::ops::Range;
-use core::{fmt, ptr};
+use core::{fmt, ptr, slice};
 
 use spin::mutex::SpinMutex;
 use underpin_rtld::Object;
@@ -24,6 +24,8 @@ pub struct Handover {
     interpreter: *const c_char,
     unwinder: *const c_char,
     pub trace: bool,
+    /// The address and size of the `_rtld_global_ro` that glibc's loader has filled in.
+    facts: [usize; 2],
     decline: Decline,
 }
 
@@ -48,6 +50,12 @@ impl Handover {
     pub fn interpreter(&self) -> &'static CStr {
         // SAFETY: it is a string that is never freed.
         unsafe { CStr::from_ptr(self.interpreter) }
+    }
+
+    pub fn facts(&self) -> &'static [u8] {
+        let [address, size] = self.facts;
+        // SAFETY: glibc's loader stays mapped, and does not run again while we use this.
+        unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(address), size) }
     }
 
     pub fn unwinder(&self) -> &'static CStr {

@@ -195,6 +195,10 @@ unsafe impl Hooks for Interpreter {
     unsafe fn thread_created(&self, process: &'static Process, stack: &Stack) {
         // SAFETY: this is the stage that it asks for.
         unsafe { glibc::prepare(process, stack, self.options().is_secure) };
+        if !self.options().first_facts.is_empty() && self.helper().is_some() {
+            // SAFETY: the helper is the file that the program names, which the kernel started.
+            unsafe { glibc::processor::inherit(self.options().first_facts) };
+        }
     }
 
     unsafe fn relocated(&self, process: &'static Process) {

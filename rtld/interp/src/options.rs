@@ -32,6 +32,8 @@ pub struct Options {
     pub unwinder: Option<&'static CStr>,
     /// This file's path, if `underpin run` put it in the place of the program's own interpreter.
     pub own_path: Option<&'static CStr>,
+    /// In that case, what the program's own interpreter had found out about the process.
+    pub first_facts: &'static [u8],
     /// A copy: programs that set their title write over their arguments and environment.
     pub library_path: Vec<u8>,
     /// `LD_PRELOAD`, and `--preload`. These are used only before the program runs.
@@ -55,6 +57,7 @@ impl Options {
         if let Some(handover) = Handover::receive(stack) {
             options.own_path = Some(handover.interpreter());
             options.unwinder = Some(handover.unwinder());
+            options.first_facts = handover.facts();
             options.trace |= handover.trace;
         }
         // The kernel loaded no interpreter, so this one is the program that it was asked to run.

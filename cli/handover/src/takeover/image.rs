@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_void};
 use core::ops::Range;
-use core::ptr;
+use core::{ptr, slice};
 
 use rustix::io::{self, Errno, Result};
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
@@ -86,7 +86,9 @@ impl Image {
         let image = Self { bias, entry: entry.in_memory(bias), segments, page };
         for segment in segments.loads().filter(|segment| segment.file_size != 0) {
             let pages = image.pages_of(segment.vaddr, segment.file_size);
-            let (flags, offset) = (private | MapFlags::FIXED, segment.offset & !(page as u64 - 1));
+            // A loader touches most of itself, and one call costs less than many page faults.
+            let flags = private | MapFlags::FIXED | MapFlags::POPULATE;
+            let offset = segment.offset & !(page as u64 - 1);
             // SAFETY: the pages lie in the mapping that was just made.
             unsafe {
                 mm::mmap(at(pages.start), pages.len(), protection(&segment), flags, &file, offset)?;
@@ -102,12 +104,13 @@ impl Image {
     }
 
     /// The bytes of an exported variable.
-    pub fn variable<const SIZE: usize>(&self, name: &str) -> Option<[u8; SIZE]> {
+    pub fn variable(&self, name: &str) -> Option<&'static [u8]> {
         let symbols = self.elf().dynamic_in_use().ok()??.symbols().ok()?;
         let (_, symbol) = symbols.find(&Name::new(name.as_bytes()), Wanted::Default)?;
-        self.segments.containing(symbol.address(), SIZE as u64)?;
-        // SAFETY: the bytes lie in a segment.
-        Some(unsafe { at(symbol.address().in_memory(self.bias)).cast::<[u8; SIZE]>().read() })
+        self.segments.containing(symbol.address(), symbol.size())?;
+        let start = at(symbol.address().in_memory(self.bias));
+        // SAFETY: the bytes lie in a segment. No loader runs while we read them.
+        Some(unsafe { slice::from_raw_parts(start.cast(), symbol.size() as usize) })
     }
 
     /// All its pages.

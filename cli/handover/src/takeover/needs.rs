@@ -5,6 +5,7 @@ use alloc::collections::VecDeque;
 use alloc::ffi::CString;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
+use core::cell::LazyCell;
 use core::ffi::CStr;
 
 use underpin_elf::{Dynamic, Elf, Header, Machine};
@@ -37,12 +38,13 @@ pub fn unwinders(process: &Process) -> Result<Vec<&'static CStr>, Vec<u8>> {
 
 /// Looks for such a version. `names` receives the libraries that are asked for, in order.
 fn newer_helper(process: &Process, names: &mut Vec<Vec<u8>>) -> Option<Vec<u8>> {
-    let unwinder = Contents::of(process.request.unwinder)?;
-    let versions = Elf::parse(unwinder.bytes()).ok()?.dynamic().ok()??.versions().ok()?;
-    let ours: Vec<_> = versions.defined().flatten().map(|version| version.name).collect();
+    let unwinder = LazyCell::new(|| Contents::of(process.request.unwinder));
     let lacking = |table: &Dynamic<'_>| {
-        let mut needed = table.versions().ok()?.needed().flatten();
-        let found = needed.find(|it| it.library == Some(LIBGCC) && !ours.contains(&it.name))?;
+        let needed = table.versions().ok()?.needed().flatten();
+        let mut needed = needed.filter(|version| version.library == Some(LIBGCC)).peekable();
+        needed.peek()?;
+        let ours = Elf::parse(unwinder.as_ref()?.bytes()).ok()?.dynamic().ok()??.versions().ok()?;
+        let found = needed.find(|it| ours.defined().flatten().all(|ours| ours.name != it.name))?;
         Some(found.name.to_bytes().to_vec())
     };
 

@@ -21,6 +21,7 @@ struct Handover {
     interpreter: *const c_char,
     unwinder: *const c_char,
     trace: bool,
+    facts: [usize; 2],
     decline: unsafe extern "C" fn(reason: *const u8, length: usize) -> !,
 }
 
@@ -38,10 +39,12 @@ pub unsafe fn start(process: &'static Process) -> Result<Infallible, String> {
     let path = string(&[process.request.folder, b"ld-underpin.so"]);
     let interpreter = Image::map(path, &process.start)
         .map_err(|error| format!("cannot map {}: {error}", Text(path.to_bytes())))?;
+    let facts = process.glibc_loader.variable("_rtld_global_ro").unwrap_or_default();
     let handover = alloc::boxed::Box::leak(alloc::boxed::Box::new(Handover {
         interpreter: path.as_ptr(),
         unwinder: process.request.unwinder.as_ptr(),
         trace: process.request.trace,
+        facts: [facts.as_ptr().expose_provenance(), facts.len()],
         decline,
     }));
     let mut start = process.start.clone();

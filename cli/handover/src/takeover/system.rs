@@ -153,8 +153,10 @@ pub unsafe fn restore_environment(arguments: *mut *const c_char) {
 pub fn release_thread(loader: &Image) -> bool {
     const LEAST_LENGTH: usize = 32;
     const UNREGISTER: usize = 1;
-    let size = loader.variable("__rseq_size").map_or(0, u32::from_ne_bytes) as usize;
-    let offset = loader.variable("__rseq_offset").map_or(0, isize::from_ne_bytes);
+    let size = loader.variable("__rseq_size").and_then(|bytes| bytes.try_into().ok());
+    let size = size.map_or(0, u32::from_ne_bytes) as usize;
+    let offset = loader.variable("__rseq_offset").and_then(|bytes| bytes.try_into().ok());
+    let offset = offset.map_or(0, isize::from_ne_bytes);
     let area = || arch::thread_pointer().wrapping_add_signed(offset);
     let call = || [area(), size.max(LEAST_LENGTH), UNREGISTER, arch::RSEQ_SIGNATURE];
     // SAFETY: the kernel writes only to an area that is registered.

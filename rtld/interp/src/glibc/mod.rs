@@ -11,6 +11,7 @@ mod errors;
 mod exiting;
 mod layout;
 mod library;
+pub mod processor;
 mod stacks;
 mod substitutes;
 mod threads;

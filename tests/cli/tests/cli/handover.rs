@@ -23,7 +23,7 @@ fn as_child(run: Run, program: &Path) -> Run {
 }
 
 #[test]
-fn own_file_name_and_origin_are_the_programs_even_behind_a_link() {
+fn program_sees_its_own_file_origin_and_processor_even_behind_a_link() {
     let scratch = Scratch::new("identity");
     let beside = library("libbeside.so", "int beside(void) { return 7; }");
     let beside =
@@ -33,7 +33,8 @@ fn own_file_name_and_origin_are_the_programs_even_behind_a_link() {
         let program = Fixture::program("program").source(fixture_path!("own_identity.c"));
         let program = program.link_arg(&beside).link_args([flag, "-Wl,-rpath,$ORIGIN"]);
         scratch.copy(program.build(), "app/program");
-        let start = |run: Run| run.args(["./link", "again"]).dir(&*scratch).outcome();
+        let tunable = "GLIBC_TUNABLES=glibc.cpu.hwcaps=-SSE4_2";
+        let start = |run: Run| run.args([tunable, "./link", "again"]).dir(&*scratch).outcome();
         let expected = start(Run::host("/usr/bin/env"));
         assert_eq!(expected.stdout.matches("page 4096").count(), 2, "{expected:?}");
         for mode in MODES {
