@@ -16,6 +16,8 @@ pub struct Builder {
     work_dir: PathBuf,
     pub(crate) target: String,
     cc: OsString,
+    /// Those of the packaging crate.
+    pub(crate) features: &'static str,
 }
 
 /// What an outer Cargo exports that must not reach the inner one.
@@ -34,7 +36,7 @@ impl Builder {
     /// A builder that keeps intermediate files in `work_dir`, compiles for the Rust `target` and
     /// links with the GCC driver `cc` of that target.
     pub fn new(work_dir: impl Into<PathBuf>, target: &str, cc: impl Into<OsString>) -> Self {
-        Self { work_dir: work_dir.into(), target: target.to_owned(), cc: cc.into() }
+        Self { work_dir: work_dir.into(), target: target.to_owned(), cc: cc.into(), features: "" }
     }
 
     /// Runs a recipe for the crate in `package`, and gives it the path to write to. That file
@@ -74,6 +76,7 @@ impl Builder {
         let target_dir = self.scratch("cargo");
         let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
         cargo.args(["rustc", "--quiet", "--lib", "--release", "--crate-type=staticlib"]);
+        cargo.args(["--features", self.features]);
         cargo.arg("--manifest-path").arg(package.join("Cargo.toml"));
         cargo.arg("--target-dir").arg(&target_dir).args(["--target", &self.target]);
         // With a shared build directory, we would wait for ever for the outer Cargo's lock.

@@ -40,6 +40,14 @@ impl Builder {
     /// The licence notice that must go wherever the file built by [`Builder::libgcc_s`] does.
     pub const GCC_NOTICE: &str = include_str!("libgcc/NOTICE");
 
+    /// A builder whose unwinders count their work for `underpin stat`.
+    #[must_use]
+    pub fn counting(&self) -> Self {
+        let mut builder = self.clone();
+        builder.features = "counting";
+        builder
+    }
+
     /// Builds `libgcc_s.so.1` from the `underpin-libgcc` crate in `package`.
     pub fn libgcc_s(&self, package: &Path, output: &Path) -> Result<()> {
         self.produce(package, output, |output| {

@@ -21,6 +21,12 @@ fn files(target: &str) -> Vec<(&'static str, &'static str, Recipe)> {
     let mut files: Vec<(_, _, Recipe)> = vec![
         ("libgcc_s.so.1", underpin_libgcc::PACKAGE_DIR, Builder::libgcc_s),
         ("libunwind.so.1", underpin_libgcc::PACKAGE_DIR, Builder::libunwind),
+        ("stat/libgcc_s.so.1", underpin_libgcc::PACKAGE_DIR, |builder, package, output| {
+            builder.counting().libgcc_s(package, output)
+        }),
+        ("stat/libunwind.so.1", underpin_libgcc::PACKAGE_DIR, |builder, package, output| {
+            builder.counting().libunwind(package, output)
+        }),
     ];
     #[cfg(target_arch = "x86_64")]
     if target.starts_with("x86_64-") {

@@ -9,6 +9,7 @@ mod input;
 mod inspect;
 mod run;
 mod runtime;
+mod stat;
 
 use std::env;
 use std::ffi::c_int;
@@ -34,6 +35,8 @@ enum Command {
     Run(run::Options),
     /// Say whether a program's or a library's throws would be Underpin's, and if not, why
     Check(inspect::Options),
+    /// Run a program, and count its throws and backtraces
+    Stat(stat::Options),
     /// Print where the unwinder or the interpreter is, for use in link flags
     Path {
         /// What to print the path of
@@ -70,6 +73,7 @@ extern "C" fn main() -> c_int {
     let result = match arguments.command {
         Command::Run(options) => run::run(options).map(|never| match never {}),
         Command::Check(options) => inspect::check::show(&options),
+        Command::Stat(options) => stat::run(options).map(|never| match never {}),
         Command::Path { of } => print_path(of),
         Command::Eh(options) => inspect::eh::show(&options),
         Command::Tls(options) => inspect::tls::show(&options),
@@ -86,8 +90,8 @@ extern "C" fn main() -> c_int {
 /// Prints the help, the version or a mistake in the arguments, and returns the exit status.
 fn explain_usage(message: &clap::Error) -> c_int {
     let _ = message.print();
-    // The usual 2 could be the program's own status, so `run` has another, as `env` does.
-    let is_run = env::args_os().nth(1).is_some_and(|command| command == "run");
+    // The usual 2 could be the program's own status, so `run` and `stat` have another, as `env` does.
+    let is_run = env::args_os().nth(1).is_some_and(|command| command == "run" || command == "stat");
     if is_run && message.use_stderr() { run::OWN_FAILURE } else { message.exit_code() }
 }
 

@@ -13,6 +13,7 @@ use std::{env, fs, process};
 use crate::failure::{Failure, Result};
 
 pub const UNWINDER: &str = "libgcc_s.so.1";
+pub const COUNTING_UNWINDER: &str = "stat/libgcc_s.so.1";
 pub const INTERPRETER: &str = "ld-underpin.so";
 
 static EMBEDDED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
@@ -31,7 +32,7 @@ impl Runtime {
         Ok(Self { folder })
     }
 
-    /// The path of [`UNWINDER`] or [`INTERPRETER`].
+    /// The path of one of the files that are named above.
     pub fn file(&self, name: &str) -> Result<PathBuf> {
         let path = self.folder.join(name);
         if name == INTERPRETER && !cfg!(target_arch = "x86_64") {
@@ -69,7 +70,8 @@ fn unpacked() -> Result<PathBuf> {
     for (name, contents) in EMBEDDED {
         let path = folder.join(name);
         if !fs::read(&path).is_ok_and(|found| found == *contents) {
-            let written = fs::create_dir_all(&folder).and_then(|()| replace(&path, contents));
+            let written =
+                fs::create_dir_all(path.with_file_name("")).and_then(|()| replace(&path, contents));
             written.map_err(|error| Failure::new(&path, format!("{error}; {advice}")))?;
         }
     }

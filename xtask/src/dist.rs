@@ -38,6 +38,20 @@ pub fn libgcc_dir() -> &'static Path {
     libgcc_s().parent().expect("it is in a folder")
 }
 
+/// The unwinders in `lib/underpin/stat/`, which count.
+fn counting_unwinders() {
+    static LIBGCC: Artefact = LazyLock::new(|| {
+        let recipe = |it: &Builder, from: &Path, to: &Path| it.counting().libgcc_s(from, to);
+        link(recipe, "unwind/libgcc", "lib/underpin/stat/libgcc_s.so.1")
+    });
+    static LIBUNWIND: Artefact = LazyLock::new(|| {
+        let recipe = |it: &Builder, from: &Path, to: &Path| it.counting().libunwind(from, to);
+        link(recipe, "unwind/libgcc", "lib/underpin/stat/libunwind.so.1")
+    });
+    built(&LIBGCC);
+    built(&LIBUNWIND);
+}
+
 /// `lib/libunderpin_unwind.a`.
 pub fn static_unwinder() -> &'static Path {
     static FILE: Artefact = LazyLock::new(|| {
@@ -92,6 +106,7 @@ pub fn cli() -> &'static Path {
     libgcc_dir();
     interpreter();
     handover();
+    counting_unwinders();
     &FILE
 }
 

@@ -8,6 +8,7 @@ mod graph;
 mod label;
 mod names;
 mod page;
+pub mod stat;
 pub mod tls;
 pub mod vtables;
 

@@ -3,14 +3,15 @@
 //! It loads libraries itself and binds them to those that the host already has. Only glibc's own
 //! libraries, which share private state with its loader, are left to the system's `dlopen`.
 
+mod deadlock;
 mod debugger;
+mod foundation;
+mod glibc;
 mod globals;
-mod libraries;
 #[cfg(feature = "std")]
 pub(crate) mod library;
-mod process;
-mod startup;
-mod system_loader;
+mod platform;
+mod residents;
 mod thread;
 pub(crate) mod tls;
 mod unwinder;
@@ -20,15 +21,12 @@ use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
 
-use underpin_tls::kernel::{self, Stream};
-
-use self::libraries::Glibc;
+use self::platform::Libc;
+use self::residents::Residents;
+use crate::close::Pin;
 use crate::dl::ErrorSlot;
 use crate::error::Error;
-use crate::fork::{Fork, ForkStep};
-use crate::linux::Linux;
 use crate::search::Settings;
-use crate::state::collector::Pin;
 use crate::state::embedder::{Arguments, Embedder, Event};
 use crate::state::host::Host;
 use crate::state::link_map::DebugInterface;
@@ -37,18 +35,8 @@ use crate::state::namespace::Namespace;
 use crate::state::object::Object;
 use crate::support::byte_string::{ByteString, file_name};
 use crate::support::fallible::OutOfMemory;
-use crate::support::lock::{CMutex, LongLock};
-use crate::support::once::Once;
 
-static LOADER: Loader = Loader::beside(Some(&Glibc), &LINUX, &Guest);
-
-static LINUX: Linux = Linux {
-    fail: |message| {
-        kernel::print(Stream::Error, format_args!("underpin: {message}"));
-        // The status is that of a failure in the system's loader.
-        kernel::exit(127)
-    },
-};
+static LOADER: Loader = Loader::beside(Some(&Residents), &Libc, &Guest);
 
 /// The process's hosted loader. It sets itself up when it is first used.
 #[inline]
@@ -72,7 +60,7 @@ struct Environment {
     is_tracing: bool,
 }
 
-static ENVIRONMENT: Once<Environment> = Once::new();
+static ENVIRONMENT: spin::Once<Environment> = spin::Once::new();
 
 impl Environment {
     fn read(libc_directory: &[u8]) -> Result<(), OutOfMemory> {
@@ -92,13 +80,16 @@ impl Environment {
             untrusted,
             is_tracing: !variable(c"UNDERPIN_TRACE")?.as_bytes().is_empty(),
         };
-        LOADER.once(&ENVIRONMENT, || Ok(environment)).map(drop)
+        // Under the lock, so that `fork` never finds this half done.
+        let _tables = LOADER.tables();
+        ENVIRONMENT.call_once(|| environment);
+        Ok(())
     }
 }
 
 struct Guest;
 
-// SAFETY: the substitutes are the defaults, and the arguments and mutexes are glibc's.
+// SAFETY: the substitutes are the defaults, and the arguments are those that glibc passed.
 unsafe impl Embedder for Guest {
     fn tls(&self) -> &'static underpin_tls::Runtime {
         tls::runtime()
@@ -118,7 +109,7 @@ unsafe impl Embedder for Guest {
     }
 
     fn program_origin(&self) -> &[u8] {
-        startup::program_origin()
+        foundation::program_origin()
     }
 
     fn rebases_dynamic_tables(&self) -> bool {
@@ -146,7 +137,7 @@ unsafe impl Embedder for Guest {
     fn is_shared(&self, name: &[u8]) -> bool {
         const CXX_RUNTIMES: [&[u8]; 4] =
             [b"libstdc++.so.6", b"libc++.so.1", b"libc++abi.so.1", b"libunwind.so.1"];
-        Glibc.insists_on(name) || CXX_RUNTIMES.contains(&file_name(name))
+        Residents.insists_on(name) || CXX_RUNTIMES.contains(&file_name(name))
     }
 
     fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
@@ -186,11 +177,7 @@ unsafe impl Embedder for Guest {
     }
 
     fn trace(&self, event: &Event<'_>) {
-        kernel::print(Stream::Error, format_args!("underpin: {event}"));
-    }
-
-    fn c_library_mutex(&self, lock: LongLock) -> Option<CMutex> {
-        Some(process::process().ok()?.mutex(lock))
+        platform::print(format_args!("{event}"));
     }
 }
 
@@ -222,28 +209,25 @@ static AT_EXIT: unsafe extern "C" fn() = {
 };
 
 fn watch_forks() {
-    static FORK: Fork = Fork {
-        loader: Some(&LOADER),
-        tls: &tls::RUNTIME,
-        #[cfg(feature = "start")]
-        heaps: &[],
-    };
     unsafe extern "C" fn before() {
-        // SAFETY: only `fork` calls these three, each at its moment.
-        unsafe { FORK.take(ForkStep::Before) }
+        glibc::quiesce().hold_over_fork();
+        // SAFETY: `fork` calls one of the two functions below next.
+        unsafe { tls::before_fork() };
     }
     unsafe extern "C" fn in_parent() {
-        // SAFETY: as above.
-        unsafe { FORK.take(ForkStep::InParent) }
+        // SAFETY: `fork` called `before` on this thread.
+        unsafe {
+            tls::after_fork_in_parent();
+            LOADER.after_fork_in_parent();
+        }
     }
     unsafe extern "C" fn in_child() {
-        system_loader::after_fork_in_child();
-        // SAFETY: as above.
+        glibc::forget_changes();
+        // SAFETY: `fork` called `before` on the thread of which this is the copy.
         unsafe {
-            process::after_fork_in_child();
-            FORK.take(ForkStep::InChild);
+            tls::after_fork_in_child();
+            LOADER.after_fork_in_child();
         }
-        tls::after_fork_in_child();
     }
     static WATCHING: AtomicBool = AtomicBool::new(false);
     if !WATCHING.swap(true, AcqRel) {

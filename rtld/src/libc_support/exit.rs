@@ -9,7 +9,7 @@ use underpin_tls::Destructor;
 
 use super::{process, run_thread_destructors};
 use crate::support::fallible::{OutOfMemory, TryVec};
-use crate::support::lock::Lock;
+use crate::support::lock::{Held, Lock};
 
 struct Registered {
     destructor: Destructor,
@@ -17,16 +17,20 @@ struct Registered {
     library: *const c_void,
 }
 
-pub(super) struct Pending {
-    pub lock: Lock,
+struct Pending {
+    lock: Lock,
     oldest_first: Cell<Vec<Registered>>,
+    held_over_fork: Cell<Option<Held<'static>>>,
 }
 
-// SAFETY: only the holder of the lock touches the cell, and any thread may run a destructor.
+// SAFETY: only the holder of the lock touches the cells, and any thread may run a destructor.
 unsafe impl Sync for Pending {}
 
-pub(super) static PENDING: Pending =
-    Pending { lock: Lock::new(), oldest_first: Cell::new(Vec::new()) };
+static PENDING: Pending = Pending {
+    lock: Lock::new(),
+    oldest_first: Cell::new(Vec::new()),
+    held_over_fork: Cell::new(None),
+};
 
 fn with_pending<T>(action: impl FnOnce(&mut Vec<Registered>) -> T) -> T {
     let _held = PENDING.lock.take(process().platform);
@@ -34,6 +38,21 @@ fn with_pending<T>(action: impl FnOnce(&mut Vec<Registered>) -> T) -> T {
     let result = action(&mut list);
     PENDING.oldest_first.set(list);
     result
+}
+
+/// # Safety
+///
+/// The same thread next calls [`after_fork`].
+pub(super) unsafe fn before_fork() {
+    let held = PENDING.lock.take(process().platform);
+    PENDING.held_over_fork.set(Some(held));
+}
+
+/// # Safety
+///
+/// This thread has just called [`before_fork`].
+pub(super) unsafe fn after_fork() {
+    drop(PENDING.held_over_fork.take());
 }
 
 /// `__cxa_atexit`: has `destructor(object)` called at exit, or sooner if the library whose

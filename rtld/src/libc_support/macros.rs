@@ -16,7 +16,6 @@
 /// result. What is not exported is not linked in.
 ///
 /// To save code, a panic says what and where only in a build with debug assertions.
-#[doc(hidden)]
 #[macro_export]
 macro_rules! interpreter {
     ($platform:path $(, thread_block = $size:expr)? $(,)?) => {
@@ -112,7 +111,6 @@ macro_rules! interpreter {
 /// C library wants beside each thread pointer. `memcpy` and its kin are left to that library.
 ///
 /// There is no loader, so `dlopen` and `dlsym` fail and `dlerror` says why.
-#[doc(hidden)]
 #[macro_export]
 macro_rules! static_runtime {
     ($platform:path $(,)?) => {

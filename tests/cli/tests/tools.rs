@@ -86,3 +86,12 @@ fn pkg_config_flags_work_in_a_copied_tree() {
     assert!(unwinder("underpin-unwind-static").ends_with("/underpin-unwind-static"));
     assert!(build_and_run("underpin", "uses_loader.cc").contains("libabsent.so"));
 }
+
+#[test]
+fn stat_counts_programs_with_libcxx_and_with_a_sanitiser() {
+    tool::require_file("/usr/lib/llvm-19/lib/libc++.so", "libc++-19-dev");
+    let libcxx = support::counted().compiler(Compiler::Clang).flag("-stdlib=libc++");
+    for program in [libcxx, support::counted().flag("-fsanitize=address")] {
+        support::assert_usual_counts(&support::stat(|run| run.arg(program.build()).arg("usual")).1);
+    }
+}

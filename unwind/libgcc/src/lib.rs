@@ -5,6 +5,8 @@
 // test or a build script that links it.
 #[cfg(panic = "abort")]
 mod c;
+#[doc(hidden)]
+pub mod counts;
 
 /// Where this crate's source is, for the build script that compiles and links it. It is no part of
 /// any API.

@@ -15,6 +15,7 @@ mod arch;
 pub mod abi;
 mod cache;
 mod cxx;
+mod observer;
 #[cfg_attr(all(feature = "linux", target_os = "linux"), path = "os/linux.rs")]
 #[cfg_attr(not(all(feature = "linux", target_os = "linux")), path = "os/bare.rs")]
 mod os;

@@ -1,7 +1,7 @@
 //! `underpin check`: whether a file's throws would be ours under `underpin run`, and if not, why and
 //! what to do. The field names of the report are those of its JSON.
 
-mod role;
+pub(super) mod role;
 
 use std::ffi::CStr;
 use std::io;
@@ -75,7 +75,8 @@ pub fn show(options: &Options) -> Result<()> {
 impl Report {
     fn new(graph: &Graph) -> Result<Self> {
         let root = &graph.modules[0];
-        let role = |it: &Module| Role::of(it).map_err(|why| Failure::new(&it.input.path, why));
+        let role =
+            |it: &Module| Role::of(&it.elf()?).map_err(|why| Failure::new(&it.input.path, why));
         let roles = graph.modules.iter().map(role).collect::<Result<Vec<_>>>()?;
         let with = |wanted| graph.modules.iter().zip(&roles).filter(move |it| *it.1 == wanted);
         let is_ours = |module: &Module| module.elf().is_ok_and(|elf| contains_ours(&elf));

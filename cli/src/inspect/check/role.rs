@@ -4,7 +4,6 @@
 use underpin_elf::Elf;
 
 use crate::inspect::eh::tables::Tables;
-use crate::inspect::graph::Module;
 use crate::inspect::{Cause, names};
 
 const RAISE: &[u8] = b"_Unwind_RaiseException";
@@ -22,8 +21,7 @@ pub enum Role {
 }
 
 impl Role {
-    pub fn of(module: &Module) -> Result<Self, Cause> {
-        let elf = module.elf().map_err(|failure| failure.message)?;
+    pub fn of(elf: &Elf<'_>) -> Result<Self, Cause> {
         let (mut imports, mut exports_raise) = (Vec::new(), false);
         if let Some(table) = elf.dynamic()?.map(|dynamic| dynamic.all_symbols()).transpose()? {
             for (_, symbol) in table.iter() {
@@ -48,9 +46,9 @@ impl Role {
             return Ok(Self::Provider);
         }
         // Code with handlers needs an unwinder, and an unwinder must ask the loader for tables.
-        let is_named = names::symbols_of(&elf)?.iter().any(|(name, _)| *name == RAISE);
+        let is_named = names::symbols_of(elf)?.iter().any(|(name, _)| *name == RAISE);
         let finds_tables = is_static || imports(&["_dl_find_object", "dl_iterate_phdr"]);
-        Ok(if is_named || contains_ours(&elf) || finds_tables && has_handlers(&elf) {
+        Ok(if is_named || contains_ours(elf) || finds_tables && has_handlers(elf) {
             Self::Private
         } else if imports(&["__cxa_throw", "__gxx_personality_"]) {
             Self::User

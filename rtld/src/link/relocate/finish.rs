@@ -71,8 +71,7 @@ impl Unfinished {
         let outcome = unsafe {
             match action {
                 Action::Call { resolver, addend } => {
-                    let hwcaps = || object.loader.embedder.hardware_capabilities();
-                    let value = arch::call_resolver(resolver, hwcaps);
+                    let value = arch::call_resolver(resolver, object.loader.embedder);
                     object.with_writable_text(|| write(place, value.wrapping_add(addend)))
                 }
                 Action::Copy { from, size } => object.with_writable_text(|| {

@@ -14,7 +14,6 @@ use crate::state::link_map::LinkMap;
 use crate::state::loader::{Guarded, Loader};
 use crate::state::namespace::Space;
 use crate::support::byte_string::ByteString;
-use crate::support::once::Once;
 use crate::support::shared::Shared;
 
 /// An object's memory and its place in the world, from which the rest is read.
@@ -95,7 +94,7 @@ impl Blueprint<'_> {
             mark: Object::MARK,
             symbols,
             filter: symbols.filter(),
-            versions: Once::new(),
+            versions: spin::Once::new(),
             bias,
             is_program,
             stage: AtomicU8::new(if is_hosts { Stage::Ready } else { Stage::Mapped } as u8),
@@ -111,7 +110,7 @@ impl Blueprint<'_> {
             dependent,
             requester: requester.shun_system_directories(flags.no_default_paths),
             links: Guarded::default(),
-            tls: Once::new(),
+            tls: spin::Once::new(),
             memory,
         })?)
     }
@@ -128,7 +127,7 @@ impl Object {
         if let Some(template) = self.elf().tls_template()? {
             // SAFETY: `tls_template` checked the image's place, and the module is dropped first.
             let module = unsafe { self.loader.embedder.tls().register(template, self.bias)? };
-            self.tls.set(module);
+            self.tls.call_once(|| module);
         }
         Ok(())
     }

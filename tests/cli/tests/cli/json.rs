@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::support::{bare_library, json};
+use crate::support::{bare_library, counted, json, stat};
 use serde_json::Value;
 use xtask::paths::{self, Scratch};
 use xtask::{Fixture, fixture_path};
@@ -19,10 +19,11 @@ fn collect(key: &str, value: &Value, fields: &mut BTreeSet<String>) {
 /// The same from the inspector's section, whose rows are ``| `key` | `field`, `field` ... |``.
 fn documented(inspector: &str) -> BTreeSet<String> {
     let manual = String::from_utf8(paths::read(paths::root().join("docs/command.md"))).unwrap();
-    let section = manual.split("\n### `underpin ").find(|it| it.starts_with(inspector)).unwrap();
+    let section = manual.split("## `underpin ").find(|it| it.starts_with(inspector)).unwrap();
+    let section = section.split_once("| JSON |").unwrap().1.split("\n\n").next().unwrap();
     let quoted =
         |cell: &'_ str| Vec::from_iter(cell.split('`').skip(1).step_by(2).map(String::from));
-    let mut fields = BTreeSet::from([".machine".to_owned()]);
+    let mut fields = BTreeSet::from_iter((inspector != "stat").then(|| ".machine".to_owned()));
     for row in section.lines().filter_map(|line| line.strip_prefix("| ")) {
         let (keys, rest) = row.split_once('|').unwrap();
         let keys = if keys == "The report " { vec![String::new()] } else { quoted(keys) };
@@ -57,6 +58,11 @@ fn check_has_the_documented_fields() {
     let program = Fixture::program("p").source(fixture_path!("whose_runtime.cc"));
     let file = program.flag("-static-libgcc").build();
     assert_as_documented("check", &[json("check", &file, &[])]);
+}
+
+#[test]
+fn stat_has_the_documented_fields() {
+    assert_as_documented("stat", &[stat(|run| run.arg(counted().build()).arg("slow")).1]);
 }
 
 #[test]

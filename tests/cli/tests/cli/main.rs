@@ -7,6 +7,7 @@ mod eh;
 mod handover;
 mod json;
 mod run;
+mod stat;
 #[path = "../support/mod.rs"]
 mod support;
 mod tls;

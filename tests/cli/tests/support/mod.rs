@@ -6,6 +6,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
+use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Outcome, Run, Target, dist, fixture_path};
 
 /// The command from the dist tree, with its first arguments.
@@ -108,4 +109,36 @@ pub fn assert_classes_of_fixture(file: &Path) {
     assert_eq!(slot(2, 0), Some("Counted::retain()"));
     let shape = &json("vtables", file, &["_ZTV5Shape"])["classes"][0];
     assert_eq!(shape["tables"][0]["slots"][2]["pure"], true);
+}
+
+/// A program that throws and traces a known number of times.
+pub fn counted() -> Fixture {
+    Fixture::program("counted").source(fixture_path!("counted.cc")).flags(["-O2", "-pthread"])
+}
+
+/// How `underpin stat` ends, and its JSON, for the command that `complete` adds.
+pub fn stat(complete: impl FnOnce(Run) -> Run) -> (Outcome, Value) {
+    let scratch = Scratch::new("stat");
+    let outcome = complete(underpin(&["stat", "--json"]).arg(scratch.join("json"))).outcome();
+    let report = serde_json::from_slice(&paths::read(scratch.join("json")));
+    let report = report.unwrap_or_else(|error| panic!("{error}: {outcome:?}"));
+    (outcome, report)
+}
+
+/// The names and counts in one of that report's lists.
+pub fn rows(list: &Value) -> Vec<(&str, u64)> {
+    let rows = items(list).iter();
+    rows.map(|it| (it["name"].as_str().unwrap_or("?"), it["count"].as_u64().unwrap())).collect()
+}
+
+/// Requires what [`counted`] spells out for `usual`.
+#[track_caller]
+pub fn assert_usual_counts(report: &Value) {
+    assert!(report["throws"]["count"] == 650 && report["backtraces"]["count"] == 70, "{report}");
+    let types = ["shop::OutOfStock", "std::runtime_error", "std::out_of_range", "std::range_error"];
+    let functions = ["shop::buy", "shop::pay", "shop::look_up", "shop::throw_again"];
+    for (list, names) in [("types", types), ("functions", functions)] {
+        assert_eq!(rows(&report[list]), Vec::from_iter(names.into_iter().zip([300, 200, 100, 50])));
+    }
+    assert!(items(&report["missed"]).is_empty() && report["unrecorded"] == 0, "{report}");
 }

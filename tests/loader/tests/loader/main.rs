@@ -4,7 +4,6 @@ mod bad_input;
 mod binding;
 mod extras;
 mod hosts;
-mod layers;
 mod lifetime;
 mod locks;
 mod search;

@@ -1,5 +1,7 @@
 //! The C interface, served by one unwinder.
 
+#[cfg(feature = "counting")]
+mod counter;
 mod diagnose;
 mod helpers;
 mod libunwind;
@@ -10,8 +12,13 @@ use underpin_unwind::{Error, Unwinder, export_registry, export_unwinder};
 
 use runtime::{Malloc, complain};
 
-static UNWINDER: Unwinder<(DlFindObject, (Registry<Malloc>, Libunwind))> =
-    Unwinder::new((DlFindObject, (Registry::new(Malloc), Libunwind)));
+#[cfg(feature = "counting")]
+use counter::Counter as LastResort;
+#[cfg(not(feature = "counting"))]
+use underpin_unwind::tables::Libunwind as LastResort;
+
+static UNWINDER: Unwinder<(DlFindObject, (Registry<Malloc>, LastResort))> =
+    Unwinder::new((DlFindObject, (Registry::new(Malloc), LastResort)));
 
 export_unwinder!(UNWINDER, on_failure = |error| complain(format_args!("cannot unwind: {error}")));
 export_registry!(*registry(), on_failure = cannot_register, as_llvm = Libunwind::is_loaded);

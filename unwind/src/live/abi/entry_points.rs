@@ -10,6 +10,7 @@ use core::ops::ControlFlow;
 
 use crate::Error;
 use crate::live::Unwinder;
+use crate::live::observer::Job;
 use crate::live::tables::Tables;
 use crate::live::throw::Failure;
 use crate::live::throw::itanium::{Exception, Reason, Stop, Trace};
@@ -42,6 +43,8 @@ pub unsafe fn raise<T: Tables, const SLOTS: usize>(
 ) -> Reason {
     // SAFETY: the caller's promise is the same. No frame leaves the stack until the entry point lands.
     unsafe {
+        let job = Job::Throw { exception: exception.expose_provenance() as u64, from: caller.ip };
+        let _timing = unwinder.time(job);
         let (reason, unidentified) = walk_both_phases(unwinder, exception, caller, on_failure);
         if unidentified != 0 {
             unwinder.identify_and_settle(unidentified);
@@ -87,6 +90,7 @@ pub unsafe fn resume<T: Tables, const SLOTS: usize>(
         if let Some(stop) = (*exception).stop {
             return go_on_forcing(unwinder, exception, stop, caller, None);
         }
+        let _timing = unwinder.time(Job::Resume);
         caller.begin();
         let mut trusted = unwinder.trusted_stamp();
         if !unwinder.reach_cleanup(caller, exception.expose_provenance() as u64, &mut trusted)
@@ -130,6 +134,8 @@ unsafe fn go_on_forcing<T: Tables, const SLOTS: usize>(
     caller: &mut Context,
     on_failure: Option<fn(&Error)>,
 ) -> Reason {
+    // SAFETY: the job names nothing.
+    let _timing = unsafe { unwinder.time(Job::Resume) };
     caller.begin();
     // SAFETY: the caller's frame outlives this call, and it vouches for the rest.
     match (unsafe { Walk::new(unwinder, caller).force(exception, stop) }, on_failure) {
@@ -149,6 +155,8 @@ pub unsafe fn backtrace<T: Tables, const SLOTS: usize>(
     argument: *mut c_void,
     caller: &mut Context,
 ) -> Reason {
+    // SAFETY: the job names nothing.
+    let _timing = unsafe { unwinder.time(Job::Backtrace) };
     let mut stopped = false;
     let visit = |context: &mut Context| {
         // SAFETY: the caller vouches for the callback.

@@ -5,7 +5,7 @@ use core::ffi::c_void;
 
 use crate::live::tables::Tables;
 use crate::live::throw::itanium::{Reason, Trace};
-use crate::live::walk::{parse, Context, Walk, is_missing_table};
+use crate::live::walk::{Context, Walk, is_missing_table, parse};
 use crate::live::{Unwinder, follow, os};
 
 /// What a frame's FDE says of its function.

@@ -7,6 +7,7 @@ mod entry_points;
 pub mod llvm;
 
 pub use super::arch::land;
+pub use super::observer::{Job, Miss, Observer};
 pub use super::throw::itanium::{Exception, Reason, Stop, Trace};
 pub use super::walk::Context;
 pub use accessors::{delete, find_fde, register, set_register};
@@ -174,4 +175,3 @@ macro_rules! __c_functions {
         }
     )*};
 }
-

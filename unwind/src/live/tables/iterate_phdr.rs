@@ -59,7 +59,9 @@ unsafe fn module_of<'a>(address: usize) -> Option<(Elf<'a>, Stamp)> {
             found = Some((image, stamp));
         }
         let is_loader = in_start_up && module.dlpi_addr as usize == loader;
-        if (is_program || is_loader) && let Some((_, stamp)) = &mut found {
+        if (is_program || is_loader)
+            && let Some((_, stamp)) = &mut found
+        {
             *stamp = Stamp::FOREVER;
             return Some(());
         }

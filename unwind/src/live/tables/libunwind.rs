@@ -43,8 +43,10 @@ impl Libunwind {
         let now = iterate_phdr::first(&mut |_, stamp| Some(stamp)).unwrap_or(Stamp::UNKNOWN).0 << 1;
         let mut last = LAST.load(Relaxed);
         if now == 0 || last & !1 != now {
-            // SAFETY: the image does not outlive the callback.
-            let found = iterate_phdr::first(&mut |module, _| is_one(&unsafe { module.image() }).then_some(()));
+            let found = iterate_phdr::first(&mut |module, _| {
+                // SAFETY: the image does not outlive the callback.
+                is_one(&unsafe { module.image() }).then_some(())
+            });
             last = now | u64::from(found.is_some());
             LAST.store(last, Relaxed);
         }

@@ -35,6 +35,7 @@ pub use stamp::Stamp;
 pub use underpin_elf::Elf;
 
 use super::memory;
+use super::observer::Observer;
 use crate::cfi::{EhFrame, EhFrameHdr};
 use crate::cursor::Bases;
 use crate::error::{ErrorKind, Result};
@@ -93,6 +94,13 @@ pub unsafe trait Tables {
     /// If `address` is in a module, that stays loaded during the call and while the result is used.
     unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
         let _ = address;
+        None
+    }
+
+    /// Who is told of the unwinder's work. This is no part of the API.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn __observer(&self) -> Option<&dyn Observer> {
         None
     }
 }
@@ -171,5 +179,10 @@ unsafe impl<A: Tables, B: Tables> Tables for (A, B) {
     unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
         // SAFETY: the caller's promise is the same.
         unsafe { self.0.image(address).or_else(|| self.1.image(address)) }
+    }
+
+    #[inline(always)]
+    fn __observer(&self) -> Option<&dyn Observer> {
+        self.0.__observer().or(self.1.__observer())
     }
 }

@@ -41,6 +41,12 @@ impl Stamp {
         Self::new(Kind::Numbered, serial)
     }
 
+    /// The stamp as a number. This is for `underpin-libgcc`, and is no part of the API.
+    #[doc(hidden)]
+    pub const fn __bits(self) -> u64 {
+        self.0
+    }
+
     /// The top bits of `payload` are lost.
     #[inline(always)]
     pub(super) const fn new(kind: Kind, payload: u64) -> Self {

@@ -43,6 +43,8 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
                     None => lesson = Some((thrown, self.premises(thrown))),
                 }
             }
+            let address = exception.expose_provenance() as u64;
+            self.unwinder.note_question(self.context.pc(), || self.frame.routine(), address);
             let caught = self.ask(action::SEARCH_PHASE, exception, Reason::HANDLER_FOUND)?;
             if let Some((thrown, premises)) = &lesson {
                 self.learn(*thrown, premises.as_ref(), caught);
@@ -75,7 +77,8 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
                 self.enter_landing_pad(exception, selector);
                 return Ok(());
             }
-            let lands = self.ask_to_land(action::CLEANUP_PHASE | action::HANDLER_FRAME, exception)?;
+            let lands =
+                self.ask_to_land(action::CLEANUP_PHASE | action::HANDLER_FRAME, exception)?;
             lands.then_some(()).ok_or(ErrorKind::Personality.at(self.context.pc()))
         }
     }
@@ -127,7 +130,11 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
     /// Goes on with a phase for as long as frames are opaque or idle, as all of Rust's are. Says whether
     /// a routine gave `yes`. If none did, the walk is at a frame that it has yet to describe.
     #[inline(always)]
-    pub(super) unsafe fn ask_opaque_frames(&mut self, phase: c_int, exception: *mut Exception) -> Result<bool> {
+    pub(super) unsafe fn ask_opaque_frames(
+        &mut self,
+        phase: c_int,
+        exception: *mut Exception,
+    ) -> Result<bool> {
         let (yes, stop_at) = match phase {
             action::SEARCH_PHASE => (Reason::HANDLER_FOUND, Flags::CATCHES),
             _ => (Reason::INSTALL_CONTEXT, Flags::CATCHES | Flags::CLEANS_UP),
@@ -137,6 +144,12 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
             self.unwinder.ask_frames(self.context, stop_at, self.trusted, |routine, context| {
                 if phase == action::CLEANUP_PHASE && context.identity() == (*exception).target {
                     return ControlFlow::Break(None);
+                } else if phase == action::SEARCH_PHASE {
+                    self.unwinder.note_question(
+                        context.pc(),
+                        || routine,
+                        exception.expose_provenance() as u64,
+                    );
                 }
                 match call(routine, phase, exception, context) {
                     Reason::CONTINUE_UNWIND => ControlFlow::Continue(()),
@@ -161,7 +174,12 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
 ///
 /// `routine` is zero, or the personality routine of the frame that `context` shows. The exception is valid.
 #[inline(always)]
-unsafe fn call(routine: u64, actions: c_int, exception: *mut Exception, context: &mut Context) -> Reason {
+unsafe fn call(
+    routine: u64,
+    actions: c_int,
+    exception: *mut Exception,
+    context: &mut Context,
+) -> Reason {
     // SAFETY: the caller's promise is the same.
     unsafe {
         match mem::transmute::<usize, Option<Personality>>(routine as usize) {

@@ -7,6 +7,7 @@ use crate::cfi::{EhFrame, Fde, SigningKey, UsualFde};
 use crate::cursor::Bases;
 use crate::error::{Error, ErrorKind, Result};
 use crate::live::arch::{self, ABI};
+use crate::live::observer::Miss;
 use crate::live::tables::{Found, Tables};
 use crate::live::{Unwinder, follow, memory, os};
 use crate::plan::{WayOut, usual_recipe};
@@ -27,7 +28,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         // SAFETY: the caller keeps the code loaded, and so its tables and its personality routine.
         // Each step is a function of its own, so that they take turns on the stack.
         unsafe {
-            match &self.find(pc) {
+            let found = &self.find(pc);
+            self.note(pc, Miss::Searched(found.as_ref().ok().map(|found| found.stamp)));
+            match found {
                 Ok(found) if read_usual_frame(found, pc, frame) => {}
                 Ok(found) => read_frame(found, pc, frame).map_err(|kind| kind.at(pc))?,
                 Err(_) if os::is_signal_trampoline(ip) => {
@@ -132,7 +135,12 @@ unsafe fn read_frame(found: &Found, pc: u64, frame: &mut Frame) -> Result<(), Er
 ///
 /// The FDE is that of code that stays loaded.
 #[inline(never)]
-pub(super) unsafe fn read_fde(address: u64, pc: u64, frame: &mut Frame, columns: &mut Columns) -> Result<(), ErrorKind> {
+pub(super) unsafe fn read_fde(
+    address: u64,
+    pc: u64,
+    frame: &mut Frame,
+    columns: &mut Columns,
+) -> Result<(), ErrorKind> {
     // SAFETY: the caller keeps the tables loaded.
     let fde = unsafe { parse(address, &frame.bases) };
     let fde = fde.as_ref().map_err(|error| error.kind())?;

@@ -10,6 +10,7 @@ use super::progress::Progress;
 use crate::error::{ErrorKind, Result};
 use crate::live::arch::{self, ABI};
 use crate::live::memory;
+use crate::live::observer::Miss;
 use crate::live::tables::Tables;
 use crate::plan::{Thread, evaluate};
 
@@ -41,7 +42,13 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
     #[inline(always)]
     fn evaluate_rules(&mut self, pc: u64, thread: &ThisThread) -> Result<(), ErrorKind> {
         // A frame with a recipe comes here if that leads down the stack, as when it changes stacks.
-        let fde = if self.frame.step.flags.any(Flags::EVALUATE) { self.frame.step.fde() } else { self.find_again(pc)? };
+        let fde = if self.frame.step.flags.any(Flags::EVALUATE) {
+            self.frame.step.fde()
+        } else {
+            self.find_again(pc)?
+        };
+        // SAFETY: the frame is on this thread's stack, which keeps its code loaded.
+        unsafe { self.unwinder.note(pc, Miss::Evaluated) };
         let mut columns = Columns::EMPTY;
         // SAFETY: the frame is on this thread's stack, which keeps its code loaded.
         unsafe { read_fde(fde, pc, &mut self.frame, &mut columns) }?;

@@ -36,10 +36,10 @@ __c_functions! {
     fn __unw_add_dynamic_eh_frame_section(start: usize) {
         _ = registry().add_eh_frame(start).inspect_err(cannot_register);
     }
-    // LLVM's forget all that was registered under an address, however often that was.
     fn __unw_remove_dynamic_fde(fde: usize) {
-        while registry().remove_fde(fde) {}
+        registry().remove_fde(fde);
     }
+    // LLVM's forgets all that was registered under an address, however often that was.
     fn __unw_remove_dynamic_eh_frame_section(start: usize) {
         while registry().remove_eh_frame(start) {}
     }

@@ -10,16 +10,16 @@
 
 use core::alloc::GlobalAlloc;
 use core::cell::Cell;
+use core::iter;
 use core::mem::offset_of;
 use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, fence};
-use core::iter;
 
+use super::Epoch;
 use super::access::{Access, Writer, allocate};
 use super::skip_list::{Node, SkipList};
-use super::Epoch;
 use crate::cfi::EhFrame;
 use crate::error::{ErrorKind, Result};
 use crate::live::memory;
@@ -338,7 +338,12 @@ impl Functions {
     /// # Safety
     ///
     /// `next` is what that gave, and is released once.
-    pub(super) unsafe fn release(&self, mut next: Option<Entry>, writer: &Writer<'_>, epoch: &Epoch) {
+    pub(super) unsafe fn release(
+        &self,
+        mut next: Option<Entry>,
+        writer: &Writer<'_>,
+        epoch: &Epoch,
+    ) {
         let mut used = false;
         // SAFETY: an entry that has a holder is allocated, and it is unlinked before it is retired.
         unsafe {

@@ -10,11 +10,11 @@ mod register_frame;
 mod skip_list;
 
 use core::alloc::GlobalAlloc;
-use core::fmt;
 use core::ops::Range;
 use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64};
+use core::{fmt, iter};
 
 use underpin_elf::Elf;
 
@@ -207,7 +207,7 @@ impl<A: GlobalAlloc> Registry<A> {
     ///
     /// None of their frames is on a stack that is being unwound.
     pub unsafe fn remove_eh_frame(&self, start: usize) -> bool {
-        self.remove(start).is_some()
+        self.remove(start, false).is_some()
     }
 
     /// Registers the one FDE at `address`. What follows it is not read.
@@ -230,13 +230,16 @@ impl<A: GlobalAlloc> Registry<A> {
         }
     }
 
-    /// Undoes [`Self::add_fde`], and says whether there was anything to undo.
+    /// Undoes every [`Self::add_fde`] of `address`, as LLVM's unwinder does, and says whether there
+    /// was one.
     ///
     /// # Safety
     ///
     /// No frame of its code is on a stack that is being unwound.
     pub unsafe fn remove_fde(&self, address: usize) -> bool {
-        self.remove(name_of_fde(address)).is_some()
+        let removed = self.write(|writer| self.take_fde(address, writer));
+        self.access.wait_for_scans();
+        removed
     }
 
     /// Whether the record at `address` is an FDE. This and the next two are for `export_registry!`,
@@ -292,14 +295,14 @@ impl<A: GlobalAlloc> Registry<A> {
         .inspect_err(|_| self.access.wait_for_scans())
     }
 
-    /// Removes a registration and gives its token, or zero.
+    /// Removes a registration or a lone FDE, and gives its token or zero.
     ///
     /// # Safety
     ///
     /// As for [`Self::remove_eh_frame`].
     #[doc(hidden)]
     pub unsafe fn __remove_sections(&self, name: usize) -> usize {
-        self.remove(name).unwrap_or(0)
+        self.remove(name, true).unwrap_or(0)
     }
 
     /// # Safety
@@ -326,13 +329,20 @@ impl<A: GlobalAlloc> Registry<A> {
         Ok(())
     }
 
-    /// Removes the newest registration called `name`, and gives its token. Its FDEs are not read
-    /// after this returns, unless another registration reaches them.
+    /// Removes the newest registration called `name`, and gives its token; or, if `or_fde`, the lone
+    /// FDE there. Its FDEs are not read after this returns, unless another registration reaches them.
     #[inline(never)]
-    fn remove(&self, name: usize) -> Option<usize> {
-        let indexed = self.write(|writer| self.take(name, writer));
+    fn remove(&self, name: usize, or_fde: bool) -> Option<usize> {
+        let indexed = self.write(|writer| match or_fde && self.take_fde(name, writer) {
+            true => Some(0),
+            false => self.take(name, writer),
+        });
         self.access.wait_for_scans();
         indexed.or_else(|| self.own_section.remove(name).inspect(|_| self.epoch.renew()))
+    }
+
+    fn take_fde(&self, address: usize, writer: &Writer<'_>) -> bool {
+        iter::from_fn(|| self.take(name_of_fde(address), writer)).count() != 0
     }
 
     fn take(&self, name: usize, writer: &Writer<'_>) -> Option<usize> {

@@ -8,7 +8,6 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use core::{ptr, slice};
 
-
 use crate::cfi::EhFrame;
 use crate::live::memory;
 use crate::live::tables::image;

@@ -83,11 +83,7 @@ macro_rules! export_registry {
                     __deregister_frame_info_bases(start)
                 }
                 fn __deregister_frame(start: usize) {
-                    if !__registry().remove_fde(start) {
-                        __deregister_frame_info_bases(start);
-                    }
-                    // LLVM's forgets an FDE at once, however often it was registered.
-                    while __registry().remove_fde(start) {}
+                    __deregister_frame_info_bases(start);
                 }
 
                 fn underpin_unwind_register_module(start: usize, end: usize, hdr: usize) -> c_int {

@@ -5,8 +5,8 @@
 
 use core::iter;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::{AtomicPtr, AtomicUsize};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
 /// Each level skips about eight nodes of the one below, so these suit two million nodes.
 const LEVELS: usize = 7;

@@ -1,0 +1,185 @@
+//! The host's libraries: finding them, using their handles, and which only it may load.
+
+use core::ffi::{CStr, c_int, c_void};
+use core::mem::MaybeUninit;
+use core::ops::ControlFlow::{Break, Continue};
+use core::ptr;
+
+use underpin_elf::Dynamic;
+use underpin_tls::Module;
+
+use super::glibc::{self, Listed};
+use super::{deadlock, foundation, globals, tls, unwinder};
+use crate::dl::{AddressInfo, FoundObject, PhdrInfo};
+use crate::error::ErrorKind;
+use crate::platform::FileIdentity;
+use crate::state::host::{Host, HostLibrary, Sought};
+use crate::support::byte_string::{ByteString, file_name};
+
+/// Whether a library shares private state with glibc's loader or with `libc.so.6`. libgcc_s does in
+/// effect: glibc opens it by name to cancel a thread, and two copies of it cannot unwind one stack.
+fn is_hosts_own(soname: &[u8]) -> bool {
+    let Some(name) = soname.strip_prefix(b"lib") else {
+        return matches!(soname, b"ld-linux-x86-64.so.2" | b"ld-linux-aarch64.so.1");
+    };
+    let (stem, version) = name.split_at(name.len().saturating_sub(b".so.0".len()));
+    match version {
+        b".so.0" => matches!(stem, b"pthread" | b"c_malloc_debug"),
+        b".so.1" => matches!(
+            stem,
+            b"gcc_s" | b"rt" | b"util" | b"anl" | b"mvec" | b"nsl" | b"BrokenLocale" | b"thread_db"
+        ),
+        b".so.2" => matches!(
+            stem,
+            b"dl" | b"resolv" | b"nss_files" | b"nss_dns" | b"nss_compat" | b"nss_hesiod"
+        ),
+        b".so.6" => matches!(stem, b"c" | b"m"),
+        _ => false,
+    }
+}
+
+pub(super) struct Residents;
+
+// SAFETY: a resident either was loaded at start-up, and so stays, or comes with an open handle.
+unsafe impl Host for Residents {
+    fn meet(&self) -> Result<(), ErrorKind> {
+        foundation::lay()
+    }
+
+    fn is_deadlocked(&self, try_again: &mut dyn FnMut() -> bool) -> bool {
+        deadlock::is_deadlocked(try_again)
+    }
+
+    fn find(&self, sought: Sought<'_>) -> Result<Option<HostLibrary>, ErrorKind> {
+        // The core already knows the addresses, paths and `DT_SONAME`s of the foundation.
+        let (startup, mut has_namesake) = (foundation::startup_count(), false);
+        let mut is_it = |position, listed: &Listed<'_>| match sought {
+            Sought::Name(name) => {
+                let path = listed.path().to_bytes();
+                let is_namesake = path.ends_with(name) && file_name(path) == name;
+                has_namesake |= is_namesake;
+                (is_namesake || position >= startup)
+                    && (path == name || soname(listed.dynamic().as_ref()) == Some(name))
+            }
+            Sought::File(identity, segments) => {
+                listed.segments().as_bytes() == segments.as_bytes()
+                    && identity_of(listed.path()) == Some(identity)
+            }
+            Sought::Address(address) => position >= startup && listed.holds(address),
+        };
+        let found = glibc::walk(0, |position, listed| match is_it(position, listed) {
+            // SAFETY: only the path is used, unless the object is there for good.
+            true => Break((position, unsafe { listed.to_library() })),
+            false => Continue(()),
+        });
+        match (found, sought) {
+            (Some((position, resident)), _) if position < startup => Ok(Some(resident?)),
+            (Some((_, resident)), _) => Ok(hold(&resident?.path)),
+            // Only glibc knows whether it found that file by this name, or was given its path.
+            (None, Sought::Name(name)) if has_namesake => Ok(hold(&ByteString::new(name)?)),
+            (None, _) => Ok(None),
+        }
+    }
+
+    fn insists_on(&self, soname: &[u8]) -> bool {
+        is_hosts_own(soname)
+    }
+
+    fn load(&self, path: &CStr) -> Result<HostLibrary, ErrorKind> {
+        glibc::open(path, libc::RTLD_LAZY)?.ok_or(ErrorKind::NotLoaded)
+    }
+
+    fn later_globals(
+        &self,
+        known_local: usize,
+        visit: &mut dyn FnMut(HostLibrary) -> Result<(), ErrorKind>,
+    ) -> Result<(), ErrorKind> {
+        globals::for_each(known_local, visit)
+    }
+
+    fn later_global_symbol(&self, name: &[u8], version: Option<&CStr>) -> Option<usize> {
+        globals::symbol(name, version)
+    }
+
+    unsafe fn tls_module(&self, tls_id: usize) -> Result<Module, underpin_tls::Error> {
+        // SAFETY: the caller upholds the same contract.
+        unsafe { tls::host_module(tls_id) }
+    }
+
+    fn handle_symbol(
+        &self,
+        handle: *mut c_void,
+        name: &CStr,
+        version: Option<&CStr>,
+    ) -> Option<Result<usize, ErrorKind>> {
+        // SAFETY: it is one of glibc's handles.
+        own_handle(handle).map(|handle| unsafe { glibc::symbol(handle, name, version) })
+    }
+
+    unsafe fn close_handle(&self, handle: *mut c_void) -> Option<Result<(), ErrorKind>> {
+        // SAFETY: it is one of glibc's handles, and the caller gives it up.
+        let close = |handle| glibc::changing_list(|| unsafe { libc::dlclose(handle) });
+        own_handle(handle).map(|handle| checked(close(handle)).map(drop))
+    }
+
+    unsafe fn handle_info(
+        &self,
+        handle: *mut c_void,
+        request: c_int,
+        answer: *mut c_void,
+    ) -> Option<Result<c_int, ErrorKind>> {
+        // SAFETY: it is one of glibc's handles, and the caller vouches for `answer`.
+        own_handle(handle).map(|handle| checked(unsafe { libc::dlinfo(handle, request, answer) }))
+    }
+
+    fn handle_of(&self, dynamic: usize) -> Option<*mut c_void> {
+        glibc::find_link_map(|map| map.dynamic == dynamic)
+    }
+
+    unsafe fn describe_address(
+        &self,
+        address: usize,
+        info: *mut AddressInfo,
+        extra: *mut *mut c_void,
+        flags: c_int,
+    ) -> c_int {
+        // SAFETY: the caller upholds the same contract, and the two structures have one layout.
+        unsafe { libc::dladdr1(ptr::without_provenance(address), info.cast(), extra, flags) }
+    }
+
+    fn iterate(&self, visit: &mut dyn FnMut(&PhdrInfo) -> c_int) -> c_int {
+        glibc::iterate(visit)
+    }
+
+    unsafe fn find_object(&self, address: usize, found: *mut FoundObject) -> c_int {
+        // SAFETY: the caller upholds the same contract.
+        unwinder::hosts_find_object()
+            .map_or(-1, |find| unsafe { find(ptr::without_provenance(address), found) })
+    }
+}
+
+pub(super) fn soname<'a>(dynamic: Option<&Dynamic<'a>>) -> Option<&'a [u8]> {
+    Some(dynamic?.soname().ok()??.to_bytes())
+}
+
+/// The resident that glibc knows by `path`, unless the host has unloaded it since it was seen.
+pub(super) fn hold(path: &ByteString) -> Option<HostLibrary> {
+    glibc::open(path.as_c_str(), libc::RTLD_LAZY | libc::RTLD_NOLOAD).ok()?
+}
+
+fn identity_of(path: &CStr) -> Option<FileIdentity> {
+    let mut status = MaybeUninit::<libc::stat>::uninit();
+    // SAFETY: the path is a C string, and success fills in the structure.
+    let status = unsafe {
+        (libc::stat(path.as_ptr(), status.as_mut_ptr()) == 0).then(|| status.assume_init())
+    }?;
+    Some(FileIdentity(status.st_dev, status.st_ino))
+}
+
+fn own_handle(handle: *mut c_void) -> Option<*mut c_void> {
+    glibc::find_link_map(|map| ptr::addr_eq(map, handle))
+}
+
+fn checked(status: c_int) -> Result<c_int, ErrorKind> {
+    (status < 0).then(glibc::take_error).flatten().map_or(Ok(status), Err)
+}
