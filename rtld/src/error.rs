@@ -1,6 +1,5 @@
 //! What went wrong, with which file, and who needed that file.
 
-use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::fmt;
@@ -10,17 +9,17 @@ use underpin_elf::{Class, FileKind, Machine, RelocationKind, Text, Vaddr};
 use crate::platform::OsError;
 use crate::search::Reason;
 use crate::support::byte_string::ByteString;
-use crate::support::fallible::{OutOfMemory, try_box};
+use crate::support::fallible::{Box, OutOfMemory, try_box};
 use crate::support::limits::Limit;
 
 /// A failure of the loader. It prints as one line:
 /// `libfoo.so: undefined symbol bar, version FOO_2 (needed by ./plugin.so)`.
 pub struct Error(
     /// `None` if there was not even the memory to describe the failure.
-    Option<Box<Details>>,
+    pub(crate) Option<Box<Details>>,
 );
 
-struct Details {
+pub(crate) struct Details {
     file: ByteString,
     needed_by: ByteString,
     kind: ErrorKind,

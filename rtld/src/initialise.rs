@@ -9,11 +9,10 @@ use crate::error::{AddressUse, ErrorKind};
 use crate::state::embedder::Event;
 use crate::state::object::{Memory, Object, Stage};
 use crate::support::shared::Shared;
+use crate::support::unwinding::may_throw;
 
-// They may throw. Saying so turns that into an abort at the loader's C boundary, rather than
-// undefined behaviour.
-type Initialiser = unsafe extern "C-unwind" fn(c_int, *const *const c_char, *const *const c_char);
-type Finaliser = unsafe extern "C-unwind" fn();
+type Initialiser = may_throw!(fn(c_int, *const *const c_char, *const *const c_char));
+type Finaliser = may_throw!(fn());
 
 /// Initialises, in order, those of `objects` that have not begun. An initialiser may open another
 /// library, and so get to some of them first.

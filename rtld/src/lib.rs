@@ -9,19 +9,25 @@ extern crate alloc;
 #[cfg(any(test, feature = "std"))]
 extern crate std;
 
+// A module imports only from its own row and from those below. `docs/architecture.md` has the map.
+
 // The embedders: a guest in a glibc process, and a program interpreter.
 #[cfg(feature = "hosted")]
 pub mod hosted;
 #[cfg(feature = "start")]
+#[doc(hidden)]
 pub mod libc_support;
 #[cfg(feature = "start")]
+#[doc(hidden)]
 pub mod start;
 
 // The C functions.
+#[doc(hidden)]
 pub mod dl;
 
 // The operations, each a list of its steps.
 mod close;
+mod fork;
 mod open;
 mod program;
 
@@ -33,34 +39,86 @@ mod map;
 // What the steps work on.
 mod state;
 
+// Linux and glibc, for the embedders alone.
+#[cfg(feature = "linux")]
+#[doc(hidden)]
+pub mod glibc;
+#[cfg(feature = "linux")]
+#[doc(hidden)]
+pub mod linux;
+
 // The ground.
 mod arch;
 #[cfg(feature = "conformance")]
+#[doc(hidden)]
 pub mod conformance;
 mod error;
 mod platform;
+#[doc(hidden)]
 pub mod search;
 mod support;
 
-pub use close::Pin;
-pub use close::reasons::{Closed, Retention};
-pub use error::{AddressUse, Attempt, Error, ErrorKind, SymbolName};
+pub use close::reasons::Closed;
+#[doc(hidden)]
+pub use detail::*;
+pub use error::{Error, ErrorKind};
 #[cfg(feature = "std")]
 pub use hosted::library::{Library, Symbol};
 #[cfg(feature = "hosted")]
 #[doc(hidden)]
 pub use hosted::tls::add_tls_reserve;
 pub use link::bind::{Import, Resolution, Resolver};
-pub use open::{Handle, OpenOptions};
-pub use platform::{
-    Access, File, FileIdentity, FileStatus, MapRequest, OsError, Placement, Platform,
+pub use open::OpenOptions;
+#[doc(hidden)]
+pub use port::{
+    Access, Arguments, DebugInterface, Embedder, Event, File, FileIdentity, FileStatus, Handle,
+    LinkMap, Loader, Location, MapRequest, Object, Pin, Placement, Platform,
 };
-pub use state::address_map::Location;
-pub use state::embedder::{Arguments, Embedder, Event};
-pub use state::link_map::{DebugInterface, LinkMap};
-pub use state::loader::Loader;
 pub use state::namespace::Namespace;
-pub use state::object::Object;
-pub use support::byte_string::ByteString;
-pub use support::fallible::OutOfMemory;
-pub use support::limits::Limit;
+
+/// The details inside an [`ErrorKind`] or a [`Closed`]. Each is also at the root of the crate.
+pub mod detail {
+    pub use crate::close::reasons::Retention;
+    pub use crate::error::{AddressUse, Attempt, SymbolName};
+    pub use crate::platform::OsError;
+    pub use crate::support::byte_string::ByteString;
+    pub use crate::support::fallible::OutOfMemory;
+    pub use crate::support::limits::Limit;
+}
+
+/// All that a port to another operating system, or a runtime of your own, needs. Each item is also
+/// at the root of the crate.
+///
+/// Implement [`Platform`], and check it with `conformance`. Then `interpreter!` is a whole `ld.so`.
+/// For more control, give a [`Loader`] an [`Embedder`] of your own.
+pub mod port {
+    #[cfg(feature = "conformance")]
+    #[doc(inline)]
+    pub use crate::conformance;
+    pub use crate::open::Handle;
+    pub use crate::platform::{
+        Access, File, FileIdentity, FileStatus, MapRequest, OsError, Placement, Platform,
+    };
+    pub use crate::state::address_map::Location;
+    pub use crate::state::collector::Pin;
+    pub use crate::state::embedder::{Arguments, Embedder, Event};
+    pub use crate::state::link_map::{DebugInterface, LinkMap};
+    pub use crate::state::loader::Loader;
+    pub use crate::state::object::Object;
+    #[doc(inline)]
+    pub use crate::{dl, search};
+    #[cfg(feature = "start")]
+    #[doc(inline)]
+    pub use crate::{
+        interpreter, interpreter_entry, libc_support, runtime_support, start, static_runtime,
+    };
+}
+
+/// What `ld-underpin.so` shares with the other embedders. It is no part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::fork::{Fork, ForkStep};
+    pub use crate::state::thread::ThreadRecord;
+    pub use crate::support::lock::{CMutex, LongLock};
+    pub use crate::support::once::Once;
+}

@@ -1,6 +1,5 @@
 //! Opening a library: the steps, the options, and the handle that keeps it open.
 
-use alloc::vec::Vec;
 use core::ffi::{CStr, c_void};
 use core::fmt;
 use core::mem::ManuallyDrop;
@@ -8,6 +7,7 @@ use core::mem::ManuallyDrop;
 use crate::error::{About, Error, ErrorKind};
 use crate::initialise::initialise;
 use crate::link::bind::Resolver;
+use crate::link::dlsym::query;
 use crate::link::relocate::{Binding, Unfinished, relocate};
 use crate::map::source::{Candidate, Source};
 use crate::map::{Load, Need};
@@ -18,6 +18,7 @@ use crate::state::namespace::{Namespace, Space};
 use crate::state::object::{Object, Stage};
 use crate::state::object_set::ObjectSet;
 use crate::support::byte_string::ByteString;
+use crate::support::fallible::List;
 use crate::support::shared::Shared;
 
 /// How to open a library. The default is `RTLD_NOW | RTLD_LOCAL`, in the main namespace.
@@ -111,9 +112,7 @@ impl fmt::Debug for OpenOptions<'_> {
 struct Prepared {
     /// The library first, then breadth first.
     group: ObjectSet,
-    dependencies_first: Vec<Shared<Object>>,
-    unfinished: Unfinished,
-    load: Load,
+    dependencies_first: List<Shared<Object>>,
 }
 
 impl Loader {
@@ -128,28 +127,36 @@ impl Loader {
         name: &[u8],
         options: OpenOptions<'_>,
     ) -> Result<Handle, Error> {
-        let _operation = self.operation();
-        let Prepared { group, dependencies_first, unfinished, load } =
-            self.prepare(name, &options)?;
-        let space = load.space.clone();
-        // SAFETY: the caller trusts the libraries' code, and `prepare` has checked them all.
-        unsafe {
-            unfinished.finish()?;
-            load.seal()?;
-        }
-        if options.global {
-            space.promise_globals(group.len(), &self.tables()).about(name)?;
-        }
-        let handle = Handle::new(&group[0], &self.tables());
-        group[0].links(&self.tables()).permanent.update(|permanent| permanent || options.no_delete);
-        load.commit();
-        // SAFETY: as above.
-        unsafe { initialise(&dependencies_first) };
-        // Only now, so that nobody binds to a library whose constructors have not run.
-        if options.global {
-            space.add_globals(&group, &self.tables());
-        }
-        Ok(handle)
+        self.operate(|| {
+            let (handle, prepared) = self.loading(name, &options, |load| {
+                let (prepared, unfinished) = load.prepare(name, &options)?;
+                // SAFETY: the caller trusts the libraries' code, and `prepare` has checked them all.
+                unsafe {
+                    unfinished.finish()?;
+                    load.seal()?;
+                }
+                let (library, tables) = (&prepared.group[0], self.tables());
+                if options.global {
+                    load.space.promise_globals(prepared.group.len(), &tables).about(name)?;
+                }
+                library.links(&tables).permanent.update(|permanent| permanent || options.no_delete);
+                load.commit();
+                // If a constructor throws, the library stays open for good: the exception may be of
+                // one of its types.
+                Ok((
+                    ManuallyDrop::new(Handle::new(library, &tables)),
+                    (prepared, load.space.clone()),
+                ))
+            })?;
+            let (Prepared { group, dependencies_first }, space) = prepared;
+            // SAFETY: as above.
+            unsafe { initialise(&dependencies_first) };
+            // Only now, so that nobody binds to a library whose constructors have not run.
+            if options.global {
+                space.add_globals(&group, &self.tables());
+            }
+            Ok(ManuallyDrop::into_inner(handle))
+        })
     }
 
     /// Does all that [`open`](Self::open) does before it runs the library's code, then undoes it.
@@ -162,8 +169,7 @@ impl Loader {
         name: &[u8],
         options: OpenOptions<'_>,
     ) -> Result<(), Error> {
-        let _operation = self.operation();
-        self.prepare(name, &options).map(drop)
+        self.operate(|| self.loading(name, &options, |load| load.prepare(name, &options).map(drop)))
     }
 
     /// A handle for the program, through which the global scope is searched: `dlopen(NULL)`.
@@ -176,31 +182,15 @@ impl Loader {
         ))
     }
 
-    fn prepare(&'static self, name: &[u8], options: &OpenOptions<'_>) -> Result<Prepared, Error> {
+    /// Runs `steps` on a new load, which is undone unless they commit it.
+    fn loading<T>(
+        &'static self,
+        name: &[u8],
+        options: &OpenOptions<'_>,
+        steps: impl FnOnce(&mut Load) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         self.meet_host().about(name)?;
-        let mut load = Load::new(self, self.space_for(options).about(name)?);
-        let library = load.requested(name, options)?;
-        let mut group = ObjectSet::default();
-        group.add(&library).about(name)?;
-        load.dependencies(&mut group)?;
-        if let Some(refuser) = load.mapped.iter().find(|object| object.flags.no_open) {
-            return Err(refuser.error(ErrorKind::ForbidsOpening));
-        }
-        let tables = self.tables();
-        tables.form_group(&group).about(name)?;
-        load.mapped
-            .iter()
-            .for_each(|object| object.links(&tables).deep_bind.set(options.deep_bind));
-        let dependencies_first = group.dependencies_first(&tables).about(name)?;
-        drop(tables);
-        let binding = Binding {
-            lazy: options.lazy,
-            deep_bind: options.deep_bind,
-            resolver: options.resolver,
-            known_local: load.loaded_by_host,
-        };
-        let unfinished = relocate(&library, &dependencies_first, binding)?;
-        Ok(Prepared { group, dependencies_first, unfinished, load })
+        self.owning(Load::new(self, self.space_for(options).about(name)?), steps).1
     }
 
     fn space_for(&'static self, options: &OpenOptions<'_>) -> Result<Shared<Space>, ErrorKind> {
@@ -228,6 +218,32 @@ impl Loader {
 }
 
 impl Load {
+    /// Searches, maps, and relocates as far as that runs none of the libraries' code.
+    fn prepare(
+        &mut self,
+        name: &[u8],
+        options: &OpenOptions<'_>,
+    ) -> Result<(Prepared, Unfinished), Error> {
+        let mut group = ObjectSet::default();
+        group.add(&self.requested(name, options)?).about(name)?;
+        self.dependencies(&mut group)?;
+        if let Some(refuser) = self.mapped.iter().find(|object| object.flags.no_open) {
+            return Err(refuser.error(ErrorKind::ForbidsOpening));
+        }
+        let OpenOptions { lazy, deep_bind, resolver, .. } = *options;
+        let tables = self.loader.tables();
+        tables.form_group(&group).about(name)?;
+        self.mapped.iter().for_each(|object| object.links(&tables).deep_bind.set(deep_bind));
+        let dependencies_first = group.dependencies_first(&tables).about(name)?;
+        drop(tables);
+        let binding = Binding { lazy, deep_bind, resolver, known_local: self.loaded_by_host };
+        let (prepared, unfinished) =
+            self.loader.owning(Prepared { group, dependencies_first }, |it| {
+                relocate(&it.group[0], &it.dependencies_first, binding)
+            });
+        Ok((prepared, unfinished?))
+    }
+
     /// The library that the caller asked for.
     fn requested(
         &mut self,
@@ -265,9 +281,10 @@ impl Load {
             // SAFETY: the caller vouches that relocation is over.
             unsafe { object.protect_relro() }.map_err(|cause| object.error(cause))?;
         }
-        if let Some(first) = self.mapped.first() {
-            self.loader.tables().list(&self.mapped).map_err(|cause| first.error(cause))?;
+        for object in &self.mapped {
+            self.loader.tables().add_addresses(object).map_err(|cause| object.error(cause))?;
         }
+        self.loader.list(&self.mapped);
         for object in &self.mapped {
             self.loader.embedder.loaded(object)?;
             object.links(&self.loader.tables()).announced.set(true);
@@ -290,6 +307,15 @@ impl Handle {
     /// The library itself.
     pub fn object(&self) -> &Object {
         &self.object
+    }
+
+    /// The address of a symbol of the library or of its dependencies, in the default version or the
+    /// one given. For a thread-local variable it is the calling thread's.
+    #[inline]
+    pub fn symbol(&self, name: &[u8], version: Option<&CStr>) -> Result<*mut c_void, Error> {
+        // SAFETY: this handle is open.
+        unsafe { self.object.exported(&query(name, version)) }
+            .map(core::ptr::with_exposed_provenance_mut)
     }
 
     /// The path that it was loaded from.
@@ -329,9 +355,11 @@ impl Clone for Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let _operation = self.object.loader.operation();
-        let tables = self.object.loader.tables();
-        tables.collector.count_down(&self.object.links(&tables).opens, &self.object, &tables);
+        let loader = self.object.loader;
+        loader.operate(|| {
+            let tables = loader.tables();
+            tables.collector.count_down(&self.object.links(&tables).opens, &self.object, &tables);
+        });
     }
 }
 

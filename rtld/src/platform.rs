@@ -112,6 +112,14 @@ pub unsafe trait Platform: Sync {
 
     /// Wakes every thread that waits on `word`.
     fn wake(&self, _word: &AtomicU32) {}
+
+    /// Blocks the calling thread's signals whose bits are set in `mask`, unblocks the others, and
+    /// returns the former mask. It is given only all ones, or what it has returned. The default does
+    /// nothing, and so assumes that no signal handler is the first to use a library's thread-local
+    /// variable on its thread.
+    fn set_signal_mask(&self, _mask: u64) -> u64 {
+        0
+    }
 }
 
 /// An open file: a descriptor, an index into an archive, or whatever else suits the platform.
@@ -217,6 +225,8 @@ pub enum OsError {
     IsDirectory,
     /// There is not enough memory or address space.
     OutOfMemory,
+    /// No more files can be opened just now. Unlike a missing file, this ends a search.
+    TooManyFiles,
     /// The platform cannot do this at all.
     Unsupported,
     /// Anything else.
@@ -235,6 +245,7 @@ impl fmt::Display for OsError {
             Self::PermissionDenied => "permission denied",
             Self::IsDirectory => "is a directory",
             Self::OutOfMemory => "out of memory",
+            Self::TooManyFiles => "too many open files",
             Self::Unsupported => "not supported on this platform",
             Self::Other { code, meaning } => return write!(f, "{meaning} (error {code})"),
         })

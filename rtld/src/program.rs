@@ -3,7 +3,6 @@
 // Compiled regardless, so that the parts of the core that only it uses need no conditions.
 #![cfg_attr(not(feature = "start"), allow(dead_code))]
 
-use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::{fmt, ptr};
 
@@ -19,6 +18,7 @@ use crate::state::namespace::Key;
 use crate::state::object::{Blueprint, Memory, Object, Stage};
 use crate::state::object_set::ObjectSet;
 use crate::support::byte_string::ByteString;
+use crate::support::fallible::List;
 use crate::support::shared::Shared;
 
 /// An object that the kernel has mapped, and that stays for the life of the process.
@@ -51,7 +51,7 @@ pub struct MappedProgram {
 /// The program and its libraries, mapped, with their TLS modules registered in that order.
 pub struct LoadedProgram {
     program: MappedProgram,
-    dependencies_first: Vec<Shared<Object>>,
+    dependencies_first: List<Shared<Object>>,
 }
 
 /// The program and its libraries, relocated. RELRO is still writable.
@@ -252,11 +252,12 @@ impl RelocatedProgram {
     ///
     /// The initialisers and finalisers must be sound.
     pub unsafe fn initialise(self, with_program: bool) -> Result<usize, Error> {
-        let LoadedProgram { program: MappedProgram { load, group, entry }, dependencies_first } =
+        let LoadedProgram { program: MappedProgram { mut load, group, entry }, dependencies_first } =
             self.0;
         // SAFETY: this type shows that relocation is over.
         unsafe { load.seal()? };
         load.commit();
+        drop(load);
         // No lock is held: an initialiser may wait for a thread that opens a library.
         let libraries = dependencies_first.len() - usize::from(!with_program);
         // SAFETY: the caller trusts the code.

@@ -58,6 +58,13 @@ pub enum Error {
     },
     /// Initial-exec code refers to a block that is outside static TLS and in use, so cannot move.
     AlreadyDynamic,
+    /// Initial-exec data needs its first value in every thread, and a thread that is being created
+    /// could be missed.
+    #[non_exhaustive]
+    ThreadsOutOfReach {
+        /// How to let every thread be reached.
+        advice: &'static str,
+    },
     /// The [`Host`](crate::Host) could not do its part.
     Host(&'static str),
     /// Neither [`own_threads`](crate::Runtime::own_threads) nor
@@ -65,6 +72,13 @@ pub enum Error {
     NotSetUp,
     /// One of those two has been called before in this program.
     AlreadySetUp,
+}
+
+impl Error {
+    /// [`ThreadsOutOfReach`](Self::ThreadsOutOfReach), for a [`Host`](crate::Host) to return.
+    pub const fn threads_out_of_reach(advice: &'static str) -> Self {
+        Self::ThreadsOutOfReach { advice }
+    }
 }
 
 impl fmt::Display for Error {
@@ -98,6 +112,9 @@ impl fmt::Display for Error {
                 "initial-exec reference to TLS that is already in use outside static TLS; load \
                  the two libraries together, or build with -ftls-model=global-dynamic",
             ),
+            Self::ThreadsOutOfReach { advice } => {
+                write!(f, "cannot give initial-exec TLS its first value in every thread; {advice}")
+            }
             Self::Host(cause) => f.write_str(cause),
             Self::NotSetUp => f.write_str("the TLS runtime has no threads yet"),
             Self::AlreadySetUp => f.write_str("a TLS runtime is already set up in this program"),

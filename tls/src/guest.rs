@@ -8,7 +8,7 @@ use crate::{Error, Module, Region, Runtime};
 use core::ptr::NonNull;
 
 /// How many threads that are slow to exit we ask about before giving up until next time.
-const PATIENCE: usize = 16;
+const MOST_ASKED: usize = 16;
 
 /// The host's name for a thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,8 +51,8 @@ pub unsafe trait Host: Sync {
         Err(Error::Host("this host cannot initialise static TLS"))
     }
 
-    /// Whether [`fill`](Self::fill) would be quick just now, with an image of this length. If not,
-    /// a module that can do without static TLS is left out of it.
+    /// Whether [`fill`](Self::fill) would succeed, and quickly, with an image of this length.
+    /// If not, a module that can do without static TLS is left out of it.
     fn fills_quickly(&self, _image_len: usize) -> bool {
         true
     }
@@ -161,9 +161,9 @@ impl Runtime {
         self.release_exited_threads(state);
         // Some threads end without notice. Asking about all of them whenever their number has
         // doubled bounds what those can hold, at a constant cost for each thread.
-        if state.threads.count() >= state.census_at {
+        if state.threads.count() >= state.sweep_at {
             self.release_ended_threads(state, |_, _| true);
-            state.census_at = state.threads.count() * 2 + 4;
+            state.sweep_at = state.threads.count() * 2 + 4;
         }
         let origin = Origin::Borrowed { id: host.watch_current_thread(), exiting: false };
         state.threads.add(self.system, origin, dtv)
@@ -171,7 +171,7 @@ impl Runtime {
 
     /// Frees what ended threads held, among those that gave notice. They are at the front.
     pub(crate) fn release_exited_threads(&self, state: &mut State) {
-        self.release_ended_threads(state, |exiting, alive| exiting && alive < PATIENCE);
+        self.release_ended_threads(state, |exiting, alive| exiting && alive < MOST_ASKED);
     }
 
     /// Walks the threads while `go_on` agrees, given whether the next is exiting and how many were

@@ -29,6 +29,9 @@ pub use error::Error;
 pub use guest::{Host, ThreadId};
 #[cfg(all(feature = "linux", target_os = "linux"))]
 pub use linux::Linux;
+#[cfg(all(feature = "linux", target_os = "linux"))]
+#[doc(hidden)]
+pub use linux::kernel;
 pub use module::Module;
 pub use owned::{StaticArea, ThreadBlock};
 pub use registry::ModuleId;

@@ -76,8 +76,8 @@ impl<T> Lock<T> {
         if opens_gate {
             acquire(system, &self.gate, HELD, |_| false);
         }
-        // Asking may be a system call. A thread of the child finds the fork begun from its birth, so
-        // one that does not has no need to.
+        // The process's id may cost a system call, so ask for it only during a fork. It is needed
+        // only in a child, and every thread of a child sees `forker` set until the fork is over.
         let process = forker().map(|_| system.process_id());
         let ours = process.unwrap_or(0) << 2 | HELD;
         let is_lost = |holder| {

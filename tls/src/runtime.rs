@@ -37,7 +37,7 @@ pub(crate) struct State {
     pub reserve: Reserve,
     pub forward: Option<Forward>,
     /// How many borrowed threads there may be before we ask which of them have ended.
-    pub census_at: usize,
+    pub sweep_at: usize,
 }
 
 // SAFETY: the pointers lead to images, which are only read, and to memory that the state owns.
@@ -54,7 +54,7 @@ impl Runtime {
                 threads: Threads::new(),
                 reserve: Reserve::new(),
                 forward: None,
-                census_at: 0,
+                sweep_at: 0,
             }),
         }
     }

@@ -42,7 +42,7 @@ export_with_caller! {
 }
 
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
-pub unsafe extern "C" fn underpin_dlclose(handle: *mut c_void) -> c_int {
+pub unsafe extern "C-unwind" fn underpin_dlclose(handle: *mut c_void) -> c_int {
     // SAFETY: the header states the same contract.
     unsafe { dl::dlclose(handle) }
 }
@@ -69,7 +69,7 @@ pub unsafe extern "C" fn underpin_dlinfo(
 }
 
 #[cfg_attr(panic = "abort", unsafe(no_mangle))]
-pub unsafe extern "C" fn underpin_dl_iterate_phdr(
+pub unsafe extern "C-unwind" fn underpin_dl_iterate_phdr(
     visit: unsafe extern "C-unwind" fn(*mut PhdrInfo, usize, *mut c_void) -> c_int,
     data: *mut c_void,
 ) -> c_int {

@@ -54,11 +54,11 @@ unsafe extern "C" {
     fn dprintf(file: core::ffi::c_int, format: *const core::ffi::c_char, ...) -> core::ffi::c_int;
 }
 
-/// An unwinder calls this if an exception reaches a frame of ours, whose locks it would leave taken.
+/// `core` refers to this. The frames that an exception may pass have no clean-up code, and so never
+/// come here.
 #[unsafe(no_mangle)]
 extern "C" fn rust_eh_personality() -> ! {
-    let message =
-        c"underpin: an exception left a constructor, a destructor or a callback of the loader\n";
+    let message = c"underpin: internal error: an exception reached code that cannot be unwound\n";
     // SAFETY: the format takes no arguments.
     unsafe {
         dprintf(libc::STDERR_FILENO, message.as_ptr());

@@ -13,7 +13,7 @@ use spin::mutex::SpinMutex;
 use underpin_rtld::Object;
 use underpin_rtld::start::{Aux, LoadedProgram, Stack};
 
-use crate::linux::call::{self, call};
+use crate::linux::{abi, call};
 
 /// The entry of the auxiliary vector that points to a [`Handover`]. No kernel makes one.
 const AT_UNDERPIN: Aux = Aux(0x7570_696e);
@@ -101,7 +101,7 @@ pub fn decline(reason: fmt::Arguments<'_>) {
     // SAFETY: nothing here runs again, and no initialiser has run.
     unsafe {
         for range in MAPPED.lock().iter() {
-            let _ = call(call::MUNMAP, [range.start, range.len()]);
+            let _ = call(abi::__NR_munmap, [range.start, range.len()]);
         }
         decline(reason.as_ptr(), reason.len())
     }

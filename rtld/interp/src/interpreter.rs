@@ -2,10 +2,11 @@
 
 use alloc::ffi::CString;
 use alloc::vec::Vec;
+use core::convert::Infallible;
 use core::ffi::CStr;
 
-use spin::Once;
 use underpin_elf::Text;
+use underpin_rtld::__private::{CMutex, LongLock, Once};
 use underpin_rtld::dl::ErrorSlot;
 use underpin_rtld::search::Settings;
 use underpin_rtld::start::{
@@ -14,9 +15,8 @@ use underpin_rtld::start::{
 use underpin_rtld::{Arguments, DebugInterface, Embedder, Error, Event, Loader, Object, Pin};
 use underpin_tls::Runtime;
 
-use crate::lazy::Lazy;
 use crate::linux::output::{self, Stream};
-use crate::linux::{self, AT_EXECFN, Linux, TLS_SYSTEM, Vdso};
+use crate::linux::{self, AT_EXECFN, LINUX, Vdso};
 use crate::options::Options;
 use crate::{glibc, handover, paths};
 
@@ -24,19 +24,21 @@ const UNWINDER: &CStr = c"libgcc_s.so.1";
 const LLVM_UNWINDER: &CStr = c"libunwind.so.1";
 
 #[global_allocator]
-pub static HEAP: Heap = Heap::new(&Linux);
+pub static HEAP: Heap = Heap::new(&LINUX);
+// SAFETY: `relocated` says when to expect signals, before any of the program has run.
+static TLS_SYSTEM: underpin_tls::Linux = unsafe { underpin_tls::Linux::starting() };
 pub static TLS: Runtime = Runtime::new(&TLS_SYSTEM);
-pub static LOADER: Loader = Loader::new(&Linux, &INTERPRETER);
+pub static LOADER: Loader = Loader::new(&LINUX, &INTERPRETER);
 
 static INTERPRETER: Interpreter = Interpreter {
     start: Once::new(),
     named_interpreter: Once::new(),
-    unwinder: Lazy::new(),
-    llvm_unwinder: Lazy::new(),
-    origin: Lazy::new(),
+    unwinder: Once::new(),
+    llvm_unwinder: Once::new(),
+    origin: Once::new(),
 };
 
-underpin_rtld::runtime_support!(Linux, without_unwinder);
+underpin_rtld::runtime_support!(LINUX, without_unwinder);
 underpin_rtld::interpreter_entry!(LOADER, INTERPRETER);
 
 // When this file is run as a command, a debugger finds no `DT_DEBUG`, and looks for this name.
@@ -52,11 +54,11 @@ struct Interpreter {
     /// The program's `PT_INTERP`, made absolute.
     named_interpreter: Once<CString>,
     /// The file that answers to [`UNWINDER`], if none was chosen.
-    unwinder: Lazy<Option<CString>>,
+    unwinder: Once<Option<CString>>,
     /// The file that answers to [`LLVM_UNWINDER`].
-    llvm_unwinder: Lazy<Option<CString>>,
+    llvm_unwinder: Once<Option<CString>>,
     /// The directory of the program's real file.
-    origin: Lazy<Vec<u8>>,
+    origin: Once<Vec<u8>>,
 }
 
 /// What is known before anything is loaded.
@@ -89,13 +91,13 @@ impl Interpreter {
             };
             paths::beside(&paths::real(own), UNWINDER)
         };
-        self.unwinder.get(beside_us).as_deref()
+        lazily(&self.unwinder, beside_us).as_deref()
     }
 
     /// The file beside the unwinder that stands in for LLVM's, if there is one.
     fn llvm_unwinder(&self) -> Option<&CStr> {
         let beside = || paths::beside(self.unwinder()?.to_bytes(), LLVM_UNWINDER);
-        self.llvm_unwinder.get(beside).as_deref()
+        lazily(&self.llvm_unwinder, beside).as_deref()
     }
 
     /// The `ld-linux` that the program names, which belongs with its libc, unless the library path
@@ -108,6 +110,11 @@ impl Interpreter {
         let is_helper = paths::file_name(named.to_bytes()) == glibc::HELPER.to_bytes();
         (is_helper && !folders.any(has_one)).then_some(named)
     }
+}
+
+fn lazily<T>(cell: &Once<T>, make: impl FnOnce() -> T) -> &T {
+    let Ok(value) = LOADER.once(cell, || Ok::<_, Infallible>(make()));
+    value
 }
 
 /// The parts of `list`, without the empty ones.
@@ -127,7 +134,7 @@ unsafe impl Hooks for Interpreter {
         let (executed, program) =
             (absolute(linux::executed_file(stack)), options.program.map(absolute));
         let unwinder = options.unwinder.and_then(|path| CString::new(absolute(path)).ok());
-        let start = INTERPRETER.start.call_once(|| Start { options, executed, program, unwinder });
+        let start = INTERPRETER.start.set(Start { options, executed, program, unwinder });
 
         let mut request = Request::new();
         request.interpreter = start.options.own_path.map(CStr::to_bytes);
@@ -153,7 +160,7 @@ unsafe impl Hooks for Interpreter {
             output::fail(format_args!("ld-underpin.so: {object}: built for musl, not for glibc"));
         }
         self.named_interpreter
-            .call_once(|| CString::new(paths::absolute(named.to_bytes())).unwrap_or_default());
+            .set(CString::new(paths::absolute(named.to_bytes())).unwrap_or_default());
 
         // SAFETY: the kernel maps the vDSO ready to run, and leaves its dynamic table as linked.
         if let Some(Err(error)) = Vdso::image(stack).map(|vdso| unsafe { program.add_ready(vdso) })
@@ -230,7 +237,7 @@ unsafe impl Embedder for Interpreter {
     }
 
     fn program_origin(&self) -> &[u8] {
-        self.origin.get(|| {
+        lazily::<Vec<u8>>(&self.origin, || {
             let Start { executed, program, .. } = self.start();
             let real = match program {
                 Some(program) => paths::real(program),
@@ -275,7 +282,7 @@ unsafe impl Embedder for Interpreter {
     }
 
     fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
-        glibc::with_error_slot(action);
+        action(&glibc::own_record().error);
     }
 
     fn thread_destructor_ran(&self, pin: Pin) {
@@ -288,6 +295,10 @@ unsafe impl Embedder for Interpreter {
 
     fn notify_debugger(&self, interface: &DebugInterface) {
         start::notify_debugger(interface);
+    }
+
+    fn c_library_mutex(&self, lock: LongLock) -> Option<CMutex> {
+        glibc::mutex(lock)
     }
 
     fn is_tracing(&self) -> bool {

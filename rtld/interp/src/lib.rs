@@ -16,8 +16,6 @@ mod handover;
 #[cfg(all(panic = "abort", target_arch = "x86_64"))]
 mod interpreter;
 #[cfg(all(panic = "abort", target_arch = "x86_64"))]
-mod lazy;
-#[cfg(all(panic = "abort", target_arch = "x86_64"))]
 mod linux;
 #[cfg(all(panic = "abort", target_arch = "x86_64"))]
 mod options;

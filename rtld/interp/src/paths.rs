@@ -6,7 +6,7 @@ use core::ffi::CStr;
 
 use underpin_rtld::Platform;
 
-use crate::linux::{self, Linux, PAGE};
+use crate::linux::{self, LINUX, PAGE};
 
 /// `path` up to and including its last slash.
 fn folder(path: &[u8]) -> &[u8] {
@@ -30,7 +30,7 @@ pub fn directory(path: &[u8]) -> &[u8] {
 pub fn absolute(path: &[u8]) -> Vec<u8> {
     if !path.starts_with(b"/") {
         let mut buffer = [0; PAGE];
-        if let Some(length) = Linux.current_directory(&mut buffer) {
+        if let Some(length) = LINUX.current_directory(&mut buffer) {
             return [&buffer[..length], b"/", path].concat();
         }
     }
@@ -56,6 +56,6 @@ pub fn real(path: &[u8]) -> Vec<u8> {
 /// The file called `name` in the same directory as `path`, if it can be read.
 pub fn beside(path: &[u8], name: &CStr) -> Option<CString> {
     let sibling = CString::new([folder(path), name.to_bytes()].concat()).ok()?;
-    Linux.close(Linux.open(&sibling).ok()?);
+    LINUX.close(LINUX.open(&sibling).ok()?);
     Some(sibling)
 }

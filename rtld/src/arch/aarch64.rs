@@ -3,7 +3,7 @@
 use core::arch::{asm, naked_asm};
 use core::{mem, ptr};
 
-use crate::state::embedder::Embedder;
+use super::{FirstCall, Personality};
 
 #[inline]
 pub(crate) fn thread_pointer() -> usize {
@@ -63,11 +63,11 @@ pub(crate) fn code_was_written(code: &[u8]) {
 /// # Safety
 ///
 /// `resolver` is an IFUNC resolver that is ready to run.
-pub(crate) unsafe fn call_resolver(resolver: usize, embedder: &dyn Embedder) -> usize {
+pub(crate) unsafe fn call_resolver(resolver: usize, hwcaps: impl FnOnce() -> [u64; 2]) -> usize {
     // System V ABI for AArch64, "GNU C Library IFUNC interface": this bit promises the second argument.
     const HAS_DETAILS: u64 = 1 << 62;
     type Resolver = extern "C" fn(u64, &[u64; 3]) -> usize;
-    let [first, second] = embedder.hardware_capabilities();
+    let [first, second] = hwcaps();
     // SAFETY: the caller vouches for the function.
     let resolver: Resolver =
         unsafe { mem::transmute(ptr::with_exposed_provenance::<()>(resolver)) };
@@ -81,7 +81,7 @@ pub(crate) unsafe fn call_resolver(resolver: usize, embedder: &dyn Embedder) -> 
 /// Only a PLT may come here. It has pushed the slot's address and x30, and x16 points to the third
 /// word of the GOT.
 #[unsafe(naked)]
-pub(crate) unsafe extern "C" fn lazy_trampoline() {
+pub(crate) unsafe extern "C" fn lazy_trampoline<T: FirstCall>() {
     naked_asm!(
         ".cfi_startproc",
         ".cfi_def_cfa_offset 16",
@@ -121,7 +121,36 @@ pub(crate) unsafe extern "C" fn lazy_trampoline() {
         ".cfi_restore x30",
         "br x16",
         ".cfi_endproc",
-        bind = sym crate::link::lazy::bind_at_first_call,
+        bind = sym T::bind,
+    )
+}
+
+/// # Safety
+///
+/// `function(data)` is sound, and so is `P`'s routine if that call is unwound.
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn call_beneath<P: Personality>(
+    data: *mut (),
+    function: unsafe extern "C" fn(*mut ()),
+) {
+    naked_asm!(
+        ".cfi_startproc",
+        // As a four-byte offset, which needs no dynamic relocation since the symbol is hidden.
+        ".hidden {personality}",
+        ".cfi_personality 0x1b, {personality}",
+        "hint #34", // bti c
+        "stp x29, x30, [sp, -16]!",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset x29, -16",
+        ".cfi_offset x30, -8",
+        "blr x1",
+        "ldp x29, x30, [sp], 16",
+        ".cfi_def_cfa_offset 0",
+        ".cfi_restore x29",
+        ".cfi_restore x30",
+        "ret",
+        ".cfi_endproc",
+        personality = sym P::personality,
     )
 }
 

@@ -3,7 +3,7 @@
 use core::arch::{asm, naked_asm};
 use core::{mem, ptr};
 
-use crate::state::embedder::Embedder;
+use super::{FirstCall, Personality};
 
 #[inline]
 pub(crate) fn thread_pointer() -> usize {
@@ -40,7 +40,7 @@ pub(crate) fn code_was_written(_code: &[u8]) {}
 /// # Safety
 ///
 /// `resolver` is an IFUNC resolver that is ready to run.
-pub(crate) unsafe fn call_resolver(resolver: usize, _embedder: &dyn Embedder) -> usize {
+pub(crate) unsafe fn call_resolver(resolver: usize, _hwcaps: impl FnOnce() -> [u64; 2]) -> usize {
     // SAFETY: the caller vouches for the function, which takes no arguments here.
     unsafe {
         mem::transmute::<*const (), extern "C" fn() -> usize>(ptr::with_exposed_provenance(
@@ -55,7 +55,7 @@ pub(crate) unsafe fn call_resolver(resolver: usize, _embedder: &dyn Embedder) ->
 ///
 /// Only a PLT may come here. It has pushed the relocation's index, then the object.
 #[unsafe(naked)]
-pub(crate) unsafe extern "C" fn lazy_trampoline() {
+pub(crate) unsafe extern "C" fn lazy_trampoline<T: FirstCall>() {
     naked_asm!(
         ".cfi_startproc",
         ".cfi_adjust_cfa_offset 16",
@@ -111,7 +111,32 @@ pub(crate) unsafe extern "C" fn lazy_trampoline() {
         // SSE, AVX and the three parts of AVX-512, which end at this offset of the save area.
         parts = const 0b1110_0110,
         area = const 2688,
-        bind = sym crate::link::lazy::bind_at_first_call,
+        bind = sym T::bind,
+    )
+}
+
+/// # Safety
+///
+/// `function(data)` is sound, and so is `P`'s routine if that call is unwound.
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn call_beneath<P: Personality>(
+    data: *mut (),
+    function: unsafe extern "C" fn(*mut ()),
+) {
+    naked_asm!(
+        ".cfi_startproc",
+        // As a four-byte offset, which needs no dynamic relocation since the symbol is hidden.
+        ".hidden {personality}",
+        ".cfi_personality 0x1b, {personality}",
+        "endbr64",
+        "push rax",
+        ".cfi_adjust_cfa_offset 8",
+        "call rsi",
+        "pop rax",
+        ".cfi_adjust_cfa_offset -8",
+        "ret",
+        ".cfi_endproc",
+        personality = sym P::personality,
     )
 }
 

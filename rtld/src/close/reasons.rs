@@ -8,13 +8,13 @@ use crate::open::Handle;
 use crate::state::loader::Loader;
 use crate::state::object::Object;
 use crate::support::byte_string::ByteString;
-use crate::support::fallible::TryVec;
+use crate::support::fallible::{List, TryVec};
 
 /// What became of a library that was closed. It prints as one line.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Closed {
     /// Its finalisers have run, and it is unmapped. One that the system's loader loaded has been
-    /// closed there, and stays if the host also has it open.
+    /// closed there, and stays if it is part of glibc or the host also has it open.
     Unloaded,
     /// It stays, for these reasons.
     Kept(Vec<Retention>),
@@ -45,9 +45,10 @@ impl Handle {
     /// Closes the library, and says whether that unloaded it.
     pub fn close(self) -> Closed {
         let (loader, object) = (self.object.loader, self.object.clone());
-        let _operation = loader.operation();
-        drop(self);
-        loader.why_loaded(core::ptr::without_provenance_mut(object.address()))
+        loader.operate(|| {
+            drop(self);
+            loader.why_loaded(core::ptr::without_provenance_mut(object.address()))
+        })
     }
 }
 
@@ -55,14 +56,21 @@ impl Loader {
     /// Why the library that has, or had, the C handle `handle` is loaded. Once it is unloaded, a later
     /// library may get the same handle.
     pub fn why_loaded(&'static self, handle: *mut c_void) -> Closed {
-        let tables = self.tables();
-        let Some(object) = tables.object_by_handle(handle.addr()) else { return Closed::Unloaded };
-        let (links, mut reasons) = (object.links(&tables), Vec::new());
+        let Some(mut found) = self.reasons(handle.addr()) else { return Closed::Unloaded };
+        let mut reasons = Vec::new();
         // Short of memory, a shorter list is still true.
+        let _ = found.drain(..).try_for_each(|reason| reasons.try_push(reason));
+        Closed::Kept(reasons)
+    }
+
+    fn reasons(&'static self, handle: usize) -> Option<List<Retention>> {
+        let tables = self.tables();
+        let object = tables.object_by_handle(handle)?;
+        let (links, mut reasons) = (object.links(&tables), List::new());
         let mut add = |applies: bool, reason| applies && reasons.try_push(reason).is_ok();
         if object.is_hosts() || object.is_startup() {
             add(true, Retention::PartOfTheProgram);
-            return Closed::Kept(reasons);
+            return Some(reasons);
         }
         add(links.opens.get() != 0, Retention::Handles(links.opens.get()));
         add(links.pins.get() != 0, Retention::ThreadDestructors(links.pins.get()));
@@ -77,7 +85,7 @@ impl Loader {
             }
         }
         add(links.doubted.get(), Retention::Postponed);
-        Closed::Kept(reasons)
+        Some(reasons)
     }
 }
 

@@ -42,7 +42,7 @@ pub(super) const BAD_HANDLE: ErrorKind =
 ///
 /// `name` is null or a C string, and the contract of [`Loader::open`](crate::Loader::open) holds.
 #[unsafe(naked)]
-pub unsafe extern "C" fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void {
+pub unsafe extern "C-unwind" fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void {
     pass_caller!(2, dlopen_from)
 }
 
@@ -51,7 +51,7 @@ pub unsafe extern "C" fn dlopen(name: *const c_char, flags: c_int) -> *mut c_voi
 /// # Safety
 ///
 /// As for [`dlopen`].
-pub unsafe extern "C" fn dlopen_from(
+pub unsafe extern "C-unwind" fn dlopen_from(
     name: *const c_char,
     flags: c_int,
     caller: *const c_void,
@@ -100,7 +100,7 @@ pub unsafe fn open_with(
 ///
 /// As for [`dlopen`].
 #[unsafe(naked)]
-pub unsafe extern "C" fn dlmopen(
+pub unsafe extern "C-unwind" fn dlmopen(
     namespace: c_long,
     name: *const c_char,
     flags: c_int,
@@ -113,7 +113,7 @@ pub unsafe extern "C" fn dlmopen(
 /// # Safety
 ///
 /// As for [`dlopen`].
-pub unsafe extern "C" fn dlmopen_from(
+pub unsafe extern "C-unwind" fn dlmopen_from(
     namespace: c_long,
     name: *const c_char,
     flags: c_int,
@@ -152,7 +152,7 @@ pub unsafe extern "C" fn dlmopen_from(
 /// # Safety
 ///
 /// If it is, the caller owns one of its opens, and no longer uses the library through that.
-pub unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
+pub unsafe extern "C-unwind" fn dlclose(handle: *mut c_void) -> c_int {
     let loader = loader();
     // SAFETY: the caller gives up its open, whichever loader's it is.
     let outcome = unsafe {

@@ -16,20 +16,20 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use underpin_tls::Destructor;
 
-pub use self::error::{ErrorSlot, dlerror};
+pub use self::error::dlerror;
 pub use self::handles::{
     LM_ID_BASE, LM_ID_NEWLM, RTLD_DEEPBIND, RTLD_DEFAULT, RTLD_GLOBAL, RTLD_LAZY, RTLD_NEXT,
     RTLD_NODELETE, RTLD_NOLOAD, RTLD_NOW, dlclose, dlmopen, dlmopen_from, dlopen, dlopen_from,
     dlsym, dlsym_from, dlvsym, dlvsym_from,
 };
 pub use self::info::dlinfo;
-pub use self::objects::{
-    AddressInfo, FoundObject, PhdrInfo, dl_find_object, dl_iterate_phdr, dladdr, dladdr1,
-};
+pub use self::objects::{dl_find_object, dl_iterate_phdr, dladdr, dladdr1};
 #[doc(hidden)]
 pub use self::{error::report, handles::open_with};
-use crate::close::Pin;
+pub use crate::state::c_types::{AddressInfo, FoundObject, PhdrInfo};
+use crate::state::collector::Pin;
 use crate::state::loader::Loader;
+pub use crate::state::thread::ErrorSlot;
 
 static INSTALLED: AtomicPtr<Loader> = AtomicPtr::new(ptr::null_mut());
 

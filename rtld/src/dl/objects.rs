@@ -1,69 +1,19 @@
 //! `dladdr`, `dl_iterate_phdr` and `_dl_find_object`. Each also answers for the host's objects.
 
-use core::ffi::{CStr, c_char, c_int, c_void};
-use core::ops::ControlFlow;
+use core::ffi::{CStr, c_int, c_void};
+use core::mem;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
 
 use underpin_elf::{Symbol, SymbolKind};
 
 use super::loader;
-use crate::close::Walk;
+use crate::state::c_types::{AddressInfo, FoundObject, PhdrInfo};
 use crate::state::object::Object;
+use crate::support::unwinding::may_throw;
 
 const RTLD_DL_SYMENT: c_int = 1;
 const RTLD_DL_LINKMAP: c_int = 2;
-
-/// `Dl_info`.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct AddressInfo {
-    /// The object's path.
-    pub path: *const c_char,
-    /// Where the object starts.
-    pub base: *mut c_void,
-    /// The name of the exported symbol that holds the address, or null.
-    pub symbol_name: *const c_char,
-    /// Where that symbol starts, or null.
-    pub symbol_address: *mut c_void,
-}
-
-/// `struct dl_phdr_info`.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct PhdrInfo {
-    /// How far above its link-time addresses the object is.
-    pub bias: usize,
-    /// Its path; empty for the program.
-    pub path: *const c_char,
-    /// Its program headers.
-    pub headers: *const u8,
-    /// How many there are.
-    pub header_count: u16,
-    /// How many objects have ever been loaded.
-    pub added: u64,
-    /// How many have been unloaded.
-    pub removed: u64,
-    /// Its TLS module id, or 0.
-    pub tls_module: usize,
-    /// The calling thread's block of that module, or null if it has none yet.
-    pub tls_block: *mut u8,
-}
-
-/// The start of `struct dl_find_object`; the rest is reserved.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct FoundObject {
-    /// Always 0.
-    pub flags: u64,
-    /// Where the object starts.
-    pub start: usize,
-    /// Where it ends.
-    pub end: usize,
-    /// The address of its link map.
-    pub link_map: usize,
-    /// The address of its `.eh_frame_hdr`, or 0.
-    pub eh_frame_hdr: usize,
-}
 
 /// Describes the object and the symbol that hold `address`. Returns 0 if no object does.
 ///
@@ -119,6 +69,22 @@ pub unsafe extern "C" fn dladdr1(
 }
 
 impl Object {
+    fn describe(&self, (added, removed): (u64, u64)) -> PhdrInfo {
+        let (headers, tls) = (self.program_headers(), self.tls_module().ok().flatten());
+        PhdrInfo {
+            bias: self.bias,
+            path: self.link_map.name(),
+            headers: headers.as_bytes().as_ptr(),
+            header_count: headers.len() as u16,
+            added,
+            removed,
+            tls_module: tls.map_or(0, |module| module.id().get()),
+            tls_block: tls
+                .and_then(|it| it.existing_block())
+                .map_or(ptr::null_mut(), NonNull::as_ptr),
+        }
+    }
+
     /// The innermost exported symbol that holds `address`; of several there, the first.
     fn symbol_at(&self, address: usize) -> Option<(u32, Symbol)> {
         let symbols = self
@@ -143,48 +109,33 @@ impl Object {
 ///
 /// # Safety
 ///
-/// Calling `visit` with `data` must be sound. If it throws, the process aborts.
-pub unsafe extern "C" fn dl_iterate_phdr(
+/// Calling `visit` with `data` must be sound.
+pub unsafe extern "C-unwind" fn dl_iterate_phdr(
     visit: unsafe extern "C-unwind" fn(*mut PhdrInfo, usize, *mut c_void) -> c_int,
     data: *mut c_void,
 ) -> c_int {
-    // Held throughout, because libgcc relies on it to guard a cache in its callback.
-    let walk = Walk::begin(loader());
-    let tables = walk.tables();
+    type Visit = may_throw!(fn(*mut PhdrInfo, usize, *mut c_void) -> c_int);
+    // SAFETY: the two types differ at most in what the compiler does about exceptions.
+    let (loader, visit) =
+        (loader(), unsafe { mem::transmute::<*const (), Visit>(visit as *const ()) });
     let call = |mut info: PhdrInfo| {
-        info.added += tables.list.added.get();
-        info.removed += tables.list.removed.get();
+        info.added += loader.list.added.load(Relaxed);
+        info.removed += loader.list.removed.load(Relaxed);
         // SAFETY: the caller vouches for the callback.
         unsafe { visit(&raw mut info, size_of::<PhdrInfo>(), data) }
     };
-    let (mut added, mut removed) = (0, 0);
-    let mut visit_resident = |info: &PhdrInfo| {
-        (added, removed) = (info.added, info.removed);
-        call(*info)
-    };
-    let answer = tables.loader.host().map_or(0, |host| host.iterate(&mut visit_resident));
-    if answer != 0 {
-        return answer;
-    }
-    let visit_ours = |object: &Object| {
-        let (headers, tls) = (object.program_headers(), object.tls_module().ok().flatten());
-        match call(PhdrInfo {
-            bias: object.bias,
-            path: object.link_map.name(),
-            headers: headers.as_bytes().as_ptr(),
-            header_count: headers.len() as u16,
-            added,
-            removed,
-            tls_module: tls.map_or(0, |module| module.id().get()),
-            tls_block: tls
-                .and_then(|module| module.existing_block())
-                .map_or(ptr::null_mut(), NonNull::as_ptr),
-        }) {
-            0 => ControlFlow::Continue(()),
-            answer => ControlFlow::Break(answer),
-        }
-    };
-    tables.loader.for_each_object(visit_ours).unwrap_or(0)
+    // The list lock is held throughout, because libgcc relies on it to guard a cache in its callback.
+    loader.walking(|| {
+        let mut hosts_counts = (0, 0);
+        let mut visit_hosts = |info: &PhdrInfo| {
+            hosts_counts = (info.added, info.removed);
+            call(*info)
+        };
+        let answer = loader.host().map_or(0, |host| host.iterate(&mut visit_hosts));
+        // SAFETY: nothing is unlisted during a walk.
+        let ours = unsafe { loader.listed() }.map(|object| call(object.describe(hosts_counts)));
+        [answer].into_iter().chain(ours).find(|&answer| answer != 0).unwrap_or(0)
+    })
 }
 
 /// `_dl_find_object`: finds the unwind tables for `address`, without a lock. Returns 0, or -1 if no

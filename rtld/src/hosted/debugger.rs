@@ -2,37 +2,40 @@
 //!
 //! Since 2.35 glibc chains an `r_debug` for each namespace, and gdb 13 follows the chain.
 
-use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::{mem, ptr};
+use core::{iter, ptr};
 
 use crate::state::link_map::DebugInterface;
 use crate::state::object::Object;
 use crate::support::shared::Shared;
 
-static HOSTS: AtomicPtr<DebugInterface> = AtomicPtr::new(ptr::null_mut());
+static HOSTS: AtomicUsize = AtomicUsize::new(0);
 
-pub(super) fn find_host(foundation: &[Shared<Object>]) {
+pub(super) fn find_host(startup: &[Shared<Object>]) {
     let interface = || {
         // This function arrived in the same release as the chain.
-        foundation.iter().find_map(|object| object.definition(b"_dl_find_object"))?;
-        let program = foundation.first()?;
+        startup.iter().find_map(|object| object.definition(b"_dl_find_object"))?;
+        let program = startup.first()?;
         program.elf().word(program.dynamic.debug_slot()?).ok()
     };
-    HOSTS.store(ptr::with_exposed_provenance_mut(interface().unwrap_or(0) as usize), Release);
+    HOSTS.store(interface().unwrap_or(0) as usize, Release);
+}
+
+/// The `r_debug` of each namespace, the main one first.
+pub(super) fn namespaces() -> impl Iterator<Item = &'static DebugInterface> {
+    // SAFETY: `DT_DEBUG`, and each link of the chain, is null or leads to a structure of this layout
+    // that is never freed.
+    let follow = |link| unsafe { ptr::with_exposed_provenance::<DebugInterface>(link).as_ref() };
+    iter::successors(follow(HOSTS.load(Acquire)), move |last| follow(last.next.load(Acquire)))
 }
 
 pub(super) fn notify(ours: &DebugInterface) {
-    // SAFETY: `DT_DEBUG` is null or leads to a structure of this layout that is never freed.
-    let Some(first) = (unsafe { HOSTS.load(Acquire).as_ref() }) else { return };
+    let Some(first) = namespaces().next() else { return };
     let breakpoint = first.breakpoint.load(Relaxed);
     // Each time, because glibc overwrites the link when it makes a namespace of its own.
-    let mut last = first;
-    // SAFETY: so does each link of the chain.
-    let follow = |link| unsafe { ptr::with_exposed_provenance::<DebugInterface>(link).as_ref() };
-    while let Some(next) = follow(last.next.load(Acquire)).filter(|_| !ptr::eq(last, ours)) {
-        last = next;
-    }
+    let last =
+        namespaces().find(|it| ptr::eq(*it, ours) || it.next.load(Acquire) == 0).unwrap_or(ours);
     if !ptr::eq(last, ours) {
         ours.next.store(0, Relaxed);
         ours.version.store(2, Relaxed);
@@ -46,12 +49,5 @@ pub(super) fn notify(ours: &DebugInterface) {
         );
         first.version.fetch_max(2, Release);
     }
-    // SAFETY: `r_brk` is null, or an empty function that is there for debuggers to break on.
-    if let Some(stop_here) = unsafe {
-        mem::transmute::<*const (), Option<extern "C" fn()>>(ptr::with_exposed_provenance(
-            breakpoint,
-        ))
-    } {
-        stop_here();
-    }
+    first.stop_for_debugger();
 }

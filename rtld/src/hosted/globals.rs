@@ -8,9 +8,9 @@ use core::ops::ControlFlow::{Break, Continue};
 
 use underpin_elf::{Dynamic, Elf};
 
-use super::foundation::startup_count;
-use super::glibc::{self, Listed};
-use super::residents::hold;
+use super::process::process;
+use super::startup;
+use super::system_loader::{self, Listed, hold};
 use crate::error::ErrorKind;
 use crate::state::host::HostLibrary;
 use crate::support::byte_string::ByteString;
@@ -21,6 +21,9 @@ pub(super) fn for_each(
     known_local: usize,
     visit: &mut dyn FnMut(HostLibrary) -> Result<(), ErrorKind>,
 ) -> Result<(), ErrorKind> {
+    if startup::is_all() {
+        return Ok(());
+    }
     let mut samples = Vec::new();
     let mut note = |listed: &Listed<'_>| -> Result<(), OutOfMemory> {
         let Some((name, _)) = (listed.0.bias != known_local)
@@ -35,13 +38,13 @@ pub(super) fn for_each(
             ByteString::new(name.to_bytes())?,
         ))
     };
-    glibc::walk(startup_count(), |_, listed| note(listed).map_or_else(Break, Continue))
+    system_loader::walk(startup::count(), |_, listed| note(listed).map_or_else(Break, Continue))
         .map_or(Ok(()), Err)?;
     for (path, sample) in samples {
-        if let Some(resident) =
-            global_symbol(sample.as_c_str()).and_then(|_| hold(&path)).filter(is_global)
+        if global_symbol(sample.as_c_str(), None).is_some()
+            && let Some(library) = hold(path.as_c_str())?.filter(is_global)
         {
-            visit(resident)?;
+            visit(library)?;
         }
     }
     Ok(())
@@ -49,14 +52,14 @@ pub(super) fn for_each(
 
 /// Looks a symbol up among them.
 pub(super) fn symbol(name: &[u8], version: Option<&CStr>) -> Option<usize> {
-    glibc::walk(startup_count(), |_, _| Break(()))?;
+    if startup::is_all() {
+        return None;
+    }
     let name = ByteString::new(name).ok()?;
     // The first search is of the global scope alone. The second makes glibc keep the definer.
-    // SAFETY: both handles are glibc's.
-    unsafe {
-        glibc::symbol(glibc::program_handle(), name.as_c_str(), version).ok()?;
-        glibc::symbol(libc::RTLD_DEFAULT, name.as_c_str(), version).ok()
-    }
+    global_symbol(name.as_c_str(), version)?;
+    // SAFETY: glibc accepts that for a handle.
+    unsafe { system_loader::symbol(libc::RTLD_DEFAULT, name.as_c_str(), version) }.ok()
 }
 
 /// The names and addresses of the exports that `dlsym` finds and simply returns.
@@ -77,21 +80,20 @@ fn plain_symbols<'a>(
 /// How many of a library's symbols are tried, before it is taken to be hidden behind others.
 const PROBES: usize = 256;
 
-fn global_symbol(name: &CStr) -> Option<usize> {
+fn global_symbol(name: &CStr, version: Option<&CStr>) -> Option<usize> {
+    let program = core::ptr::with_exposed_provenance_mut(process().ok()?.program);
     // SAFETY: the handle is glibc's.
-    unsafe { glibc::symbol(glibc::program_handle(), name, None) }.ok()
+    unsafe { system_loader::symbol(program, name, version) }.ok()
 }
 
 /// A library is global if the global scope gives one of its symbols, and is not if that lacks one.
-fn is_global(resident: &HostLibrary) -> bool {
-    // SAFETY: the resident is held.
-    let dynamic = unsafe { Elf::from_image(resident.bias, resident.segments) }
-        .dynamic_in_use()
-        .ok()
-        .flatten();
+fn is_global(library: &HostLibrary) -> bool {
+    // SAFETY: the host library is held.
+    let dynamic =
+        unsafe { Elf::from_image(library.bias, library.segments) }.dynamic_in_use().ok().flatten();
     let answers = dynamic
         .iter()
         .flat_map(plain_symbols)
-        .map_while(|(name, address)| Some((global_symbol(name)?, address)));
-    answers.into_iter().any(|(found, own)| found == own.in_memory(resident.bias))
+        .map_while(|(name, address)| Some((global_symbol(name, None)?, address)));
+    answers.into_iter().any(|(found, own)| found == own.in_memory(library.bias))
 }

@@ -63,7 +63,7 @@ impl Library {
     }
 
     /// Says whether a library would open, without running any of its code or keeping it loaded.
-    /// Only glibc's own libraries, and a file with the `DT_SONAME` of one, do run: glibc loads those.
+    /// Only the system's own parts of glibc that it needs, such as libm, are really loaded, by glibc.
     ///
     /// # Safety
     ///

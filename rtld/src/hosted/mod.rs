@@ -3,15 +3,14 @@
 //! It loads libraries itself and binds them to those that the host already has. Only glibc's own
 //! libraries, which share private state with its loader, are left to the system's `dlopen`.
 
-mod deadlock;
 mod debugger;
-mod foundation;
-mod glibc;
 mod globals;
+mod libraries;
 #[cfg(feature = "std")]
 pub(crate) mod library;
-mod platform;
-mod residents;
+mod process;
+mod startup;
+mod system_loader;
 mod thread;
 pub(crate) mod tls;
 mod unwinder;
@@ -21,12 +20,15 @@ use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
 
-use self::platform::Libc;
-use self::residents::Residents;
-use crate::close::Pin;
+use underpin_tls::kernel::{self, Stream};
+
+use self::libraries::Glibc;
 use crate::dl::ErrorSlot;
 use crate::error::Error;
+use crate::fork::{Fork, ForkStep};
+use crate::linux::Linux;
 use crate::search::Settings;
+use crate::state::collector::Pin;
 use crate::state::embedder::{Arguments, Embedder, Event};
 use crate::state::host::Host;
 use crate::state::link_map::DebugInterface;
@@ -35,8 +37,18 @@ use crate::state::namespace::Namespace;
 use crate::state::object::Object;
 use crate::support::byte_string::{ByteString, file_name};
 use crate::support::fallible::OutOfMemory;
+use crate::support::lock::{CMutex, LongLock};
+use crate::support::once::Once;
 
-static LOADER: Loader = Loader::beside(Some(&Residents), &Libc, &Guest);
+static LOADER: Loader = Loader::beside(Some(&Glibc), &LINUX, &Guest);
+
+static LINUX: Linux = Linux {
+    fail: |message| {
+        kernel::print(Stream::Error, format_args!("underpin: {message}"));
+        // The status is that of a failure in the system's loader.
+        kernel::exit(127)
+    },
+};
 
 /// The process's hosted loader. It sets itself up when it is first used.
 #[inline]
@@ -60,7 +72,7 @@ struct Environment {
     is_tracing: bool,
 }
 
-static ENVIRONMENT: spin::Once<Environment> = spin::Once::new();
+static ENVIRONMENT: Once<Environment> = Once::new();
 
 impl Environment {
     fn read(libc_directory: &[u8]) -> Result<(), OutOfMemory> {
@@ -80,16 +92,13 @@ impl Environment {
             untrusted,
             is_tracing: !variable(c"UNDERPIN_TRACE")?.as_bytes().is_empty(),
         };
-        // Under the lock, so that `fork` never finds this half done.
-        let _tables = LOADER.tables();
-        ENVIRONMENT.call_once(|| environment);
-        Ok(())
+        LOADER.once(&ENVIRONMENT, || Ok(environment)).map(drop)
     }
 }
 
 struct Guest;
 
-// SAFETY: the substitutes are the defaults, and the arguments are those that glibc passed.
+// SAFETY: the substitutes are the defaults, and the arguments and mutexes are glibc's.
 unsafe impl Embedder for Guest {
     fn tls(&self) -> &'static underpin_tls::Runtime {
         tls::runtime()
@@ -109,7 +118,7 @@ unsafe impl Embedder for Guest {
     }
 
     fn program_origin(&self) -> &[u8] {
-        foundation::program_origin()
+        startup::program_origin()
     }
 
     fn rebases_dynamic_tables(&self) -> bool {
@@ -137,7 +146,7 @@ unsafe impl Embedder for Guest {
     fn is_shared(&self, name: &[u8]) -> bool {
         const CXX_RUNTIMES: [&[u8]; 4] =
             [b"libstdc++.so.6", b"libc++.so.1", b"libc++abi.so.1", b"libunwind.so.1"];
-        Residents.insists_on(name) || CXX_RUNTIMES.contains(&file_name(name))
+        Glibc.insists_on(name) || CXX_RUNTIMES.contains(&file_name(name))
     }
 
     fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
@@ -177,7 +186,11 @@ unsafe impl Embedder for Guest {
     }
 
     fn trace(&self, event: &Event<'_>) {
-        platform::print(format_args!("{event}"));
+        kernel::print(Stream::Error, format_args!("underpin: {event}"));
+    }
+
+    fn c_library_mutex(&self, lock: LongLock) -> Option<CMutex> {
+        Some(process::process().ok()?.mutex(lock))
     }
 }
 
@@ -209,25 +222,28 @@ static AT_EXIT: unsafe extern "C" fn() = {
 };
 
 fn watch_forks() {
+    static FORK: Fork = Fork {
+        loader: Some(&LOADER),
+        tls: &tls::RUNTIME,
+        #[cfg(feature = "start")]
+        heaps: &[],
+    };
     unsafe extern "C" fn before() {
-        glibc::quiesce().hold_over_fork();
-        // SAFETY: `fork` calls one of the two functions below next.
-        unsafe { tls::before_fork() };
+        // SAFETY: only `fork` calls these three, each at its moment.
+        unsafe { FORK.take(ForkStep::Before) }
     }
     unsafe extern "C" fn in_parent() {
-        // SAFETY: `fork` called `before` on this thread.
-        unsafe {
-            tls::after_fork_in_parent();
-            LOADER.after_fork_in_parent();
-        }
+        // SAFETY: as above.
+        unsafe { FORK.take(ForkStep::InParent) }
     }
     unsafe extern "C" fn in_child() {
-        glibc::forget_changes();
-        // SAFETY: `fork` called `before` on the thread of which this is the copy.
+        system_loader::after_fork_in_child();
+        // SAFETY: as above.
         unsafe {
-            tls::after_fork_in_child();
-            LOADER.after_fork_in_child();
+            process::after_fork_in_child();
+            FORK.take(ForkStep::InChild);
         }
+        tls::after_fork_in_child();
     }
     static WATCHING: AtomicBool = AtomicBool::new(false);
     if !WATCHING.swap(true, AcqRel) {

@@ -1,61 +1,68 @@
 //! What the loader keeps for each thread, under a pthread key.
 
-use alloc::boxed::Box;
-use alloc::vec::Vec;
-use core::cell::{Cell, RefCell};
+use core::cell::Cell;
 use core::ffi::c_void;
 use core::mem;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::LOADER;
-use crate::close::Pin;
-use crate::dl::ErrorSlot;
-use crate::support::fallible::{TryVec, try_box};
+use crate::state::collector::Pin;
+use crate::state::thread::{ErrorSlot, ThreadRecord};
+use crate::support::allocator::LockSafe;
+use crate::support::fallible::{Box, try_box};
+use crate::support::once::Once;
 
-#[derive(Default)]
 struct Thread {
-    error: ErrorSlot,
-    /// Libraries whose `thread_local` destructors have run, but whose key destructors may not have.
-    pins: RefCell<Vec<Pin>>,
+    record: ThreadRecord,
     has_waited: Cell<bool>,
 }
 
-static KEY: spin::Once<libc::pthread_key_t> = spin::Once::new();
+/// A pthread key, which is deleted when this is dropped.
+pub(super) struct Key(pub libc::pthread_key_t);
 
-fn with_thread<T>(action: impl FnOnce(&Thread) -> T) -> Option<T> {
-    let create = || {
+impl Key {
+    pub fn new(destructor: unsafe extern "C" fn(*mut c_void)) -> Option<Self> {
         let mut key = 0;
-        // SAFETY: `key` is writable, and the destructor is for the values set below.
-        if unsafe { libc::pthread_key_create(&raw mut key, Some(at_exit)) } == 0 {
-            Ok(key)
-        } else {
-            Err(())
-        }
-    };
-    // Under the lock, so that `fork` never finds this half done.
-    let key = *KEY.get().or_else(|| (LOADER.tables(), KEY.try_call_once(create).ok()).1)?;
+        // SAFETY: `key` is writable. Whoever sets a value vouches for the destructor's call.
+        (unsafe { libc::pthread_key_create(&raw mut key, Some(destructor)) } == 0)
+            .then(|| Self(key))
+    }
+}
+
+impl Drop for Key {
+    fn drop(&mut self) {
+        // SAFETY: the key is ours.
+        unsafe { libc::pthread_key_delete(self.0) };
+    }
+}
+
+static KEY: Once<Key> = Once::new();
+
+/// The calling thread's record, unless there is no room for one. It must not be kept.
+fn record<'a>() -> Option<&'a ThreadRecord> {
+    let key = LOADER.once(&KEY, || Key::new(at_exit).ok_or(())).ok()?.0;
     // SAFETY: the key's value is null, or a `Thread` that lives until this thread's `at_exit`.
     unsafe {
         if libc::pthread_getspecific(key).is_null() {
-            let thread = Box::into_raw(try_box(Thread::default()).ok()?);
-            if libc::pthread_setspecific(key, thread.cast()) != 0 {
-                drop(Box::from_raw(thread));
-            }
+            let thread = Thread { record: ThreadRecord::new(), has_waited: Cell::new(false) };
+            let thread = try_box(thread).ok()?;
+            (libc::pthread_setspecific(key, (&raw const *thread).cast()) == 0)
+                .then(|| Box::leak(thread))?;
         }
-        libc::pthread_getspecific(key).cast::<Thread>().as_ref().map(action)
+        Some(&libc::pthread_getspecific(key).cast::<Thread>().as_ref()?.record)
     }
 }
 
 unsafe extern "C" fn at_exit(value: *mut c_void) {
-    // SAFETY: the value came from `Box::into_raw`, and glibc has just taken it out of the key.
+    // SAFETY: the value is a leaked box, and glibc has just taken it out of the key.
     unsafe {
         let thread = &*value.cast::<Thread>();
         // Setting the key again asks for another round, by when every other key has had its first.
-        let must_wait = !thread.pins.borrow().is_empty() && !thread.has_waited.replace(true);
-        if !(must_wait && KEY.get().is_some_and(|&key| libc::pthread_setspecific(key, value) == 0))
+        let must_wait = thread.record.has_pins() && !thread.has_waited.replace(true);
+        if !(must_wait && KEY.get().is_some_and(|key| libc::pthread_setspecific(key.0, value) == 0))
         {
-            drop(Box::from_raw(value.cast::<Thread>()));
+            Box::from_raw_in(value.cast::<Thread>(), LockSafe).record.clear();
         }
     }
 }
@@ -65,28 +72,21 @@ pub(super) fn with_error_slot(action: &mut dyn FnMut(&ErrorSlot)) {
     static SPARE: ErrorSlot = ErrorSlot::new();
     static SPARE_USER: AtomicUsize = AtomicUsize::new(0);
     let me = LOADER.platform.thread_id();
-    let with_own = with_thread(|thread| {
-        if SPARE_USER.load(Relaxed) == me {
-            SPARE_USER.store(0, Relaxed);
-            thread.error.replace(SPARE.replace(None));
-        }
-        action(&thread.error);
-    });
-    if with_own.is_none() {
+    let Some(record) = record() else {
         SPARE_USER.store(me, Relaxed);
-        action(&SPARE);
+        return action(&SPARE);
+    };
+    if SPARE_USER.load(Relaxed) == me {
+        SPARE_USER.store(0, Relaxed);
+        record.error.replace(SPARE.replace(None));
     }
+    action(&record.error);
 }
 
-/// Drops `pin` once this exiting thread has run its key destructors.
+/// Drops `pin` once this exiting thread has run its key destructors, or else never.
 pub(super) fn keep_until_exit(pin: Pin) {
-    let mut pin = Some(pin);
-    with_thread(|thread| {
-        let mut pins = thread.pins.borrow_mut();
-        if pins.make_room(1).is_ok() {
-            pins.extend(pin.take());
-        }
-    });
-    // Without memory to note it, the library had better stay.
-    mem::forget(pin);
+    match record() {
+        Some(record) => record.keep(pin),
+        None => mem::forget(pin),
+    }
 }

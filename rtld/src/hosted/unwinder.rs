@@ -5,27 +5,24 @@
 //! `__register_frame_info` would also work, but it makes every throw in the process take a lock, and
 //! the first one sort every registered table.
 
-use alloc::vec::Vec;
 use core::arch::global_asm;
 use core::cell::{Cell, RefCell};
-use core::ffi::{CStr, c_int, c_void};
+use core::ffi::{c_int, c_void};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::{mem, ptr};
 
-use underpin_elf::RelocationKind;
-
 use super::LOADER;
-use super::residents::Residents;
+use super::libraries::Glibc;
 use crate::dl::{self, FoundObject};
 use crate::error::ErrorKind;
-use crate::map::protect::{PageSize, unmappable};
-use crate::platform::Access;
+use crate::glibc::{Library, Relro};
 use crate::state::host::{Host, Sought};
 use crate::state::loader::Guarded;
 use crate::state::namespace::Key;
 use crate::state::object::Object;
-use crate::support::fallible::TryVec;
+use crate::support::fallible::List;
+use crate::support::pages::unmappable;
 use crate::support::shared::Shared;
 
 type FindObject = unsafe extern "C" fn(*const c_void, *mut FoundObject) -> c_int;
@@ -37,19 +34,19 @@ static HOSTS_FIND_OBJECT: AtomicUsize = AtomicUsize::new(0);
 /// The addresses of the two functions by which Underpin's unwinder is told, or 0.
 static UNDERPINS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 static REDIRECTED: Guarded<Redirected> = Guarded::new(Redirected {
-    slots: RefCell::new(Vec::new()),
+    slots: RefCell::new(List::new()),
     has_startup: Cell::new(false),
     has_libgcc: Cell::new(false),
 });
 
 struct Redirected {
-    slots: RefCell<Vec<Slot>>,
+    slots: RefCell<List<Slot>>,
     /// Whose slots are among them.
     has_startup: Cell<bool>,
     has_libgcc: Cell<bool>,
 }
 
-/// An entry of a resident's GOT, and what it should hold.
+/// An entry of the GOT of one of the host's libraries, and what it should hold.
 struct Slot {
     object: Shared<Object>,
     address: usize,
@@ -74,9 +71,9 @@ unsafe extern "C" {
     safe static LINKED: [usize; 2];
 }
 
-pub(super) fn find_host(foundation: &[Shared<Object>]) {
+pub(super) fn find_host(startup: &[Shared<Object>]) {
     let definition =
-        |name: &[u8]| foundation.iter().find_map(|object| object.definition(name)).unwrap_or(0);
+        |name: &[u8]| startup.iter().find_map(|object| object.definition(name)).unwrap_or(0);
     HOSTS_FIND_OBJECT.store(definition(b"_dl_find_object"), Release);
     let names: [&[u8]; 2] =
         [b"underpin_unwind_register_module", b"underpin_unwind_deregister_module"];
@@ -122,21 +119,21 @@ pub(super) fn remove(object: &Object) {
 
 fn redirect_imports() -> Result<(), ErrorKind> {
     if !REDIRECTED.get(&LOADER.tables()).has_libgcc.get() {
-        // It is no part of the foundation if it arrived by `dlopen`: with us, or for any library.
+        // It is no start-up object if it arrived by `dlopen`: with us, or for any library.
         let name = b"libgcc_s.so.1";
         let tables = LOADER.tables();
         let mut libgcc =
             tables.main_space()?.find(Key::Name(name), &tables).filter(|known| known.is_hosts());
         drop(tables);
         if libgcc.is_none()
-            && let Some(resident) = Residents.find(Sought::Name(name))?
+            && let Some(library) = Glibc.find(Sought::Name(name))?
         {
-            libgcc = Some(LOADER.adopt(resident)?);
+            libgcc = Some(LOADER.adopt(library)?);
         }
-        let (tables, mut slots) = (LOADER.tables(), Vec::new());
+        let (tables, mut slots) = (LOADER.tables(), List::new());
         let redirected = REDIRECTED.get(&tables);
-        let foundation = LOADER.startup().iter().filter(|_| !redirected.has_startup.get());
-        for object in foundation.chain(libgcc.iter().filter(|libgcc| !libgcc.is_startup())) {
+        let startup = LOADER.startup().iter().filter(|_| !redirected.has_startup.get());
+        for object in startup.chain(libgcc.iter().filter(|libgcc| !libgcc.is_startup())) {
             find_slots(object, &mut slots)?;
             object.links(&tables).permanent.set(true);
         }
@@ -150,7 +147,7 @@ fn redirect_imports() -> Result<(), ErrorKind> {
     REDIRECTED.get(&LOADER.tables()).slots.borrow().iter().try_for_each(Slot::redirect)
 }
 
-fn find_slots(object: &Shared<Object>, slots: &mut Vec<Slot>) -> Result<(), ErrorKind> {
+fn find_slots(object: &Shared<Object>, slots: &mut List<Slot>) -> Result<(), ErrorKind> {
     let holds = |function: usize| object.range().contains(&function);
     if holds(UNDERPINS[0].load(Acquire)) {
         return Ok(());
@@ -158,46 +155,30 @@ fn find_slots(object: &Shared<Object>, slots: &mut Vec<Slot>) -> Result<(), Erro
     let before = slots.len();
     // A program or library with a static libgcc has an unwinder too, but does not export it.
     if object.dynamic.versions()?.needed().flatten().any(|version| version.name == c"GLIBC_2.35") {
-        find_imports(object, c"_dl_find_object", slots)?;
+        find_imports(object, b"_dl_find_object", slots)?;
     }
     if slots.len() == before
         && !holds(add as *const () as usize)
         && object.definition(b"_Unwind_RaiseException").is_some()
     {
-        find_imports(object, c"dl_iterate_phdr", slots)?;
+        find_imports(object, b"dl_iterate_phdr", slots)?;
     }
     Ok(())
 }
 
 fn find_imports(
     object: &Shared<Object>,
-    name: &CStr,
-    slots: &mut Vec<Slot>,
+    name: &[u8],
+    slots: &mut List<Slot>,
 ) -> Result<(), ErrorKind> {
-    let (dynamic, value) = (&object.dynamic, dl::symbol(name.to_bytes()).unwrap_or_default());
-    // With GNU hash tables, imports come before the symbols that can be searched for.
-    let end = Some(object.symbols.first_searchable()).filter(|&end| end > 1);
-    let is_it = |&index: &u32| {
-        object.symbols.get(index).is_ok_and(|symbol| {
-            !symbol.is_defined() && object.symbols.name_is(&symbol, name.to_bytes())
-        })
-    };
-    let mut imports = 1..end.map_or_else(|| object.symbols.searchable().map(|all| all.end), Ok)?;
-    let Some(import) = imports.find(is_it) else { return Ok(()) };
-    let others = dynamic.relocations()?.skip(dynamic.relative_count() as usize);
-    for relocation in
-        others.chain(dynamic.plt_relocations()?).filter(|found| found.symbol == import)
-    {
-        if matches!(relocation.kind, RelocationKind::JumpSlot | RelocationKind::GlobalData)
-            && object.writable_segment(relocation.address, size_of::<usize>()).is_ok()
-        {
-            slots.try_push(Slot {
-                object: object.clone(),
-                address: relocation.address.in_memory(object.bias),
-                value,
-                was_written: Cell::new(false),
-            })?;
-        }
+    let (library, value) = (Library::of(object.dynamic), dl::symbol(name).unwrap_or_default());
+    for address in library.iter().flat_map(|library| library.import_slots(name)) {
+        slots.try_push(Slot {
+            object: object.clone(),
+            address,
+            value,
+            was_written: Cell::new(false),
+        })?;
     }
     Ok(())
 }
@@ -206,7 +187,7 @@ impl Slot {
     fn redirect(&self) -> Result<(), ErrorKind> {
         // SAFETY: a GOT entry is an aligned word, which others only read whole or bind lazily.
         let slot = unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(self.address)) };
-        let (old, platform) = (slot.load(Relaxed), LOADER.platform);
+        let old = slot.load(Relaxed);
         // Unbound, it leads back into the object's own PLT.
         let is_bound = !self.object.range().contains(&old);
         let is_find_object = self.value == dl::dl_find_object as *const () as usize;
@@ -219,16 +200,11 @@ impl Slot {
         if is_find_object && is_bound && !self.was_written.get() {
             HOSTS_FIND_OBJECT.store(old, Release);
         }
-        let page = PageSize::of(platform);
-        let set_access = |access| match self.object.relro()?.contains(&self.address) {
-            // SAFETY: the page is relocation's alone, and stays readable.
-            true => unsafe { platform.protect(page.down(self.address), page.get(), access) }
-                .map_err(unmappable),
-            false => Ok(()),
-        };
-        set_access(Access::READ_WRITE)?;
-        slot.store(self.value, Release);
+        let (relro, word) =
+            (Relro(self.object.relro()?), self.address..self.address + size_of::<usize>());
+        // SAFETY: the library stays for good, and this thread holds the load lock.
+        unsafe { relro.unlock(word, || slot.store(self.value, Release)) }.map_err(unmappable)?;
         self.was_written.set(true);
-        set_access(Access::READ)
+        Ok(())
     }
 }

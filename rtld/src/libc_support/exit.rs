@@ -9,7 +9,7 @@ use underpin_tls::Destructor;
 
 use super::{process, run_thread_destructors};
 use crate::support::fallible::{OutOfMemory, TryVec};
-use crate::support::lock::{Held, Lock};
+use crate::support::lock::Lock;
 
 struct Registered {
     destructor: Destructor,
@@ -17,20 +17,16 @@ struct Registered {
     library: *const c_void,
 }
 
-struct Pending {
-    lock: Lock,
+pub(super) struct Pending {
+    pub lock: Lock,
     oldest_first: Cell<Vec<Registered>>,
-    held_over_fork: Cell<Option<Held<'static>>>,
 }
 
-// SAFETY: only the holder of the lock touches the cells, and any thread may run a destructor.
+// SAFETY: only the holder of the lock touches the cell, and any thread may run a destructor.
 unsafe impl Sync for Pending {}
 
-static PENDING: Pending = Pending {
-    lock: Lock::new(),
-    oldest_first: Cell::new(Vec::new()),
-    held_over_fork: Cell::new(None),
-};
+pub(super) static PENDING: Pending =
+    Pending { lock: Lock::new(), oldest_first: Cell::new(Vec::new()) };
 
 fn with_pending<T>(action: impl FnOnce(&mut Vec<Registered>) -> T) -> T {
     let _held = PENDING.lock.take(process().platform);
@@ -38,21 +34,6 @@ fn with_pending<T>(action: impl FnOnce(&mut Vec<Registered>) -> T) -> T {
     let result = action(&mut list);
     PENDING.oldest_first.set(list);
     result
-}
-
-/// # Safety
-///
-/// The same thread next calls [`after_fork`].
-pub(super) unsafe fn before_fork() {
-    let held = PENDING.lock.take(process().platform);
-    PENDING.held_over_fork.set(Some(held));
-}
-
-/// # Safety
-///
-/// This thread has just called [`before_fork`].
-pub(super) unsafe fn after_fork() {
-    drop(PENDING.held_over_fork.take());
 }
 
 /// `__cxa_atexit`: has `destructor(object)` called at exit, or sooner if the library whose

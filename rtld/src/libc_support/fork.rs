@@ -1,6 +1,7 @@
-//! `fork` copies one thread, so no other may be half-way through changing what the child needs.
+//! The handlers that a C library calls around `fork`.
 
 use super::{exit, process};
+use crate::fork::{Fork, ForkStep};
 use crate::start;
 
 /// Call this just before `fork`, after the program's own `pthread_atfork` handlers.
@@ -11,15 +12,8 @@ use crate::start;
 /// [`after_fork_in_parent`] or [`after_fork_in_child`]. Until then it makes no first use of an opened
 /// library's thread-local variable.
 pub unsafe fn before_fork() {
-    // SAFETY: both of those undo each step. The holder of one lock waits only for later ones.
-    unsafe {
-        if let Some(started) = start::process() {
-            started.loader().before_fork();
-        }
-        exit::before_fork();
-        process().tls.before_fork();
-        process().heaps.iter().for_each(|heap| heap.before_fork());
-    }
+    // SAFETY: by the contract.
+    unsafe { take(ForkStep::Before) }
 }
 
 /// Ends what [`before_fork`] began, also if `fork` failed.
@@ -29,14 +23,7 @@ pub unsafe fn before_fork() {
 /// This thread has just called that.
 pub unsafe fn after_fork_in_parent() {
     // SAFETY: by the contract.
-    unsafe {
-        process().heaps.iter().for_each(|heap| heap.after_fork_in_parent());
-        process().tls.after_fork();
-        exit::after_fork();
-        if let Some(started) = start::process() {
-            started.loader().after_fork_in_parent();
-        }
-    }
+    unsafe { take(ForkStep::InParent) }
 }
 
 /// Ends what [`before_fork`] began. The storage of the parent's other threads stays allocated.
@@ -47,12 +34,20 @@ pub unsafe fn after_fork_in_parent() {
 /// passed to [`destroy_thread`](super::destroy_thread): `fork` may have caught them in mid-change.
 pub unsafe fn after_fork_in_child() {
     // SAFETY: by the contract.
+    unsafe { take(ForkStep::InChild) }
+}
+
+/// # Safety
+///
+/// As for [`Fork::take`].
+unsafe fn take(step: ForkStep) {
+    let (process, loader) = (process(), start::process().map(start::Process::loader));
+    // SAFETY: by the contract. The holder of the first lock waits only for a heap's.
     unsafe {
-        process().heaps.iter().for_each(|heap| heap.after_fork_in_child());
-        process().tls.after_fork();
-        exit::after_fork();
-        if let Some(started) = start::process() {
-            started.loader().after_fork_in_child();
+        match step {
+            ForkStep::Before => exit::PENDING.lock.hold_over_fork(process.platform),
+            _ => exit::PENDING.lock.release_after_fork(process.platform),
         }
+        Fork { loader, tls: process.tls, heaps: process.heaps }.take(step);
     }
 }

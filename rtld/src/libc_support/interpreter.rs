@@ -2,28 +2,26 @@
 
 use alloc::vec::Vec;
 use core::cell::Cell;
-use core::ffi::CStr;
-use core::sync::atomic::Ordering::Relaxed;
-use core::{mem, ptr};
+use core::mem;
 
-use underpin_elf::Elf;
 use underpin_tls::Runtime;
 
 use super::__private::CLocation;
 use super::threads::{kept, with_own_part};
 use super::{PROCESS, Process};
-use crate::close::Pin;
 use crate::dl::ErrorSlot;
 use crate::program::{LoadedProgram, MappedProgram};
 use crate::search::Settings;
 use crate::start::{self, Heap, Hooks, Request, Stack, ThreadPlan};
+use crate::state::collector::Pin;
 use crate::state::embedder::{Arguments, Embedder};
 use crate::state::link_map::DebugInterface;
 use crate::state::object::Object;
-use crate::support::fallible::{TryVec, try_box};
+use crate::support::fallible::TryVec;
+use crate::support::once::Once;
 
 /// What [`Hooks::begin`] asked for.
-static SEARCH: spin::Once<Settings<'static>> = spin::Once::new();
+static SEARCH: Once<Settings<'static>> = Once::new();
 
 /// An embedder for a process all of whose threads have our part in their thread blocks.
 #[derive(Debug)]
@@ -46,7 +44,8 @@ unsafe impl Embedder for LibcEmbedder {
 
     /// A second copy of the interpreter would know nothing of the process.
     fn is_shared(&self, name: &[u8]) -> bool {
-        name.starts_with(b"libc.so") || own_soname().is_some_and(|own| own.to_bytes() == name)
+        let own = || start::process()?.interpreter_soname();
+        name.starts_with(b"libc.so") || own().is_some_and(|own| own.to_bytes() == name)
     }
 
     fn arguments(&self) -> Arguments {
@@ -64,30 +63,16 @@ unsafe impl Embedder for LibcEmbedder {
     fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
         // Before there is a thread block, no code has run that could call a `dl` function.
         if let Some(kept) = kept() {
-            action(&kept.error_slot);
+            action(&kept.record.error);
         }
     }
 
     fn thread_destructor_ran(&self, pin: Pin) {
-        let Some(kept) = kept() else { return mem::forget(pin) };
-        let mut pins = kept.pins.take();
-        // With no memory to remember it in, the library stays for good.
-        match pins.make_room(1).and_then(|()| try_box(None)) {
-            Ok(mut place) => {
-                *place = Some(pin);
-                pins.push(place);
-            }
-            Err(_) => mem::forget(pin),
+        match kept() {
+            Some(kept) => kept.record.keep(pin),
+            None => mem::forget(pin),
         }
-        kept.pins.set(pins);
     }
-}
-
-fn own_soname() -> Option<&'static CStr> {
-    let header = start::process()?.loader().debug.interpreter.load(Relaxed);
-    // SAFETY: start-up noted where the kernel mapped the interpreter, which stays for good.
-    let interpreter = unsafe { Elf::from_mapped_header(ptr::with_exposed_provenance(header)) };
-    interpreter.ok()?.dynamic().ok()??.soname().ok()?
 }
 
 /// A porter's hooks, with ours around them.
@@ -116,7 +101,7 @@ unsafe impl<H: Hooks> Hooks for LibcHooks<H> {
         let mut library_path = Vec::new();
         library_path.try_extend(search.library_path).expect("there is memory for a path");
         search.library_path = library_path.leak();
-        SEARCH.call_once(|| search);
+        SEARCH.set(search);
         request
     }
 
@@ -134,7 +119,7 @@ unsafe impl<H: Hooks> Hooks for LibcHooks<H> {
     }
 
     unsafe fn thread_created(&self, process: &'static start::Process, stack: &Stack) {
-        PROCESS.call_once(|| Process {
+        PROCESS.set(Process {
             platform: process.loader().platform,
             tls: process.tls(),
             heaps: self.heaps,

@@ -16,6 +16,7 @@
 /// result. What is not exported is not linked in.
 ///
 /// To save code, a panic says what and where only in a build with debug assertions.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! interpreter {
     ($platform:path $(, thread_block = $size:expr)? $(,)?) => {
@@ -111,6 +112,7 @@ macro_rules! interpreter {
 /// C library wants beside each thread pointer. `memcpy` and its kin are left to that library.
 ///
 /// There is no loader, so `dlopen` and `dlsym` fail and `dlerror` says why.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! static_runtime {
     ($platform:path $(,)?) => {

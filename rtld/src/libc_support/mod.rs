@@ -24,6 +24,7 @@ pub use self::fork::{after_fork_in_child, after_fork_in_parent, before_fork};
 pub use self::threads::{create_thread, destroy_thread, run_thread_destructors, thread_block};
 use crate::platform::Platform;
 use crate::start::Heap;
+use crate::support::once::Once;
 
 /// The text of `underpin_libc.h`, for a build script to install.
 pub const HEADER: &str = include_str!("underpin_libc.h");
@@ -41,7 +42,7 @@ struct Process {
     finalise: unsafe extern "C" fn(),
 }
 
-static PROCESS: spin::Once<Process> = spin::Once::new();
+static PROCESS: Once<Process> = Once::new();
 
 fn process() -> &'static Process {
     PROCESS.get().expect("a static program must call underpin_set_up first")

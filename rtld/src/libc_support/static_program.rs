@@ -18,6 +18,7 @@ use super::{PROCESS, Process, process};
 use crate::dl::PhdrInfo;
 use crate::platform::Platform;
 use crate::start::{Heap, Stack, ThreadPlan, set_provisional_thread_pointer};
+use crate::support::once::Once;
 
 type Initialiser = unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char);
 type Finaliser = unsafe extern "C" fn();
@@ -35,7 +36,7 @@ unsafe extern "C" {
 }
 
 /// The program's variables, if it has any.
-static MODULE: spin::Once<Module> = spin::Once::new();
+static MODULE: Once<Module> = Once::new();
 
 /// The entries of one of the linker's arrays.
 fn entries<T>(
@@ -93,13 +94,13 @@ unsafe fn try_set_up(
     let threads = unsafe {
         set_provisional_thread_pointer(platform);
         let module = template.map(|template| tls.register(template, image().bias().unwrap_or(0)));
-        let module = module.transpose()?.map(|module| MODULE.call_once(|| module));
+        let module = module.transpose()?.map(|module| MODULE.set(module));
         let threads = tls.own_threads(block, 0)?;
         module.map_or(Ok(()), Module::publish)?;
         platform.set_thread_pointer(threads.create_thread()?.as_ptr());
         threads
     };
-    PROCESS.call_once(|| Process { platform, tls, heaps, threads, own_part_at, finalise });
+    PROCESS.set(Process { platform, tls, heaps, threads, own_part_at, finalise });
     Ok(())
 }
 

@@ -1,33 +1,18 @@
 //! The storage of a thread: its variables, the C library's block, and what we keep for it.
 
-use alloc::boxed::Box;
-use alloc::vec::Vec;
-use core::any::Any;
 use core::cell::Cell;
-use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use underpin_tls::{Error, ThreadBlock};
 
 use super::{PROCESS, process};
-use crate::dl::ErrorSlot;
+use crate::state::thread::ThreadRecord;
 
-/// What we keep for a thread.
-#[derive(Default)]
-pub(super) struct Kept {
-    pub error_slot: ErrorSlot,
+/// The end of each thread block. All zeros is a fresh one.
+pub(super) struct OwnPart {
+    pub record: ThreadRecord,
     /// A static program's `dlerror` state.
     pub was_refused: Cell<bool>,
-    /// The libraries whose `thread_local` destructors have run. A libc may call them yet, for the
-    /// destructors of its keys. The type is erased so that a static program links no loader.
-    pub pins: Cell<Vec<Box<dyn Any>>>,
-}
-
-/// The end of each thread block. All zeros is a valid one.
-#[repr(C)]
-struct OwnPart {
-    is_made: bool,
-    kept: MaybeUninit<Kept>,
 }
 
 /// A thread block that starts with `libc`'s, and where our part is in it.
@@ -38,21 +23,18 @@ pub(super) fn with_own_part(libc: ThreadBlock) -> (ThreadBlock, usize) {
     (ThreadBlock { size: at + size_of::<OwnPart>(), align }, at)
 }
 
-fn own_part(thread_pointer: *mut u8) -> *mut OwnPart {
-    thread_block(thread_pointer).wrapping_add(process().own_part_at).cast()
+/// # Safety
+///
+/// The thread's storage outlives `'a`, and no other thread uses the result.
+unsafe fn own_part<'a>(thread_pointer: *mut u8) -> &'a OwnPart {
+    // SAFETY: every thread block has such a part, which starts zeroed.
+    unsafe { &*thread_block(thread_pointer).add(process().own_part_at).cast() }
 }
 
 /// What is kept for the calling thread, once it has a thread block. It lasts as long as that does.
-pub(super) fn kept<'a>() -> Option<&'a Kept> {
-    PROCESS.get()?;
-    let part = own_part(underpin_tls::thread_pointer());
-    // SAFETY: every thread block has such a part, which starts zeroed and only its thread uses.
-    unsafe {
-        if !(*part).is_made {
-            part.write(OwnPart { is_made: true, kept: MaybeUninit::new(Kept::default()) });
-        }
-        Some((*part).kept.assume_init_ref())
-    }
+pub(super) fn kept<'a>() -> Option<&'a OwnPart> {
+    // SAFETY: it is this thread's own, and cannot be sent to another.
+    PROCESS.get().map(|_| unsafe { own_part(underpin_tls::thread_pointer()) })
 }
 
 /// Makes the storage for a new thread, and returns the thread pointer to start it with.
@@ -88,12 +70,9 @@ pub unsafe fn run_thread_destructors() {
 /// `thread_pointer` came from [`create_thread`]. Its thread has ended or never started, so the caller
 /// is another one.
 pub unsafe fn destroy_thread(thread_pointer: NonNull<u8>) {
-    // SAFETY: the storage is ours now, and the flag says whether our part was ever made.
+    // SAFETY: the storage is ours now.
     unsafe {
-        let part = &mut *own_part(thread_pointer.as_ptr());
-        if part.is_made {
-            part.kept.assume_init_drop();
-        }
+        own_part(thread_pointer.as_ptr()).record.clear();
         process().threads.destroy_thread(thread_pointer);
     }
 }

@@ -11,11 +11,11 @@ use underpin_elf::{Binding, Name, RelocationKind, Symbol, SymbolKind, Visibility
 use crate::arch;
 use crate::error::{ErrorKind, SymbolName};
 use crate::link::index::{Hint, Index};
-use crate::link::startup_filter::StartupFilter;
 use crate::state::embedder::Event;
 use crate::state::loader::Loader;
 use crate::state::object::{Object, Stage};
 use crate::state::object_set::ObjectSet;
+use crate::state::startup_filter::StartupFilter;
 use crate::support::fallible::{OutOfMemory, try_filled, try_with_capacity};
 use crate::support::shared::Shared;
 
@@ -83,9 +83,9 @@ pub(crate) struct Searcher<'a> {
     /// One for each object of the scope.
     filters: Vec<Filter<'static>>,
     index: Option<Index>,
-    /// The census, and how many objects at the front of the scope it covers.
+    /// The start-up filter, and how many objects at the front of the scope it covers.
     startup_filter: Option<(&'static StartupFilter, usize)>,
-    /// The position after that of the scope's last resident.
+    /// The position after that of the last of the host's libraries in the scope.
     hosts_end: usize,
     /// For each object of the scope, the position of the last one that was made to hold it.
     held_by: Vec<usize>,

@@ -1,8 +1,7 @@
 //! Looking symbols up after a load: for `dlsym`, and for a function's first call under `RTLD_LAZY`.
 
-use core::ffi::{CStr, c_void};
+use core::ffi::CStr;
 use core::ops::ControlFlow;
-use core::ptr;
 
 use underpin_elf::__private::{Glance, Query};
 use underpin_elf::{Binding, Name, Part, Symbol, SymbolKind, Wanted};
@@ -10,11 +9,10 @@ use underpin_elf::{Binding, Name, Part, Symbol, SymbolKind, Wanted};
 use crate::arch;
 use crate::error::{About, AddressUse, Error, ErrorKind, SymbolName};
 use crate::link::bind::version_of;
-use crate::link::scope::{Members, Scope};
-use crate::open::Handle;
 use crate::state::embedder::Event;
 use crate::state::loader::{Loader, Tables};
 use crate::state::object::{Object, Stage};
+use crate::state::scope::{Members, Scope};
 use crate::support::fallible::OutOfMemory;
 use crate::support::shared::Shared;
 
@@ -56,16 +54,6 @@ pub(crate) fn query<'a>(name: &'a [u8], version: Option<&'a CStr>) -> Query<'a> 
     query
 }
 
-impl Handle {
-    /// The address of a symbol of the library or of its dependencies, in the default version or the
-    /// one given. For a thread-local variable it is the calling thread's.
-    #[inline]
-    pub fn symbol(&self, name: &[u8], version: Option<&CStr>) -> Result<*mut c_void, Error> {
-        // SAFETY: this handle is open.
-        unsafe { self.object.exported(&query(name, version)) }.map(ptr::with_exposed_provenance_mut)
-    }
-}
-
 impl Object {
     /// `dlsym` with this object's handle. It seldom needs a lock.
     ///
@@ -86,7 +74,7 @@ impl Object {
         }
     }
 
-    /// `RTLD_DEFAULT` for an object of the foundation, which comes first in its scope. After that
+    /// `RTLD_DEFAULT` for a start-up object. Those come first in its scope. After that
     /// come the libraries that were made global.
     #[inline(always)]
     fn look_up_from_startup(&self, query: &Query<'_>) -> Result<usize, Error> {
@@ -232,7 +220,9 @@ impl Object {
         }
         let resolver = self.check_code(self.address_of(symbol), AddressUse::Resolver)?;
         // SAFETY: it is code of a relocated object, which whoever loaded it trusts.
-        Ok(unsafe { arch::call_resolver(resolver, self.loader.embedder) })
+        Ok(unsafe {
+            arch::call_resolver(resolver, || self.loader.embedder.hardware_capabilities())
+        })
     }
 }
 

@@ -7,13 +7,20 @@ use core::sync::atomic::Ordering::Release;
 use underpin_elf::__private::Query;
 use underpin_elf::{Name, Part, RelocationKind};
 
+use crate::arch::FirstCall;
 use crate::error::{Error, ErrorKind};
 use crate::link::dlsym::Among;
 use crate::state::object::Object;
 
+impl FirstCall for Object {
+    extern "C" fn bind(&self, relocation: usize) -> usize {
+        bind_at_first_call(self, relocation)
+    }
+}
+
 /// Where the PLT leads, through `arch::lazy_trampoline`, when a function that was undefined at load
 /// time is first called. Returns the function, or ends the process.
-pub(crate) extern "C" fn bind_at_first_call(object: &Object, relocation: usize) -> usize {
+fn bind_at_first_call(object: &Object, relocation: usize) -> usize {
     let slot_and_query = || {
         let is_slot = |found: &underpin_elf::Relocation| found.kind == RelocationKind::JumpSlot;
         let missing = underpin_elf::Error::OutsideTable(Part::Relocations, relocation as u64);

@@ -5,6 +5,3 @@ pub(crate) mod dlsym;
 pub(crate) mod index;
 pub(crate) mod lazy;
 pub(crate) mod relocate;
-pub(crate) mod scope;
-pub(crate) mod startup_filter;
-pub(crate) mod versions;

@@ -5,11 +5,9 @@ use core::ffi::CStr;
 use core::{mem, ptr, slice};
 
 use crate::error::{About, Attempt, Error, ErrorKind};
-use crate::map::protect::PageSize;
-use crate::map::segments::Pages;
 use crate::map::source::{Candidate, OpenFile, Source};
 use crate::map::{Load, Need};
-use crate::platform::{Access, FileStatus, MapRequest, Placement};
+use crate::platform::{Access, FileStatus, MapRequest, OsError, Placement};
 use crate::search::{self, Files, Reason, Requester};
 use crate::state::embedder::Event;
 use crate::state::host::Sought;
@@ -18,6 +16,7 @@ use crate::state::namespace::Key;
 use crate::state::object::Object;
 use crate::support::byte_string::ByteString;
 use crate::support::fallible::TryVec;
+use crate::support::pages::{PageSize, Pages, unmappable};
 use crate::support::shared::Shared;
 
 pub(crate) enum Found {
@@ -44,9 +43,11 @@ impl Load {
             name: need.name,
             cache_path: settings.cache_path,
             attempts: Vec::new(),
+            shortage: None,
         };
         let outcome = search::find(&settings, requester, sought, &mut probe).about(need.name)?;
-        outcome.unwrap_or_else(|| Err(Error::new(need.name, ErrorKind::NotFound(probe.attempts))))
+        let failure = || probe.shortage.unwrap_or(ErrorKind::NotFound(probe.attempts));
+        outcome.unwrap_or_else(|| Err(Error::new(need.name, failure())))
     }
 
     #[inline(never)]
@@ -76,12 +77,18 @@ struct Probe<'a> {
     name: &'a [u8],
     cache_path: Option<&'a CStr>,
     attempts: Vec<Attempt>,
+    /// Why the cache could not be read, if another try might read it. Going on without it could
+    /// find a different library.
+    shortage: Option<ErrorKind>,
 }
 
 impl Files for Probe<'_> {
     type Found = Result<Found, Error>;
 
     fn try_file(&mut self, path: &CStr, reason: Reason) -> Option<Self::Found> {
+        if let Some(shortage) = self.shortage.take() {
+            return Some(Err(Error::new(self.name, shortage)));
+        }
         let (outcome, path) = (self.load.examine(path), path.to_bytes());
         self.load.loader.trace(Event::Tried {
             name: self.name,
@@ -92,7 +99,7 @@ impl Files for Probe<'_> {
         match outcome {
             // A damaged file ends the search: quietly taking another would hide the damage.
             Err(failure @ (ErrorKind::Unreadable(_) | ErrorKind::WrongArchitecture(..)))
-                if reason != Reason::Path =>
+                if reason != Reason::Path && !is_shortage(&failure) =>
             {
                 let noted = ByteString::new(path)
                     .and_then(|path| self.attempts.try_push(Attempt { path, reason, failure }));
@@ -103,7 +110,9 @@ impl Files for Probe<'_> {
     }
 
     fn cache(&mut self) -> Option<&[u8]> {
-        self.load.cache.bytes(self.load.loader, self.cache_path?)
+        let checked = self.load.cache.check(self.load.loader, self.cache_path?);
+        self.shortage = checked.err().filter(is_shortage);
+        self.load.cache.bytes()
     }
 
     fn is_directory(&mut self, path: &CStr) -> bool {
@@ -116,6 +125,11 @@ impl Files for Probe<'_> {
     }
 }
 
+/// Whether a failure says nothing about the file, and may not happen again.
+fn is_shortage(failure: &ErrorKind) -> bool {
+    matches!(failure, ErrorKind::OutOfMemory | ErrorKind::Unreadable(OsError::TooManyFiles))
+}
+
 /// `ld.so.cache`. One load hands it on to the next, which checks that it is still the current file.
 #[derive(Default)]
 pub(crate) struct CacheFile {
@@ -124,18 +138,25 @@ pub(crate) struct CacheFile {
 }
 
 impl CacheFile {
-    fn bytes(&mut self, loader: &'static Loader, path: &CStr) -> Option<&[u8]> {
-        if !mem::replace(&mut self.is_checked, true) {
-            let old = loader.tables().cache.take();
-            let open = OpenFile::open(loader.platform, path).ok()?;
-            let status = open.status?;
-            self.mapped = old.filter(|(_, known)| *known == status).or_else(|| {
-                let size = PageSize::of(loader.platform).up(status.size.try_into().ok()?);
-                let request =
-                    MapRequest::of_file(Placement::Anywhere, size, Access::READ, open.file, 0);
-                Some((Pages::map(loader.platform, &request).ok()?, status))
-            });
+    fn check(&mut self, loader: &'static Loader, path: &CStr) -> Result<(), ErrorKind> {
+        if mem::replace(&mut self.is_checked, true) {
+            return Ok(());
         }
+        let old = loader.tables().cache.take();
+        let open = OpenFile::open(loader.platform, path)?;
+        let Some(status) = open.status else { return Ok(()) };
+        self.mapped = old.filter(|(_, known)| *known == status);
+        if self.mapped.is_none() {
+            let size = PageSize::of(loader.platform).up(status.size as usize);
+            let request =
+                MapRequest::of_file(Placement::Anywhere, size, Access::READ, open.file, 0);
+            self.mapped =
+                Some((Pages::map(loader.platform, &request).map_err(unmappable)?, status));
+        }
+        Ok(())
+    }
+
+    fn bytes(&self) -> Option<&[u8]> {
         let (pages, status) = self.mapped.as_ref()?;
         // SAFETY: that much of the file is mapped, and `ldconfig` replaces it rather than writes it.
         Some(unsafe {

@@ -9,9 +9,9 @@ use core::{ptr, slice};
 use underpin_elf::{Part, SegmentKind, Segments};
 
 use crate::error::ErrorKind;
-use crate::map::protect::{PageSize, unmappable};
 use crate::map::source::Source;
 use crate::platform::{Access, MapRequest, Placement, Platform};
+use crate::support::pages::{PageSize, unmappable};
 
 /// The part of an object that is worth putting in large pages.
 pub(crate) struct LargePages {

@@ -11,21 +11,22 @@ use core::ffi::CStr;
 
 use underpin_elf::FileKind;
 
-use crate::close::Postponed;
 use crate::error::{About, Error, ErrorKind};
-use crate::link::versions::check_versions;
 use crate::map::files::{CacheFile, Found};
-use crate::map::segments::Mapping;
 use crate::map::source::Candidate;
+use crate::platform::FileStatus;
 use crate::search::Requester;
+use crate::state::collector::Postponed;
 use crate::state::embedder::Event;
-use crate::state::host::{Host, HostLibrary, Sought};
+use crate::state::host::{HostLibrary, Sought};
 use crate::state::loader::Loader;
 use crate::state::namespace::{Key, Space};
+use crate::state::object::Mapping;
+use crate::state::object::versions::check_versions;
 use crate::state::object::{Blueprint, Memory, Object, Stage};
 use crate::state::object_set::ObjectSet;
 use crate::support::byte_string::{ByteString, directory};
-use crate::support::fallible::{OutOfMemory, TryVec, try_filled};
+use crate::support::fallible::{List, OutOfMemory, TryVec, try_filled};
 use crate::support::limits::Limit;
 use crate::support::shared::Shared;
 
@@ -80,14 +81,16 @@ impl Load {
             return Ok(known);
         }
         let found = self.search(need).map_err(|error| error.for_dependent(need.dependent))?;
-        let object = match (found, self.loader.host().filter(|host| host.insists_on(need.name))) {
-            (Found::Loaded(object), _) => object,
-            (Found::File(path, candidate), host) => match host {
-                _ if !need.may_load => Err(ErrorKind::NotLoaded),
-                Some(host) => self.load_in(host, path.as_c_str()),
-                None => self.map_library(path.as_c_str(), candidate, need),
+        let object = match found {
+            Found::Loaded(object) => object,
+            Found::File(path, _) if !need.may_load => {
+                return Err(blame(path.as_bytes(), ErrorKind::NotLoaded));
             }
-            .map_err(|cause| blame(path.as_bytes(), cause))?,
+            Found::File(path, candidate) => self
+                .leave_to_host(need.name, candidate.source.status())
+                .transpose()
+                .unwrap_or_else(|| self.map_library(path.as_c_str(), candidate, need))
+                .map_err(|cause| blame(path.as_bytes(), cause))?,
         };
         let tables = self.loader.tables();
         if is_plain
@@ -117,11 +120,18 @@ impl Load {
         library.map(|library| self.loader.adopt(library)).transpose()
     }
 
-    /// Leaves one of the host's own libraries to it.
-    fn load_in(&mut self, host: &dyn Host, path: &CStr) -> Result<Shared<Object>, ErrorKind> {
-        let library = host.load(path)?;
-        self.loaded_by_host = library.bias;
-        self.loader.adopt(library)
+    /// Has the host load the library `soname`, if the file with this `status` is one of its own.
+    fn leave_to_host(
+        &mut self,
+        soname: &[u8],
+        status: Option<FileStatus>,
+    ) -> Result<Option<Shared<Object>>, ErrorKind> {
+        let Some(host) = self.loader.host().filter(|host| host.insists_on(soname)) else {
+            return Ok(None);
+        };
+        let library = host.load(soname, status.map(|status| status.identity))?;
+        self.loaded_by_host = library.as_ref().map_or(self.loaded_by_host, |library| library.bias);
+        library.map(|library| self.loader.adopt(library)).transpose()
     }
 
     pub fn map_library(
@@ -153,8 +163,8 @@ impl Load {
             {
                 return Ok(known);
             }
-            if let Some(host) = host {
-                return self.load_in(host, object.soname().filter(|_| !is_file).unwrap_or(path));
+            if let Some(hosts) = self.leave_to_host(soname, status)? {
+                return Ok(hosts);
             }
         }
         self.keep(&object, status.map(|status| Key::File(status.identity)))?;
@@ -236,7 +246,7 @@ impl Load {
     }
 
     fn direct_dependencies(&mut self, object: &Shared<Object>) -> Result<(), Error> {
-        let mut needed = Vec::new();
+        let mut needed = List::new();
         for name in object.dynamic.needed() {
             let name = name.map_err(|cause| object.error(cause))?.to_bytes();
             let need = Need {
@@ -274,7 +284,7 @@ impl Load {
     }
 
     /// Hands over what was mapped, which from now on stays for as long as something holds it.
-    pub fn commit(mut self) {
+    pub fn commit(&mut self) {
         let tables = self.loader.tables();
         let load = tables.next_serial();
         for object in self.mapped.drain(..) {
@@ -326,7 +336,7 @@ impl Loader {
         key.map_or(Ok(()), |key| object.space.insert(key, object, &tables))
     }
 
-    /// The object that stands for a resident. The caller has postponed unloading.
+    /// The object that stands for one of the host's libraries. The caller has postponed unloading.
     pub(crate) fn adopt(&'static self, library: HostLibrary) -> Result<Shared<Object>, ErrorKind> {
         let key = Key::Headers(library.segments.as_bytes().as_ptr().addr());
         let tables = self.tables();
@@ -354,7 +364,7 @@ impl Loader {
             dependent: b"",
             is_program,
         };
-        // SAFETY: the `Host` contract keeps a resident mapped while its hold lives.
+        // SAFETY: the `Host` contract keeps a library mapped while its hold lives.
         let object = unsafe { blueprint.build(self)? };
         self.register(&object, Some(key))?;
         Ok(object)

@@ -1,4 +1,4 @@
-//! Page arithmetic and permissions: those of the segments, and RELRO.
+//! The permissions of pages: those of the segments, and RELRO.
 
 use core::ops::Range;
 
@@ -6,53 +6,13 @@ use underpin_elf::{Segment, SegmentKind, Segments};
 
 use crate::arch;
 use crate::error::{AddressUse, ErrorKind};
-use crate::platform::{Access, OsError, Platform};
+use crate::platform::{Access, Platform};
 use crate::state::object::Object;
-
-#[derive(Clone, Copy)]
-pub(crate) struct PageSize(usize);
-
-impl PageSize {
-    pub fn of(platform: &dyn Platform) -> Self {
-        Self(platform.page_size())
-    }
-
-    pub fn get(self) -> usize {
-        self.0
-    }
-
-    pub fn offset(self, address: usize) -> usize {
-        address & (self.0 - 1)
-    }
-
-    pub fn down(self, address: usize) -> usize {
-        address - self.offset(address)
-    }
-
-    pub fn up(self, address: usize) -> usize {
-        self.down(address.saturating_add(self.0 - 1))
-    }
-
-    pub fn around(self, range: Range<usize>) -> Range<usize> {
-        self.down(range.start)..self.up(range.end)
-    }
-
-    /// The pages that hold any of `segment`.
-    pub fn covering(self, segment: &Segment, bias: usize) -> Range<usize> {
-        self.around(segment.vaddr.in_memory(bias)..segment.end().in_memory(bias))
-    }
-}
+use crate::support::pages::{PageSize, unmappable};
 
 pub(crate) fn access_of(segment: &Segment) -> Access {
     let underpin_elf::Permissions { read, write, execute } = segment.permissions;
     Access { read, write, execute }
-}
-
-pub(crate) fn unmappable(error: OsError) -> ErrorKind {
-    match error {
-        OsError::OutOfMemory => ErrorKind::OutOfMemory,
-        _ => ErrorKind::Unmappable(error),
-    }
 }
 
 /// Gives each segment the access that `choose` picks. A page that segments share, as happens when

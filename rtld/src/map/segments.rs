@@ -1,80 +1,22 @@
 //! Puts an object's segments into memory: by mapping its file where that works, else by copying.
 
-use alloc::vec::Vec;
 use core::ops::Range;
-use core::ptr::{self, NonNull};
-use core::slice;
+use core::{ptr, slice};
 
-use underpin_elf::{Class, FileKind, Part, Segment, SegmentKind, Segments, Vaddr};
+use underpin_elf::{Class, FileKind, Part, Segment, SegmentKind, Segments};
 
 use crate::arch;
 use crate::error::ErrorKind;
 use crate::map::large_pages::LargePages;
-use crate::map::protect::{PageSize, access_of, protect_segments, unmappable};
+use crate::map::protect::{access_of, protect_segments};
 use crate::map::source::{Candidate, OpenFile, Source};
 use crate::platform::{Access, File, MapRequest, OsError, Placement, Platform};
-use crate::state::object::Object;
+use crate::state::object::{Mapping, Object};
 use crate::support::limits::Limit;
+use crate::support::pages::{PageSize, Pages, unmappable};
 
 /// For fewer pages than this, a fault each costs no more than asking for them at once.
 const MANY_PAGES: usize = 4;
-
-/// Pages that are freed when this is dropped.
-pub(crate) struct Pages {
-    platform: &'static dyn Platform,
-    pub start: usize,
-    size: usize,
-}
-
-impl Pages {
-    /// Maps pages where nothing is yet.
-    pub fn map(platform: &'static dyn Platform, request: &MapRequest) -> Result<Self, OsError> {
-        if let Placement::Over(_) = request.placement {
-            return Err(OsError::Unsupported);
-        }
-        // SAFETY: the request replaces nothing.
-        let start = unsafe { platform.map(request)? };
-        Ok(Self { platform, start: start.as_ptr().expose_provenance(), size: request.size })
-    }
-
-    /// Writable pages, all zero.
-    fn zeroed(
-        platform: &'static dyn Platform,
-        placement: Placement,
-        size: usize,
-    ) -> Result<Self, OsError> {
-        match Self::map(platform, &MapRequest::zeroed(placement, size, Access::READ_WRITE)) {
-            Err(OsError::Unsupported) if placement == Placement::Anywhere => {
-                let start = platform.allocate_pages(size)?;
-                // SAFETY: the pages are fresh and writable.
-                unsafe { start.write_bytes(0, size) };
-                Ok(Self { platform, start: start.as_ptr().expose_provenance(), size })
-            }
-            outcome => outcome,
-        }
-    }
-}
-
-impl Drop for Pages {
-    fn drop(&mut self) {
-        if let Some(start) = NonNull::new(ptr::with_exposed_provenance_mut(self.start)) {
-            // SAFETY: this is one whole allocation, and whatever refers to it is dropped first.
-            unsafe { self.platform.free_pages(start, self.size) }
-        }
-    }
-}
-
-/// An object's segments in memory. Dropping it unmaps them.
-pub(crate) struct Mapping {
-    _pages: Pages,
-    /// A page of the file, if the segments are only a copy of it. Otherwise nothing would keep a
-    /// deleted file's identity from passing to a new file, which would be taken for this object.
-    _anchor: Option<Pages>,
-    pub bias: usize,
-    table: Vec<u8>,
-    /// Where a segment maps the program headers, if one does.
-    pub headers_at: Option<Vaddr>,
-}
 
 impl Mapping {
     #[inline(never)]

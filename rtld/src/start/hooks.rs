@@ -10,7 +10,30 @@ use crate::search::Settings;
 
 /// Called between the stages of start-up, in this order. `()` takes every default.
 ///
-/// A hook that cannot go on ends the process itself.
+/// A hook that cannot go on ends the process itself. These hooks take the search path from the
+/// environment, and preload a library:
+///
+/// ```
+/// use underpin_rtld::port::start::{Hooks, MappedProgram, Request, Stack};
+///
+/// struct StartUp;
+///
+/// // SAFETY: they leave the stack alone, and `interpreter!` copies the path.
+/// unsafe impl Hooks for StartUp {
+///     unsafe fn begin(&self, stack: &mut Stack) -> Request {
+///         let mut request = Request::new();
+///         if let Some((_, path)) = stack.variables(b"LD_LIBRARY_PATH=").next() {
+///             request.search.library_path = path;
+///         }
+///         request
+///     }
+///
+///     unsafe fn add_libraries(&self, program: &mut MappedProgram, _stack: &Stack) {
+///         // A system that lacks it starts the program without.
+///         let _ = program.preload(b"libprofile.so");
+///     }
+/// }
+/// ```
 ///
 /// # Safety
 ///

@@ -2,6 +2,7 @@
 
 /// Defines `_start`, which starts a program with a `static` [`Loader`](crate::Loader) and some
 /// [`Hooks`](crate::start::Hooks), and `_dl_debug_state`, which debuggers look for by name.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! interpreter_entry {
     ($loader:path, $hooks:expr) => {
@@ -34,9 +35,10 @@ macro_rules! interpreter_entry {
 ///
 /// | Form | Defines |
 /// |---|---|
-/// | `runtime_support!(OS, beside_libc)` | A panic handler that calls [`Platform::abort`](crate::Platform::abort), and a personality routine that lets no exception through |
+/// | `runtime_support!(OS, beside_libc)` | A panic handler that calls [`Platform::abort`](crate::Platform::abort), and the personality routine to which `core` refers |
 /// | `runtime_support!(OS)` | Those, and `memcpy`, `strlen` and their kin |
 /// | `runtime_support!(OS, without_unwinder)` | Those, and the `_Unwind_Resume` to which `alloc` refers |
+#[doc(hidden)]
 #[macro_export]
 macro_rules! runtime_support {
     ($platform:path, beside_libc $(,)?) => {
@@ -68,8 +70,9 @@ macro_rules! __panic_handler {
 
             #[unsafe(no_mangle)]
             extern "C" fn rust_eh_personality(_version: i32, actions: i32) -> i32 {
-                // No exception may pass, so report a fatal error of this phase. The thrower's own
-                // runtime then ends the process, and can say what was thrown.
+                // The frames that an exception may pass have no clean-up code, and so never come
+                // here. No other may be unwound, so report a fatal error of this phase. The
+                // thrower's own runtime then ends the process, and can say what was thrown.
                 const SEARCH_PHASE: i32 = 1;
                 if actions & SEARCH_PHASE != 0 { 3 } else { 2 }
             }

@@ -21,7 +21,6 @@
 //! | [`Hooks::relocated`]; initialisers run; the program starts | Calls into the libraries |
 
 mod arch;
-mod heap;
 mod hooks;
 mod macros;
 mod memory;
@@ -29,24 +28,25 @@ mod stack;
 
 use core::convert::Infallible;
 use core::ffi::CStr;
+use core::ptr;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
-use core::{mem, ptr};
 
 use underpin_elf::{Elf, SegmentKind, Segments, Text, Vaddr};
 use underpin_tls::{Runtime, StaticArea};
 
-pub use self::heap::Heap;
 pub use self::hooks::{Hooks, Request, ThreadPlan};
 pub use self::stack::{Aux, Stack};
 use crate::error::{About, Error, ErrorKind};
-use crate::map::protect::PageSize;
 use crate::platform::{Access, Platform};
 pub use crate::program::{Image, LoadedProgram, MappedProgram};
 use crate::state::embedder::Arguments;
 use crate::state::link_map::DebugInterface;
 use crate::state::loader::Loader;
 use crate::support::byte_string::{ByteString, directory};
+pub use crate::support::heap::Heap;
+use crate::support::once::Once;
+use crate::support::pages::PageSize;
 
 /// What the macros expand to. It is no part of the API.
 #[doc(hidden)]
@@ -58,17 +58,19 @@ pub mod __private {
 /// What a C library needs to know about the process that the interpreter has started.
 pub struct Process {
     loader: &'static Loader,
+    /// The interpreter's own ELF header.
+    interpreter: *const u8,
     threads: StaticArea,
     arguments: Arguments,
     hardware_capabilities: [u64; 2],
 }
 
-// SAFETY: the pointers lead to the initial stack, which is never freed, and are only handed out.
+// SAFETY: the pointers lead to the initial stack and to the interpreter, which are never freed.
 unsafe impl Sync for Process {}
 // SAFETY: as above.
 unsafe impl Send for Process {}
 
-static PROCESS: spin::Once<Process> = spin::Once::new();
+static PROCESS: Once<Process> = Once::new();
 
 /// The process, from [`Hooks::thread_created`] on.
 pub fn process() -> Option<&'static Process> {
@@ -94,6 +96,11 @@ impl Process {
     /// What `main` receives.
     pub fn arguments(&self) -> Arguments {
         self.arguments
+    }
+
+    pub(crate) fn interpreter_soname(&self) -> Option<&'static CStr> {
+        // SAFETY: the kernel mapped the interpreter there, for good.
+        unsafe { Elf::from_mapped_header(self.interpreter) }.ok()?.dynamic().ok()??.soname().ok()?
     }
 
     /// `AT_HWCAP` and `AT_HWCAP2`.
@@ -138,12 +145,7 @@ pub(crate) unsafe fn set_provisional_thread_pointer(platform: &dyn Platform) {
 /// Calls `_dl_debug_state`, on which debuggers break: the body of
 /// [`Embedder::notify_debugger`](crate::Embedder::notify_debugger).
 pub fn notify_debugger(interface: &DebugInterface) {
-    let breakpoint: *const () = ptr::with_exposed_provenance(interface.breakpoint.load(Relaxed));
-    // SAFETY: the field is 0, or the function that `describe` was given.
-    if let Some(call) = unsafe { mem::transmute::<*const (), Option<extern "C" fn()>>(breakpoint) }
-    {
-        call();
-    }
+    interface.stop_for_debugger();
 }
 
 /// What `_start` calls once the interpreter is relocated.
@@ -197,7 +199,7 @@ unsafe fn start(
         let program = program.load_libraries()?;
 
         let plan = hooks.mapped(&program, stack);
-        let process = create_main_thread(loader, plan, stack).about(program_name(stack))?;
+        let process = create_main_thread(loader, plan, stack, header).about(program_name(stack))?;
         hooks.thread_created(process, stack);
 
         let program = program.relocate(!request.bind_now)?;
@@ -309,6 +311,7 @@ unsafe fn create_main_thread(
     loader: &'static Loader,
     plan: ThreadPlan,
     stack: &Stack,
+    interpreter: *const u8,
 ) -> Result<&'static Process, underpin_tls::Error> {
     // SAFETY: by the contract; the main thread's storage is never freed.
     let threads = unsafe {
@@ -317,8 +320,9 @@ unsafe fn create_main_thread(
         threads
     };
     let capabilities = [Aux::HARDWARE_CAPABILITIES, Aux::HARDWARE_CAPABILITIES_2];
-    Ok(PROCESS.call_once(|| Process {
+    Ok(PROCESS.set(Process {
         loader,
+        interpreter,
         threads,
         arguments: stack.main_arguments(),
         hardware_capabilities: capabilities.map(|kind| stack.auxiliary(kind).unwrap_or(0) as u64),

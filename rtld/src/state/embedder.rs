@@ -5,14 +5,46 @@ use core::{fmt, ptr};
 
 use underpin_elf::Text;
 
-use crate::close::Pin;
-use crate::dl::ErrorSlot;
 use crate::error::{Error, ErrorKind};
 use crate::search::{Reason, Settings};
+use crate::state::collector::Pin;
 use crate::state::link_map::DebugInterface;
 use crate::state::object::Object;
+use crate::state::thread::ErrorSlot;
+use crate::support::lock::{CMutex, LongLock};
 
 /// The runtime that a [`Loader`](crate::Loader) is part of: an interpreter, a libc, a plugin host.
+///
+/// Only [`tls`](Self::tls) is required. This one also chooses where to search, and logs each step:
+///
+/// ```
+/// use underpin_rtld::port::search::Settings;
+/// use underpin_rtld::port::{Embedder, Event};
+/// use underpin_tls::Runtime;
+///
+/// struct Kiosk(&'static Runtime);
+///
+/// // SAFETY: it supplies no address, and opens nothing.
+/// unsafe impl Embedder for Kiosk {
+///     fn tls(&self) -> &'static Runtime {
+///         self.0
+///     }
+///
+///     fn search_settings(&self) -> Settings<'_> {
+///         let mut settings = Settings::new();
+///         settings.library_path = b"/kiosk/plugins";
+///         settings
+///     }
+///
+///     fn is_tracing(&self) -> bool {
+///         true
+///     }
+///
+///     fn trace(&self, event: &Event<'_>) {
+///         eprintln!("{event}");
+///     }
+/// }
+/// ```
 ///
 /// # Safety
 ///
@@ -102,6 +134,13 @@ pub unsafe trait Embedder: Sync {
 
     /// Told each thing that the loader does.
     fn trace(&self, _event: &Event<'_>) {}
+
+    /// The C library's own mutex for the same job as one of our locks, which is then taken first.
+    /// The child of a `fork` must find it free.
+    #[doc(hidden)]
+    fn c_library_mutex(&self, _lock: LongLock) -> Option<CMutex> {
+        None
+    }
 }
 
 /// The arguments of `main`, which initialisers also receive.

@@ -1,4 +1,4 @@
-//! The seam to another loader in the same process, whose objects ("residents") ours bind to.
+//! The seam to another loader in the same process, to whose libraries ours are bound.
 //!
 //! Only the hosted loader has one. An interpreter is alone, and never reaches this code.
 
@@ -7,9 +7,9 @@ use core::ffi::{CStr, c_int, c_void};
 use underpin_elf::Segments;
 use underpin_tls::Module;
 
-use crate::dl::{AddressInfo, FoundObject, PhdrInfo};
 use crate::error::ErrorKind;
 use crate::platform::FileIdentity;
+use crate::state::c_types::{AddressInfo, FoundObject, PhdrInfo};
 use crate::support::byte_string::ByteString;
 
 /// An object that the other loader has loaded and initialised.
@@ -24,7 +24,7 @@ pub(crate) struct HostLibrary {
     pub hold: Option<Hold>,
 }
 
-/// Keeps a resident loaded until it is dropped.
+/// Keeps a host library loaded until it is dropped.
 pub(crate) struct Hold {
     pub handle: usize,
     pub release: unsafe fn(usize),
@@ -37,13 +37,13 @@ impl Drop for Hold {
     }
 }
 
-/// How a resident is asked for.
+/// How a host library is asked for.
 #[derive(Clone, Copy)]
 #[cfg_attr(not(feature = "hosted"), expect(dead_code, reason = "only a host reads the fields"))]
 pub(crate) enum Sought<'a> {
     /// By its path, its `DT_SONAME`, or the name that the other loader searched for it by.
     Name(&'a [u8]),
-    /// As a file. Comparing the program headers first saves asking the kernel about each resident.
+    /// As a file. Comparing the program headers first saves asking the kernel about each host library.
     File(FileIdentity, Segments<'a>),
     /// By an address in it.
     Address(usize),
@@ -55,24 +55,24 @@ pub(crate) enum Sought<'a> {
 ///
 /// Each [`HostLibrary`] stays mapped as it describes while its `hold` lives.
 pub(crate) unsafe trait Host: Sync {
-    /// Lays the foundation from what the host started with. Two threads may both ask.
+    /// Adopts the start-up objects. Two threads may both ask.
     fn meet(&self) -> Result<(), ErrorKind>;
 
-    /// Called while another thread holds the operation lock. If this thread holds the host's lock,
-    /// it waits until `try_again` succeeds or the other thread turns out to be waiting for that, and
-    /// says whether it is.
-    fn is_deadlocked(&self, try_again: &mut dyn FnMut() -> bool) -> bool;
-
-    /// Finds a resident. It loads nothing.
+    /// Finds a host library. It loads nothing.
     fn find(&self, sought: Sought<'_>) -> Result<Option<HostLibrary>, ErrorKind>;
 
-    /// Whether the library with this `DT_SONAME` works only if the other loader loads it.
+    /// Whether the system's library with this `DT_SONAME` works only if the other loader loads it.
     fn insists_on(&self, soname: &[u8]) -> bool;
 
-    /// Has the other loader load such a library.
-    fn load(&self, name: &CStr) -> Result<HostLibrary, ErrorKind>;
+    /// Has the other loader load such a library in place of `file`, unless `file` only borrows its
+    /// name: the other loader would run that file's constructors at once.
+    fn load(
+        &self,
+        soname: &[u8],
+        file: Option<FileIdentity>,
+    ) -> Result<Option<HostLibrary>, ErrorKind>;
 
-    /// Visits, in order, the residents that have joined the host's global scope since start-up.
+    /// Visits, in order, the host libraries that have joined the host's global scope since start-up.
     /// It need not ask about the one whose bias is `known_local`.
     fn later_globals(
         &self,
@@ -80,14 +80,14 @@ pub(crate) unsafe trait Host: Sync {
         visit: &mut dyn FnMut(HostLibrary) -> Result<(), ErrorKind>,
     ) -> Result<(), ErrorKind>;
 
-    /// Looks a symbol up among those residents.
+    /// Looks a symbol up among those host libraries.
     fn later_global_symbol(&self, name: &[u8], version: Option<&CStr>) -> Option<usize>;
 
-    /// The TLS module of the resident with this `tls_id`.
+    /// The TLS module of the host library with this `tls_id`.
     ///
     /// # Safety
     ///
-    /// The resident outlives the module.
+    /// The library outlives the module.
     unsafe fn tls_module(&self, tls_id: usize) -> Result<Module, underpin_tls::Error>;
 
     /// `dlsym` or `dlvsym`, if `handle` is the other loader's.
@@ -117,7 +117,7 @@ pub(crate) unsafe trait Host: Sync {
         answer: *mut c_void,
     ) -> Option<Result<c_int, ErrorKind>>;
 
-    /// The other loader's handle for the resident whose dynamic table is at `dynamic`.
+    /// The other loader's handle for the host library whose dynamic table is at `dynamic`.
     fn handle_of(&self, dynamic: usize) -> Option<*mut c_void>;
 
     /// `dladdr1`.

@@ -1,24 +1,23 @@
 //! The list of objects that debuggers and `dl_iterate_phdr` walk, and the System V protocol
 //! (`<link.h>`) by which a debugger follows its changes.
 
-use core::cell::Cell;
 use core::ffi::{CStr, c_char};
-use core::ops::ControlFlow;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicI32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
+use core::{iter, ptr};
 
-use crate::close::Walk;
 use crate::state::address_map::Location;
 use crate::state::loader::{Loader, Tables};
 use crate::state::object::Object;
 use crate::support::fallible::OutOfMemory;
+use crate::support::lock::LongLock;
 use crate::support::shared::Shared;
 
 /// C's `struct link_map`, as far as `<link.h>` describes it.
 #[repr(C)]
 #[derive(Debug)]
 pub struct LinkMap {
-    bias: usize,
+    pub(crate) bias: usize,
     name: usize,
     pub(crate) dynamic: usize,
     next: AtomicUsize,
@@ -32,7 +31,29 @@ impl LinkMap {
     }
 
     pub(crate) fn name(&self) -> *const c_char {
-        core::ptr::with_exposed_provenance(self.name)
+        ptr::with_exposed_provenance(self.name)
+    }
+
+    /// Whether it ends its list just now.
+    #[cfg(feature = "hosted")]
+    pub(crate) fn is_last(&self) -> bool {
+        self.next.load(Acquire) == 0
+    }
+
+    /// The list that starts at `link`, which may also be one of glibc's.
+    ///
+    /// # Safety
+    ///
+    /// `link` is 0 or a link map. No entry is freed while the result still has to visit or leave it.
+    pub(crate) unsafe fn list<'a>(link: usize) -> impl Iterator<Item = &'a Self> {
+        // SAFETY: by the contract.
+        let follow = |link| unsafe { ptr::with_exposed_provenance::<Self>(link).as_ref() };
+        let mut last: Option<&Self> = None;
+        // Each link is read as late as it can be, so that an entry that a visitor adds is seen.
+        iter::from_fn(move || {
+            last = Some(follow(last.map_or(link, |last| last.next.load(Acquire)))?);
+            last
+        })
     }
 }
 
@@ -66,6 +87,16 @@ impl DebugInterface {
         self.interpreter.store(interpreter, Relaxed);
         self.breakpoint.store(breakpoint as usize, Relaxed);
     }
+
+    /// Calls the function on which debuggers break, if there is one.
+    #[cfg(any(feature = "hosted", feature = "start"))]
+    pub(crate) fn stop_for_debugger(&self) {
+        let function: *const () = ptr::with_exposed_provenance(self.breakpoint.load(Relaxed));
+        // SAFETY: the field is 0, or such a function from `describe` or from glibc.
+        let function =
+            unsafe { core::mem::transmute::<*const (), Option<extern "C" fn()>>(function) };
+        function.inspect(|function| function());
+    }
 }
 
 /// `r_state`.
@@ -76,106 +107,127 @@ enum Change {
     Removing = 2,
 }
 
-pub(crate) struct List {
-    last: Cell<usize>,
+/// What goes with the list, under the list lock. Changing the list needs no other lock, so a signal
+/// handler may walk it whatever its thread was doing.
+pub(crate) struct ListState {
+    last: AtomicUsize,
     /// `dlpi_adds`.
-    pub added: Cell<u64>,
+    pub added: AtomicU64,
     /// `dlpi_subs`.
-    pub removed: Cell<u64>,
+    pub removed: AtomicU64,
+    /// A callback of the current walk has closed a library.
+    pub collect_after_walk: AtomicBool,
 }
 
-impl List {
+impl ListState {
     pub const fn new() -> Self {
-        Self { last: Cell::new(0), added: Cell::new(0), removed: Cell::new(0) }
+        let [added, removed] = [const { AtomicU64::new(0) }; 2];
+        Self {
+            last: AtomicUsize::new(0),
+            added,
+            removed,
+            collect_after_walk: AtomicBool::new(false),
+        }
     }
 }
 
 impl Tables {
-    /// Adds objects to the list and to the address map.
-    pub fn list(&self, objects: &[Shared<Object>]) -> Result<(), OutOfMemory> {
-        self.tell_debugger(Change::Adding);
-        let outcome = objects.iter().try_for_each(|object| self.append(object));
-        self.tell_debugger(Change::None);
-        outcome
-    }
-
-    /// Undoes [`list`](Self::list), for those of `objects` that it was done to.
-    pub fn unlist(&self, objects: &[Shared<Object>]) {
-        if objects.iter().any(|object| object.links(self).listed.get()) {
-            self.tell_debugger(Change::Removing);
-            objects
-                .iter()
-                .filter(|object| object.links(self).listed.take())
-                .for_each(|object| self.unlink(object));
-            self.tell_debugger(Change::None);
-        }
-    }
-
-    fn append(&self, object: &Object) -> Result<(), OutOfMemory> {
+    pub fn add_addresses(&self, object: &Object) -> Result<(), OutOfMemory> {
         self.loader.addresses.make_room()?;
         let (range, eh_frame_hdr) = (object.range(), object.eh_frame_hdr().unwrap_or(0));
         let (link_map, serial) = (object.address(), self.next_serial() as usize);
-        self.loader.addresses.insert(Location {
-            start: range.start,
-            end: range.end,
-            eh_frame_hdr,
-            link_map,
-            serial,
-        });
-        let previous = self.list.last.replace(object.address());
-        object.link_map.previous.store(previous, Relaxed);
-        self.link_after(previous).store(object.address(), Release);
-        object.links(self).listed.set(true);
-        self.list.added.update(|count| count + 1);
+        let (start, end) = (range.start, range.end);
+        self.loader.addresses.insert(Location { start, end, eh_frame_hdr, link_map, serial });
+        object.links(self).has_addresses.set(true);
         Ok(())
     }
 
-    fn unlink(&self, object: &Object) {
-        let (previous, next) =
-            (object.link_map.previous.load(Relaxed), object.link_map.next.load(Relaxed));
-        self.link_after(previous).store(next, Release);
-        match self.listed(next) {
-            Some(next) => next.link_map.previous.store(previous, Relaxed),
-            None => self.list.last.set(previous),
+    pub fn remove_addresses(&self, object: &Object) {
+        if object.links(self).has_addresses.take() {
+            self.loader.addresses.remove(object.range().start);
         }
-        self.loader.addresses.remove(object.range().start);
-        self.list.removed.update(|count| count + 1);
-    }
-
-    /// The link that leads on from the object at `address`, or for 0 from the head.
-    fn link_after(&self, address: usize) -> &AtomicUsize {
-        self.listed(address).map_or(&self.loader.debug.first, |object| &object.link_map.next)
-    }
-
-    /// Follows one of the list's links.
-    fn listed(&self, link: usize) -> Option<&Object> {
-        // SAFETY: a link is 0 or a listed object. That is freed only after it is unlinked, by the
-        // holder of this lock, and never while `for_each_object` has postponed unloading.
-        unsafe { core::ptr::with_exposed_provenance::<Object>(link).as_ref() }
-    }
-
-    fn tell_debugger(&self, change: Change) {
-        self.loader.debug.state.store(change as i32, Release);
-        self.loader.embedder.notify_debugger(&self.loader.debug);
     }
 }
 
 impl Loader {
-    /// Visits this loader's objects, in every namespace, in the order in which they were loaded.
-    /// Other threads cannot load or unload meanwhile.
-    pub fn for_each_object<T>(
-        &'static self,
-        mut visit: impl FnMut(&Object) -> ControlFlow<T>,
-    ) -> Option<T> {
-        let walk = Walk::begin(self);
-        let tables = walk.tables();
-        let mut link = self.debug.first.load(Acquire);
-        while let Some(object) = tables.listed(link) {
-            if let ControlFlow::Break(value) = visit(object) {
-                return Some(value);
-            }
-            link = object.link_map.next.load(Acquire);
+    /// The listed objects, oldest first.
+    ///
+    /// # Safety
+    ///
+    /// Nothing is unlisted while the result is in use.
+    pub(crate) unsafe fn listed(&self) -> impl Iterator<Item = &Object> {
+        // SAFETY: an entry is the start of its object, which is freed only after it is unlisted.
+        unsafe {
+            LinkMap::list(self.debug.first.load(Acquire))
+                .map(|entry| &*ptr::with_exposed_provenance(ptr::from_ref(entry).addr()))
         }
-        None
+    }
+
+    /// Appends `objects` to the list. Each must be unlisted before it is dropped.
+    pub(crate) fn list(&'static self, objects: &[Shared<Object>]) {
+        self.change_list(Change::Adding, &mut objects.iter().cloned(), |loader, object| {
+            let previous = loader.list.last.swap(object.address(), Relaxed);
+            object.link_map.previous.store(previous, Relaxed);
+            loader.link_after(previous).store(object.address(), Release);
+            loader.list.added.fetch_add(1, Relaxed);
+        });
+    }
+
+    /// Undoes [`list`](Self::list), for those of `objects` that it was done to.
+    pub(crate) fn unlist(&'static self, objects: &mut dyn Iterator<Item = Shared<Object>>) {
+        let is_listed = |object: &Shared<Object>| {
+            let previous = object.link_map.previous.load(Relaxed);
+            self.link_after(previous).load(Relaxed) == object.address()
+        };
+        self.change_list(Change::Removing, &mut objects.filter(is_listed), |loader, object| {
+            let LinkMap { previous, next, .. } = &object.link_map;
+            let (previous, next) = (previous.load(Relaxed), next.load(Relaxed));
+            loader.link_after(previous).store(next, Release);
+            // SAFETY: the next entry is listed, and only this thread unlists.
+            let next = unsafe { LinkMap::list(next) }.next();
+            next.map_or(&loader.list.last, |next| &next.previous).store(previous, Relaxed);
+            loader.list.removed.fetch_add(1, Relaxed);
+        });
+    }
+
+    /// Only a thread that is opening or closing comes here. It asks `objects` for the next one with
+    /// the list lock free, because that may take the tables lock.
+    fn change_list(
+        &'static self,
+        change: Change,
+        objects: &mut dyn Iterator<Item = Shared<Object>>,
+        apply: fn(&Self, &Object),
+    ) {
+        let Some(first) = objects.next() else { return };
+        self.tell_debugger(change);
+        for object in [first].into_iter().chain(objects) {
+            let _list = self.lock(LongLock::List);
+            apply(self, &object);
+        }
+        self.tell_debugger(Change::None);
+    }
+
+    /// Mends the backward links, which a `fork` may have caught half changed. The forward ones
+    /// change in one step.
+    pub(crate) fn mend_list(&self) {
+        let mut previous = 0;
+        // SAFETY: this thread unlists nothing meanwhile, and the child has no other.
+        for object in unsafe { self.listed() } {
+            object.link_map.previous.store(previous, Relaxed);
+            previous = object.address();
+        }
+        self.list.last.store(previous, Relaxed);
+        self.debug.state.store(Change::None as i32, Release);
+    }
+
+    /// The link that leads on from the listed object at `address`, or for 0 from the head.
+    fn link_after(&self, address: usize) -> &AtomicUsize {
+        // SAFETY: the object is listed, and only this thread unlists.
+        unsafe { LinkMap::list(address) }.next().map_or(&self.debug.first, |entry| &entry.next)
+    }
+
+    fn tell_debugger(&self, change: Change) {
+        self.debug.state.store(change as i32, Release);
+        self.embedder.notify_debugger(&self.debug);
     }
 }

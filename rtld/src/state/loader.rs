@@ -1,43 +1,65 @@
-//! The loader's state, and the two locks around it.
+//! The loader's state, and the three locks around it. They are taken in this order:
 //!
-//! The *operation* lock lets one thread at a time open or close, and is held while constructors
-//! run. The *tables* lock guards the data, and is held briefly: no initialiser, finaliser or resolver
-//! runs under it. Look-ups, `dl_iterate_phdr` and `fork` take only the second, so they never wait for
-//! a constructor. The order is operation, then tables.
+//! 1. The *load* lock lets one thread at a time open or close. Constructors run under it.
+//! 2. The *list* lock keeps the list of objects still. `dl_iterate_phdr` callbacks run under it.
+//! 3. The *tables* lock guards everything else. It is held briefly, and never while foreign code
+//!    runs, so `fork` can always wait for it.
+//!
+//! glibc has a mutex for each of the first two jobs. In its processes that is taken first, so the
+//! pair acts as one lock, and there is no order between glibc's locks and ours to get wrong.
 
-use alloc::vec::Vec;
 use core::cell::{Cell, OnceCell, RefCell};
 use core::fmt;
 use core::ops::Deref;
 use core::sync::atomic::Ordering::Release;
 
-use hashbrown::HashTable;
-
-use crate::close::Collector;
 use crate::error::ErrorKind;
-use crate::link::startup_filter::StartupFilter;
-use crate::map::segments::Pages;
 use crate::platform::{FileStatus, Platform};
 use crate::state::address_map::{AddressMap, Location};
+use crate::state::collector::Collector;
 use crate::state::embedder::{Embedder, Event};
 use crate::state::host::Host;
-use crate::state::link_map::{DebugInterface, List};
+use crate::state::link_map::{DebugInterface, ListState};
 use crate::state::namespace::Space;
-use crate::state::object::{Object, Stage};
-use crate::support::fallible::{OutOfMemory, try_with_capacity};
-use crate::support::lock::{Held, Lock};
+use crate::state::object::Object;
+use crate::state::startup_filter::StartupFilter;
+use crate::support::allocator::LockSafe;
+use crate::support::fallible::{HashTable, List, OutOfMemory};
+use crate::support::lock::{CMutex, Held, Lock, LongLock};
+use crate::support::once::Once;
+use crate::support::pages::Pages;
 use crate::support::shared::Shared;
+use crate::support::unwinding;
 
 /// A dynamic loader. A process normally has one, in a `static`.
+///
+/// It asks a [`Platform`] for files and pages, and an [`Embedder`] for policy. Here is one at work:
+///
+/// ```no_run
+/// use underpin_rtld::port::{Embedder, Loader, Platform};
+/// use underpin_rtld::{Error, OpenOptions};
+///
+/// fn run_plugin(os: &'static dyn Platform, runtime: &'static dyn Embedder) -> Result<i32, Error> {
+///     let loader = Box::leak(Box::new(Loader::new(os, runtime)));
+///     // SAFETY: the plugin is sound, and that is the type of its function.
+///     unsafe {
+///         let plugin = loader.open(b"/lib/plugin.so", OpenOptions::new())?;
+///         let run: extern "C" fn() -> i32 = std::mem::transmute(plugin.symbol(b"run", None)?);
+///         Ok(run())
+///     }
+/// }
+/// ```
 pub struct Loader {
     pub(crate) platform: &'static dyn Platform,
     pub(crate) embedder: &'static dyn Embedder,
     host: Option<&'static dyn Host>,
     pub(crate) addresses: AddressMap,
     pub(crate) debug: DebugInterface,
-    startup: spin::Once<Vec<Shared<Object>>>,
-    pub(crate) startup_filter: spin::Once<Option<StartupFilter>>,
-    operation_lock: Lock,
+    pub(crate) list: ListState,
+    startup: Once<List<Shared<Object>>>,
+    pub(crate) startup_filter: Once<Option<StartupFilter>>,
+    /// Indexed by [`LongLock`].
+    pub(crate) long_locks: [Lock; 2],
     tables_lock: Lock,
     state: Guarded<State>,
 }
@@ -46,14 +68,10 @@ pub(crate) struct State {
     /// Every object, by its address.
     pub objects: RefCell<HashTable<Shared<Object>>>,
     main_space: OnceCell<Shared<Space>>,
-    pub list: List,
     pub collector: Collector,
     /// `ld.so.cache`, as the last search left it.
     pub cache: Cell<Option<(Pages, FileStatus)>>,
-    /// The source of serial numbers.
-    clock: Cell<u64>,
-    /// The tables lock, between the two halves of a `fork`.
-    held_over_fork: Cell<Option<Held<'static>>>,
+    last_serial: Cell<u64>,
 }
 
 /// Data that only the holder of the tables lock may touch.
@@ -79,7 +97,7 @@ impl<T> Guarded<T> {
 /// The tables lock, held.
 pub(crate) struct Tables {
     pub loader: &'static Loader,
-    held: Held<'static>,
+    _held: Held<'static>,
 }
 
 impl Deref for Tables {
@@ -90,25 +108,19 @@ impl Deref for Tables {
     }
 }
 
-/// The operation lock, held. Letting go unloads whatever has lost its last reason to stay.
-pub(crate) struct Operation {
-    loader: &'static Loader,
-    held: Option<Held<'static>>,
+/// The load lock or the list lock, held.
+pub(crate) struct LongHold {
+    _ours: Held<'static>,
+    /// Let go of after ours.
+    _c_librarys: Option<CHold>,
 }
 
-impl Drop for Operation {
+struct CHold(CMutex);
+
+impl Drop for CHold {
     fn drop(&mut self) {
-        let loader = self.loader;
-        self.held = self.held.take().or_else(|| loader.operation_lock.try_take(loader.platform));
-        while let Some(held) = self.held.take() {
-            loader.collect();
-            let outermost = held.is_outermost();
-            drop(held);
-            // A thread that found the lock taken has left its work to us.
-            if outermost && loader.tables().collector.has_work() {
-                self.held = loader.operation_lock.try_take(loader.platform);
-            }
-        }
+        // SAFETY: the embedder vouches for the mutex, and this thread has taken it.
+        unsafe { (self.0.unlock)(self.0.address) };
     }
 }
 
@@ -133,18 +145,17 @@ impl Loader {
             host,
             addresses: AddressMap::new(),
             debug: DebugInterface::new(),
-            startup: spin::Once::new(),
-            startup_filter: spin::Once::new(),
-            operation_lock: Lock::new(),
+            list: ListState::new(),
+            startup: Once::new(),
+            startup_filter: Once::new(),
+            long_locks: [const { Lock::new() }; _],
             tables_lock: Lock::new(),
             state: Guarded::new(State {
-                objects: RefCell::new(HashTable::new()),
+                objects: RefCell::new(HashTable::new_in(LockSafe)),
                 main_space: OnceCell::new(),
-                list: List::new(),
                 collector: Collector::new(),
                 cache: Cell::new(None),
-                clock: Cell::new(0),
-                held_over_fork: Cell::new(None),
+                last_serial: Cell::new(0),
             }),
         }
     }
@@ -160,82 +171,77 @@ impl Loader {
         &self.debug
     }
 
-    /// Call this just before `fork`. It waits for the tables to be consistent, but not for another
-    /// thread's `dlopen` to end.
-    ///
-    /// # Safety
-    ///
-    /// The same thread next calls [`after_fork_in_parent`](Self::after_fork_in_parent) or
-    /// [`after_fork_in_child`](Self::after_fork_in_child).
-    pub unsafe fn before_fork(&'static self) {
-        self.tables().hold_over_fork();
-    }
-
-    /// Ends what [`before_fork`](Self::before_fork) began.
-    ///
-    /// # Safety
-    ///
-    /// This thread has just called that.
-    pub unsafe fn after_fork_in_parent(&'static self) {
-        let held = self.tables().held_over_fork.take();
-        drop(held);
-    }
-
-    /// Ends what [`before_fork`](Self::before_fork) began. What another thread was loading or
-    /// unloading is abandoned, so that opening it here loads a fresh copy.
-    ///
-    /// # Safety
-    ///
-    /// This thread has just called that, and is the only thread of the new process.
-    pub unsafe fn after_fork_in_child(&'static self) {
-        // SAFETY: the caller vouches that the other threads are gone.
-        if unsafe { self.operation_lock.take_from_vanished_thread(self.platform) } {
-            let tables = self.tables();
-            tables.collector.forget_operation();
-            for object in
-                tables.objects.borrow().iter().filter(|object| object.stage() != Stage::Ready)
-            {
-                object.withdraw(&tables);
-                object.links(&tables).permanent.set(true);
-            }
+    pub(crate) fn tables_lock(&self) -> &Lock {
+        // The allocator has to know when the hosted loader's is held.
+        #[cfg(feature = "hosted")]
+        if self.host.is_some() {
+            return &crate::support::allocator::pool::TABLES_LOCK;
         }
-        // SAFETY: the caller upholds the same contract.
-        unsafe { self.after_fork_in_parent() }
+        &self.tables_lock
     }
 
     pub(crate) fn tables(&'static self) -> Tables {
-        Tables { loader: self, held: self.tables_lock.take(self.platform) }
+        Tables { loader: self, _held: self.tables_lock().take(self.platform) }
     }
 
-    pub(crate) fn operation(&'static self) -> Operation {
-        let mut held = None;
-        let mut try_again = || {
-            held = self.operation_lock.try_take(self.platform);
-            held.is_some()
+    pub(crate) fn holds(&self, lock: LongLock) -> bool {
+        self.long_locks[lock as usize].is_held_by(self.platform.thread_id())
+    }
+
+    /// Takes a lock for work that calls nothing which could throw.
+    pub(crate) fn lock(&'static self, lock: LongLock) -> LongHold {
+        let mutex = self.embedder.c_library_mutex(lock).filter(|_| !self.holds(lock));
+        // SAFETY: the embedder vouches for the mutex.
+        let _c_librarys = mutex.inspect(|it| _ = unsafe { (it.lock)(it.address) }).map(CHold);
+        LongHold { _ours: self.long_locks[lock as usize].take(self.platform), _c_librarys }
+    }
+
+    /// Runs `work` under a lock, which is also let go of if `work` is unwound.
+    #[inline]
+    pub(crate) fn holding<T>(&'static self, lock: LongLock, work: impl FnOnce() -> T) -> T {
+        let which = (lock, &self.long_locks[lock as usize]);
+        // SAFETY: the value is the hold itself.
+        unsafe { unwinding::owning(which, self.lock(lock), |_| work()) }.1
+    }
+
+    /// Runs `work` on `value`, and returns both. If an exception out of `work` ends an open or a
+    /// close, `value` is dropped, even in a build whose frames have no clean-up code.
+    #[inline]
+    pub(crate) fn owning<T, R>(&'static self, value: T, work: impl FnOnce(&mut T) -> R) -> (T, R) {
+        let lock = &self.long_locks[LongLock::Load as usize];
+        let held = lock.take(self.platform);
+        // SAFETY: the lock is held, and the hold is dropped after the value.
+        let ((value, _), result) = unsafe {
+            unwinding::owning((LongLock::Load, lock), (value, held), |it| work(&mut it.0))
         };
-        // If the holder is itself waiting for this thread, it stands still until we are done, just
-        // as if it had called us. So we go ahead without the lock, as a nested call does.
-        if !try_again() && !self.host().is_some_and(|host| host.is_deadlocked(&mut try_again)) {
-            held = held.or_else(|| Some(self.operation_lock.take(self.platform)));
+        (value, result)
+    }
+
+    /// The value of `cell`, from `make` if it has none. Threads that race each do the work, with no
+    /// lock held. One result is stored, under the tables lock so that no `fork` finds it half stored.
+    #[doc(hidden)]
+    #[inline]
+    pub fn once<'a, T, E>(
+        &'static self,
+        cell: &'a Once<T>,
+        make: impl FnOnce() -> Result<T, E>,
+    ) -> Result<&'a T, E> {
+        if let Some(value) = cell.get() {
+            return Ok(value);
         }
-        Operation { loader: self, held }
+        let value = make()?;
+        let tables = self.tables();
+        let Some(earlier) = cell.get() else { return Ok(cell.set(value)) };
+        // Dropping ours may call the host's allocator, so the lock goes first.
+        drop(tables);
+        Ok(earlier)
     }
 
-    /// The [`Platform::thread_id`] of the thread that is opening or closing just now, or 0.
-    #[cfg(feature = "hosted")]
-    pub(crate) fn operation_holder(&self) -> usize {
-        self.operation_lock.holder()
-    }
-
-    /// Unloads what can go, unless another thread is opening or closing: then that thread will.
-    pub(crate) fn collect_without_waiting(&'static self) {
-        drop(Operation { loader: self, held: None });
-    }
-
-    /// The program and what it started with, in search order. They never change, so need no lock.
+    /// The *start-up objects*: the program and the libraries that it started with, in search order.
+    /// They never change, so need no lock.
     #[inline]
     pub(crate) fn startup(&self) -> &[Shared<Object>] {
-        self.startup.get().map_or(&[], Vec::as_slice)
+        self.startup.get().map_or(&[], |objects| objects)
     }
 
     /// The other loader. Builds that cannot have one lose the code that deals with it.
@@ -263,15 +269,10 @@ impl fmt::Debug for Loader {
 }
 
 impl Tables {
-    /// Keeps the lock until one of the `after_fork` functions is called.
-    pub fn hold_over_fork(self) {
-        self.loader.tables().held_over_fork.set(Some(self.held));
-    }
-
     /// A number greater than every one before it.
     pub fn next_serial(&self) -> u64 {
-        self.clock.update(|serial| serial + 1);
-        self.clock.get()
+        self.last_serial.update(|serial| serial + 1);
+        self.last_serial.get()
     }
 
     pub fn main_space(&self) -> Result<&Shared<Space>, OutOfMemory> {
@@ -318,11 +319,9 @@ impl Tables {
         Some(unsafe { Shared::from_address(location.link_map) })
     }
 
-    /// Makes `objects` the foundation.
+    /// Notes what the program started with.
     pub fn set_startup(&self, objects: &[Shared<Object>]) -> Result<(), OutOfMemory> {
-        let mut startup = try_with_capacity(objects.len())?;
-        startup.extend_from_slice(objects);
-        self.loader.startup.call_once(|| startup);
+        self.loader.startup.set(List::copy_of(objects)?);
         for object in objects {
             object.links(self).permanent.set(true);
             object.in_startup.store(true, Release);

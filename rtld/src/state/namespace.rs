@@ -1,10 +1,8 @@
 //! Namespaces: within one, a library is loaded once, and `RTLD_GLOBAL` symbols are shared.
 
-use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::{fmt, ptr};
 
-use hashbrown::HashTable;
 use underpin_elf::__private::Query;
 use underpin_elf::{Binding, Name, Symbol, Wanted};
 
@@ -13,7 +11,7 @@ use crate::platform::FileIdentity;
 use crate::state::loader::{Guarded, Loader, Tables, spread};
 use crate::state::object::Object;
 use crate::support::byte_string::ByteString;
-use crate::support::fallible::{OutOfMemory, TryVec};
+use crate::support::fallible::{HashTable, List, OutOfMemory};
 use crate::support::shared::Shared;
 
 /// A set of libraries that are isolated from those of every other namespace.
@@ -60,10 +58,10 @@ pub(crate) struct Space {
 struct Contents {
     entries: RefCell<HashTable<Entry>>,
     /// What was opened with `RTLD_GLOBAL`, in order.
-    globals: RefCell<Vec<Shared<Object>>>,
+    globals: RefCell<List<Shared<Object>>>,
     /// Room in `globals` that is spoken for by opens whose constructors are still running.
     promised: Cell<usize>,
-    shared: RefCell<Vec<ByteString>>,
+    shared: RefCell<List<ByteString>>,
 }
 
 struct Entry {
@@ -80,7 +78,7 @@ pub(crate) enum Key<'a> {
     /// Its path, its `DT_SONAME`, or a name that a search led to it from.
     Name(&'a [u8]),
     File(FileIdentity),
-    /// For a resident, the address of its program headers.
+    /// For a host library, the address of its program headers.
     Headers(usize),
     /// An `STB_GNU_UNIQUE` symbol of which it has the namespace's one definition.
     Unique(&'a Name<'a>, Symbol),
@@ -213,7 +211,7 @@ impl Space {
     pub fn remove(&self, object: &Object, tables: &Tables) {
         let (contents, links) = (self.contents.get(tables), object.links(tables));
         let is_it = |other: &Shared<Object>| ptr::eq(object, &**other);
-        for hash in links.keys.take() {
+        for hash in links.keys.take().iter().copied() {
             if let Ok(entry) = contents
                 .entries
                 .borrow_mut()
@@ -227,7 +225,7 @@ impl Space {
         }
     }
 
-    pub fn globals<'a>(&'a self, tables: &'a Tables) -> core::cell::Ref<'a, Vec<Shared<Object>>> {
+    pub fn globals<'a>(&'a self, tables: &'a Tables) -> core::cell::Ref<'a, List<Shared<Object>>> {
         self.contents.get(tables).globals.borrow()
     }
 

@@ -1,13 +1,10 @@
 //! A list of objects without repeats, and the two orders in which dependencies are walked.
 
-use alloc::vec::Vec;
 use core::ops::Deref;
-
-use hashbrown::HashTable;
 
 use crate::state::loader::{Tables, spread};
 use crate::state::object::Object;
-use crate::support::fallible::{OutOfMemory, TryVec, try_filled, try_with_capacity};
+use crate::support::fallible::{HashTable, List, OutOfMemory};
 use crate::support::shared::Shared;
 
 /// Up to this many objects, scanning beats hashing.
@@ -15,7 +12,7 @@ const FEW: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct ObjectSet {
-    list: Vec<Shared<Object>>,
+    list: List<Shared<Object>>,
     /// Indices into `list`, past the first [`FEW`].
     positions: HashTable<usize>,
 }
@@ -62,11 +59,12 @@ impl ObjectSet {
     ///
     /// Where that leaves a choice, or a cycle forces one, it is glibc's: walk depth first from each
     /// object, starting with the last, and never through the leader.
-    pub fn dependencies_first(&self, tables: &Tables) -> Result<Vec<Shared<Object>>, OutOfMemory> {
-        let mut order = try_with_capacity(self.len())?;
-        let mut visited = try_filled(false, self.len())?;
+    pub fn dependencies_first(&self, tables: &Tables) -> Result<List<Shared<Object>>, OutOfMemory> {
+        let mut order = List::with_room(self.len())?;
+        let mut visited = List::with_room(self.len())?;
+        visited.extend(self.iter().map(|_| false));
         // Each entry is a position, and how many of that object's dependencies have been seen.
-        let mut path: Vec<(usize, usize)> = try_with_capacity(self.len())?;
+        let mut path: List<(usize, usize)> = List::with_room(self.len())?;
         for start in (1..self.len()).rev() {
             if !core::mem::replace(&mut visited[start], true) {
                 path.push((start, 0));

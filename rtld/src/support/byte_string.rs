@@ -1,12 +1,12 @@
 //! Paths and symbol names: bytes that need not be UTF-8, and that print safely.
 
-use alloc::boxed::Box;
 use core::ffi::CStr;
 use core::fmt;
 
 use underpin_elf::Text;
 
-use crate::support::fallible::{OutOfMemory, try_with_capacity};
+use crate::support::allocator::LockSafe;
+use crate::support::fallible::{Box, OutOfMemory};
 
 /// A path or a name. It prints with control characters and invalid UTF-8 escaped.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -27,11 +27,16 @@ impl ByteString {
         if length == 0 {
             return Ok(Self::EMPTY);
         }
-        let mut terminated = try_with_capacity(length + 1)?;
-        parts.iter().for_each(|part| terminated.extend_from_slice(part));
-        terminated.push(0);
-        // It is full, so this does not allocate.
-        Ok(Self { terminated: Some(terminated.into_boxed_slice()) })
+        let place = Box::try_new_uninit_slice_in(length + 1, LockSafe);
+        let mut place = place.map_err(|_| OutOfMemory)?;
+        let mut rest = &mut place[..];
+        for part in parts.into_iter().chain([&b"\0"[..]]) {
+            let (here, after) = rest.split_at_mut(part.len());
+            here.write_copy_of_slice(part);
+            rest = after;
+        }
+        // SAFETY: the parts and the NUL have filled it.
+        Ok(Self { terminated: Some(unsafe { place.assume_init() }) })
     }
 
     /// For reports, which are better without a name than not made.

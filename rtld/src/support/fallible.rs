@@ -2,12 +2,81 @@
 //!
 //! The core allocates only through this module and `try_reserve`.
 
-use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::alloc::Layout;
 use core::fmt;
-use core::mem::MaybeUninit;
+use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
+
+use crate::support::allocator::LockSafe;
+
+/// A box that may be made and dropped under the tables lock.
+pub(crate) type Box<T> = allocator_api2::boxed::Box<T, LockSafe>;
+/// A hash table that may grow under the tables lock.
+pub(crate) type HashTable<T> = hashbrown::HashTable<T, LockSafe>;
+
+/// A vector that may grow and be dropped under the tables lock, which a `Vec` may not.
+pub(crate) struct List<T>(allocator_api2::vec::Vec<T, LockSafe>);
+
+impl<T> List<T> {
+    pub const fn new() -> Self {
+        Self(allocator_api2::vec::Vec::new_in(LockSafe))
+    }
+
+    pub fn with_room(count: usize) -> Result<Self, OutOfMemory> {
+        let mut list = Self::new();
+        list.0.try_reserve_exact(count).map_err(|_| OutOfMemory)?;
+        Ok(list)
+    }
+
+    /// Makes sure that the next `count` pushes allocate nothing.
+    pub fn make_room(&mut self, count: usize) -> Result<(), OutOfMemory> {
+        self.0.try_reserve(count).map_err(|_| OutOfMemory)
+    }
+
+    pub fn try_push(&mut self, value: T) -> Result<(), OutOfMemory> {
+        self.make_room(1).map(|()| self.push(value))
+    }
+
+    /// Appends a value for which room was made.
+    pub fn push(&mut self, value: T) {
+        assert!(self.0.push_within_capacity(value).is_ok());
+    }
+
+    /// Appends values for which room was made.
+    pub fn extend(&mut self, values: impl IntoIterator<Item = T>) {
+        values.into_iter().for_each(|value| self.push(value));
+    }
+
+    pub fn copy_of(values: &[T]) -> Result<Self, OutOfMemory>
+    where
+        T: Clone,
+    {
+        let mut list = Self::with_room(values.len())?;
+        list.extend(values.iter().cloned());
+        Ok(list)
+    }
+}
+
+impl<T> Default for List<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> Deref for List<T> {
+    type Target = allocator_api2::vec::Vec<T, LockSafe>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for List<T> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
 
 /// The heap refused an allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,16 +91,7 @@ impl fmt::Display for OutOfMemory {
 impl core::error::Error for OutOfMemory {}
 
 pub(crate) fn try_box<T>(value: T) -> Result<Box<T>, OutOfMemory> {
-    Ok(Box::write(try_box_uninit()?, value))
-}
-
-pub(crate) fn try_box_uninit<T>() -> Result<Box<MaybeUninit<T>>, OutOfMemory> {
-    const { assert!(size_of::<T>() != 0) };
-    // SAFETY: the layout's size is not zero.
-    let place =
-        NonNull::new(unsafe { alloc::alloc::alloc(Layout::new::<T>()) }).ok_or(OutOfMemory)?;
-    // SAFETY: that is fresh memory from the global allocator, with the layout of `T`.
-    Ok(unsafe { Box::from_raw(place.as_ptr().cast()) })
+    Box::try_new_in(value, LockSafe).map_err(|_| OutOfMemory)
 }
 
 pub(crate) fn try_with_capacity<T>(capacity: usize) -> Result<Vec<T>, OutOfMemory> {

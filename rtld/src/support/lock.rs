@@ -1,12 +1,12 @@
 //! A lock that its holder may take again, and whose waiters sleep.
 //!
-//! The loader calls foreign code (constructors, `dl_iterate_phdr` callbacks) with a lock held, and
-//! that code may call the loader. Taking the lock is one atomic step, so a signal handler that
-//! interrupts the holder at any point is recognised as the holder too.
+//! Taking it is one atomic step, so a signal handler that interrupts the holder at any point is
+//! recognised as the holder too.
 
+use core::ffi::c_int;
 use core::marker::PhantomData;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
-use core::sync::atomic::{AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use crate::platform::Platform;
 
@@ -17,6 +17,8 @@ pub(crate) struct Lock {
     holder: AtomicUsize,
     /// 1 if a thread may be asleep on this word.
     sleepers: AtomicU32,
+    /// It was free until [`hold_over_fork`](Self::hold_over_fork).
+    is_forks: AtomicBool,
 }
 
 /// Proof that this thread holds a [`Lock`].
@@ -30,13 +32,17 @@ pub(crate) struct Held<'a> {
 
 impl Lock {
     pub const fn new() -> Self {
-        Self { holder: AtomicUsize::new(FREE), sleepers: AtomicU32::new(0) }
+        let (holder, sleepers) = (AtomicUsize::new(FREE), AtomicU32::new(0));
+        Self { holder, sleepers, is_forks: AtomicBool::new(false) }
     }
 
     pub fn take<'a>(&'a self, platform: &'a dyn Platform) -> Held<'a> {
+        let me = platform.thread_id();
         loop {
-            if let Some(held) = self.try_take(platform) {
-                return held;
+            let holder = self.holder.compare_exchange(FREE, me, SeqCst, SeqCst);
+            if holder.is_ok() || holder == Err(me) {
+                let outermost = holder.is_ok();
+                return Held { lock: self, platform, outermost, stays_on_its_thread: PhantomData };
             }
             // Announce first and look again after: the holder then either sees the announcement
             // when it lets go, or has already let go. Both sides write with a swap, since a load
@@ -48,20 +54,23 @@ impl Lock {
         }
     }
 
-    pub fn try_take<'a>(&'a self, platform: &'a dyn Platform) -> Option<Held<'a>> {
-        let me = platform.thread_id();
-        let outermost = match self.holder.compare_exchange(FREE, me, SeqCst, SeqCst) {
-            Ok(_) => true,
-            Err(holder) if holder == me => false,
-            Err(_) => return None,
-        };
-        Some(Held { lock: self, platform, outermost, stays_on_its_thread: PhantomData })
+    /// Whether the calling thread, which has this [`Platform::thread_id`], holds it.
+    pub fn is_held_by(&self, me: usize) -> bool {
+        self.holder.load(Relaxed) == me
     }
 
-    /// The [`Platform::thread_id`] of the thread that holds it just now, or 0.
-    #[cfg(feature = "hosted")]
-    pub fn holder(&self) -> usize {
-        self.holder.load(SeqCst)
+    /// Takes it until [`release_after_fork`](Self::release_after_fork).
+    pub fn hold_over_fork(&self, platform: &dyn Platform) {
+        let held = core::mem::ManuallyDrop::new(self.take(platform));
+        self.is_forks.store(held.outermost, Relaxed);
+    }
+
+    /// # Safety
+    ///
+    /// This thread, or the one that it is a copy of, has just called the function above.
+    pub unsafe fn release_after_fork(&self, platform: &dyn Platform) {
+        let outermost = self.is_forks.load(Relaxed);
+        drop(Held { lock: self, platform, outermost, stays_on_its_thread: PhantomData });
     }
 
     /// Frees the lock if another thread holds it, and says whether one did.
@@ -70,8 +79,7 @@ impl Lock {
     ///
     /// No other thread exists: this is the child of a `fork`.
     pub unsafe fn take_from_vanished_thread(&self, platform: &dyn Platform) -> bool {
-        let holder = self.holder.load(Relaxed);
-        let vanished = holder != FREE && holder != platform.thread_id();
+        let vanished = !self.is_held_by(FREE) && !self.is_held_by(platform.thread_id());
         if vanished {
             self.holder.store(FREE, Relaxed);
         }
@@ -79,6 +87,7 @@ impl Lock {
     }
 }
 
+#[cfg(feature = "start")]
 impl Held<'_> {
     /// Whether dropping this frees the lock.
     pub fn is_outermost(&self) -> bool {
@@ -96,4 +105,24 @@ impl Drop for Held<'_> {
             }
         }
     }
+}
+
+/// The two locks under which foreign code runs, as it does under any loader's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LongLock {
+    /// One thread at a time opens or closes, and so runs constructors, destructors and resolvers.
+    Load,
+    /// One thread at a time changes the list of objects, or runs a callback for each.
+    List,
+}
+
+/// A recursive mutex of the C library.
+#[derive(Clone, Copy, Debug)]
+pub struct CMutex {
+    /// Where it is.
+    pub address: usize,
+    /// `pthread_mutex_lock`.
+    pub lock: unsafe extern "C" fn(usize) -> c_int,
+    /// `pthread_mutex_unlock`.
+    pub unlock: unsafe extern "C" fn(usize) -> c_int,
 }

@@ -1,13 +1,13 @@
 //! A reference-counted pointer whose creation can fail, which `Arc`'s cannot on stable Rust.
 
-use alloc::boxed::Box;
 use core::mem::offset_of;
 use core::ops::Deref;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
-use crate::support::fallible::{OutOfMemory, try_box_uninit};
+use crate::support::allocator::LockSafe;
+use crate::support::fallible::{Box, OutOfMemory};
 
 /// Keeps a value's memory alive. Two are equal if they point to the same value.
 pub(crate) struct Shared<T>(NonNull<Counted<T>>);
@@ -30,8 +30,8 @@ impl<T> Shared<T> {
     /// Builds a large value in its place, rather than on the stack.
     #[inline]
     pub fn new_with(make: impl FnOnce() -> T) -> Result<Self, OutOfMemory> {
-        let counted =
-            Box::write(try_box_uninit()?, Counted { count: AtomicUsize::new(1), value: make() });
+        let place = Box::try_new_uninit_in(LockSafe).map_err(|_| OutOfMemory)?;
+        let counted = Box::write(place, Counted { count: AtomicUsize::new(1), value: make() });
         let counted = NonNull::from(Box::leak(counted));
         counted.expose_provenance();
         Ok(Self(counted))
@@ -81,7 +81,7 @@ impl<T> Drop for Shared<T> {
     fn drop(&mut self) {
         if self.counted().count.fetch_sub(1, AcqRel) == 1 {
             // SAFETY: it came from a `Box`, and this was the last pointer to it.
-            drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+            drop(unsafe { Box::from_raw_in(self.0.as_ptr(), LockSafe) });
         }
     }
 }

@@ -56,6 +56,21 @@ fn scaling(libraries: &[PathBuf]) {
             row(&table, &format!("{count} threads, {name}"), "time_threads", &arguments);
         }
     }
+    let initial_exec = [InitialExec.variables(&[])];
+    row(
+        &table,
+        "Open initial-exec beside 40 busy threads",
+        "time_open_beside_busy_threads",
+        &initial_exec,
+    );
+    let library = [GeneralDynamic.library("many_destructors.c").build()];
+    row(&table, "1000 destructors of 20,000", "time_destructors", &library);
+    #[cfg(target_arch = "x86_64")]
+    {
+        let [ours, glibc] =
+            [Loader::Interpreter, Loader::System].map(|it| side(it, "time_destructors", &library));
+        table.row("1000 destructors of 20,000, interpreter", ours, vec![Some(glibc)]);
+    }
 }
 
 fn main() {

@@ -196,16 +196,6 @@ pub(crate) fn prepare_slow_path() {}
 
 #[cfg(all(feature = "linux", target_os = "linux"))]
 pub(crate) mod linux {
-    pub const WRITE: usize = 64;
-    pub const EXIT_GROUP: usize = 94;
-    pub const FUTEX: usize = 98;
-    pub const TKILL: usize = 130;
-    pub const RT_SIGPROCMASK: usize = 135;
-    pub const GETPID: usize = 172;
-    pub const GETTID: usize = 178;
-    pub const MUNMAP: usize = 215;
-    pub const MMAP: usize = 222;
-
     /// # Safety
     /// The call is sound with these arguments.
     pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> isize {

@@ -4,7 +4,7 @@
 //! - `thread_pointer`;
 //! - `get_addr` and `get_addr_slowly`: `__tls_get_addr`, with and without its fast path;
 //! - four `resolve_*` functions for TLS descriptors, and `prepare_slow_path`;
-//! - `linux`: how to make a system call, and the numbers.
+//! - `linux`: how to make a system call.
 
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 compile_error!("underpin-tls supports only x86-64 and aarch64");

@@ -255,16 +255,6 @@ pub(crate) fn prepare_slow_path() {
 
 #[cfg(all(feature = "linux", target_os = "linux"))]
 pub(crate) mod linux {
-    pub const WRITE: usize = 1;
-    pub const MMAP: usize = 9;
-    pub const MUNMAP: usize = 11;
-    pub const RT_SIGPROCMASK: usize = 14;
-    pub const GETPID: usize = 39;
-    pub const GETTID: usize = 186;
-    pub const TKILL: usize = 200;
-    pub const FUTEX: usize = 202;
-    pub const EXIT_GROUP: usize = 231;
-
     /// # Safety
     /// The call is sound with these arguments.
     pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> isize {

@@ -65,7 +65,7 @@ pub unsafe extern "C" fn backtrace_symbols_fd(
 ) {
     // SAFETY: the contract is libc's.
     for &address in unsafe { frames(addresses, count) } {
-        describe(address, b"", &mut |piece| output::write_all(file as usize, piece));
+        describe(address, b"", &mut |piece| _ = output::write_all(file as usize, piece));
         output::write_all(file as usize, b"\n");
     }
 }

@@ -8,7 +8,7 @@ use core::ptr;
 use underpin_rtld::dl::{self, AddressInfo};
 use underpin_rtld::{Handle, OpenOptions};
 
-use super::{exiting, glibc};
+use super::{glibc, threads};
 use crate::interpreter::LOADER;
 
 type Raw = *mut c_void;
@@ -18,7 +18,7 @@ type Address = *const c_void;
 /// `struct dlfcn_hook`.
 #[repr(C)]
 pub struct Hook {
-    dlopen: unsafe extern "C" fn(Name, c_int, Address) -> Raw,
+    dlopen: unsafe extern "C-unwind" fn(Name, c_int, Address) -> Raw,
     dlclose: unsafe extern "C" fn(Raw) -> c_int,
     dlsym: unsafe extern "C" fn(Raw, Name, Address) -> Raw,
     dlvsym: unsafe extern "C" fn(Raw, Name, Name, Address) -> Raw,
@@ -26,7 +26,7 @@ pub struct Hook {
     dladdr: unsafe extern "C" fn(Address, *mut AddressInfo) -> c_int,
     dladdr1: unsafe extern "C" fn(Address, *mut AddressInfo, *mut Raw, c_int) -> c_int,
     dlinfo: unsafe extern "C" fn(Raw, c_int, Raw) -> c_int,
-    dlmopen: unsafe extern "C" fn(c_long, Name, c_int, Address) -> Raw,
+    dlmopen: unsafe extern "C-unwind" fn(c_long, Name, c_int, Address) -> Raw,
     // libc's own four, which must leave `dlerror` alone.
     open: unsafe extern "C" fn(Name, c_int) -> Raw,
     symbol: unsafe extern "C" fn(Raw, Name) -> Raw,
@@ -53,7 +53,7 @@ pub static HOOK: Hook = Hook {
 // Only libc calls the rest, with what its own functions of these names would be given.
 
 unsafe extern "C" fn dlclose(handle: Raw) -> c_int {
-    exiting::release_pins_of_the_dead();
+    threads::release_pins_of_the_dead();
     // SAFETY: the contract is the same.
     unsafe { dl::dlclose(handle) }
 }

@@ -5,7 +5,8 @@
 
 use alloc::vec::Vec;
 
-use super::library::{Library, Memory, Mismatch, confirm};
+use underpin_rtld::glibc::{Library, Memory, Mismatch, ThreadList, Threads, confirm};
+
 use crate::linux::PAGE;
 
 const WORD: usize = size_of::<usize>();
@@ -52,13 +53,13 @@ impl Facts {
         let tls_size = unsafe { probe_tls_size(helper, memory)? };
         let clock_gettime = tls_size + 8 * WORD;
         let (getcpu, clock_getres) = (clock_gettime + 3 * WORD, clock_gettime + 4 * WORD);
-        let reads_vdso = libc.loads_field("clock_gettime", clock_gettime)?
-            && libc.loads_field("clock_getres", clock_getres)?;
+        let reads_vdso = loads_field(libc, "clock_gettime", clock_gettime)?
+            && loads_field(libc, "clock_getres", clock_getres)?;
         confirm(reads_vdso, "the table of vDSO functions")?;
 
         // Only the two fields for auditing follow the hook.
         let dlfcn_hook = memory.size - 3 * WORD;
-        let is_hook = clock_getres < dlfcn_hook && libc.loads_field("dlclose", dlfcn_hook)?;
+        let is_hook = clock_getres < dlfcn_hook && loads_field(libc, "dlclose", dlfcn_hook)?;
         confirm(is_hook, "_dl_dlfcn_hook")?;
 
         let loader_is_active = tls_size + 5 * WORD;
@@ -72,6 +73,23 @@ impl Facts {
             dlfcn_hook,
         })
     }
+}
+
+/// Whether the first instructions of a function include `mov reg, [reg + offset]`.
+fn loads_field(
+    libc: &Library<'_>,
+    function: &'static str,
+    offset: usize,
+) -> Result<bool, Mismatch> {
+    const MOVE: u8 = 0x8b;
+    let is_the_load = |bytes: &[u8]| {
+        let (is_wide, has_long_displacement) = (bytes[0] & 0xf8 == 0x48, bytes[2] >> 6 == 2);
+        is_wide
+            && bytes[1] == MOVE
+            && has_long_displacement
+            && bytes[3..] == (offset as u32).to_le_bytes()
+    };
+    Ok(libc.bytes(function)?.windows(7).take(64).any(is_the_load))
 }
 
 /// Fills each word of the structure with its own offset, and asks glibc for the size and alignment.
@@ -101,14 +119,7 @@ pub struct State {
     pub memory: Memory,
     /// The `PF_*` flags for the stacks of new threads.
     pub stack_flags: usize,
-    /// The threads whose stacks libc allocated.
-    pub used_stacks: usize,
-    /// The threads with other stacks, the main one among them.
-    pub user_stacks: usize,
-    /// The stacks that libc keeps for later threads.
-    pub cached_stacks: usize,
-    /// The lock of those three lists.
-    pub stack_lock: usize,
+    pub threads: Threads,
 }
 
 impl State {
@@ -119,21 +130,14 @@ impl State {
 
     pub fn derive(libc: &Library<'_>, helper: &Library<'_>) -> Result<Self, Mismatch> {
         let memory = helper.variable("_rtld_global", 512)?;
-        let used_stacks = libc.described("_thread_db_rtld_global__dl_stack_used")?;
-        let user_stacks = libc.described("_thread_db_rtld_global__dl_stack_user")?;
-        let cached_stacks = user_stacks + LIST;
-        let stack_lock = cached_stacks + LIST + 2 * WORD;
-        // The offsets are libc's and the size is the helper's, so this also proves them a pair.
-        let ends_with_lists = user_stacks == used_stacks + LIST && stack_lock + WORD == memory.size;
-        confirm(ends_with_lists, "the end of _rtld_global")?;
-
+        let threads = Threads::find(libc, helper)?;
         let modules = libc.described("_thread_db_rtld_global__dl_tls_dtv_slotinfo_list")?;
         let stack_flags = modules.wrapping_sub(2 * WORD);
         // SAFETY: the field is in bounds, and no other thread exists.
-        let has_default = stack_flags < used_stacks
+        let has_default = stack_flags < threads.head(ThreadList::Used) - memory.start
             && unsafe { memory.get::<u32>(stack_flags) } == Self::READ_WRITE | Self::EXECUTABLE;
         confirm(has_default, "_dl_stack_flags")?;
-        Ok(Self { memory, stack_flags, used_stacks, user_stacks, cached_stacks, stack_lock })
+        Ok(Self { memory, stack_flags, threads })
     }
 }
 

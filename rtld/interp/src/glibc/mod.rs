@@ -7,10 +7,7 @@
 
 mod backtrace;
 mod dl;
-mod errors;
-mod exiting;
 mod layout;
-mod library;
 pub mod processor;
 mod stacks;
 mod substitutes;
@@ -23,20 +20,19 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 use core::{fmt, ptr};
 
-use spin::Once;
 use underpin_elf::Text;
+use underpin_rtld::__private::{CMutex, LongLock, Once};
 use underpin_rtld::Object;
+use underpin_rtld::glibc::{Library, Memory, Mismatch, loader_mutexes};
 use underpin_rtld::start::{Aux, LoadedProgram, Process, Stack, ThreadPlan};
 use underpin_tls::{Destructor, ThreadBlock, thread_pointer};
 
-pub use self::errors::with_error_slot;
-pub use self::exiting::keep_until_dead;
 use self::layout::{
     Descriptor, Facts, LINK_MAP_INFO, LINK_MAP_NAME, LINK_MAP_SELF, LINK_MAP_WORDS, State,
 };
-use self::library::{Library, Memory, Mismatch};
 pub use self::stacks::suit_stacks_to;
 pub use self::substitutes::substitute;
+pub use self::threads::{keep_until_dead, own_record};
 use crate::linux::{self, AT_CLKTCK, AT_MINSIGSTKSZ, AT_RANDOM, Vdso, output};
 
 pub const LIBC: &CStr = c"libc.so.6";
@@ -64,6 +60,7 @@ struct Glibc {
     getauxval: extern "C" fn(usize) -> usize,
     /// Makes a thread's stack executable. From 2.41, glibc does that only at start-up.
     change_stack: Option<unsafe extern "C" fn(usize) -> c_int>,
+    load_mutex: CMutex,
     vdso: Vdso,
     hwcap2: usize,
 }
@@ -83,7 +80,13 @@ fn glibc() -> &'static Glibc {
 
 /// Whether the program uses glibc.
 pub fn is_present() -> bool {
-    GLIBC.is_completed()
+    GLIBC.get().is_some()
+}
+
+/// The mutex that glibc's loader would hold while it loads. A hosted loader in the program takes it
+/// too, so the two cannot each wait for the other.
+pub fn mutex(lock: LongLock) -> Option<CMutex> {
+    GLIBC.get().filter(|_| lock == LongLock::Load).map(|glibc| glibc.load_mutex)
 }
 
 /// Studies the program's glibc, if it uses one, and says what that needs in each thread. If it is
@@ -120,7 +123,7 @@ pub unsafe fn examine(program: &LoadedProgram, stack: &Stack, is_secure: bool) -
             let glibc = Glibc::new(
                 program,
                 stack,
-                [&Library::new(libc)?, &Library::new(helper)?],
+                [&Library::new(libc.image())?, &Library::new(helper.image())?],
                 release,
             )?;
             libc.allow_substitutes();
@@ -133,7 +136,7 @@ pub unsafe fn examine(program: &LoadedProgram, stack: &Stack, is_secure: bool) -
     let stack_flags = State::READ_WRITE | if executable_stacks { State::EXECUTABLE } else { 0 };
     // SAFETY: the cross-checks located the field.
     unsafe { glibc.state.memory.set(glibc.state.stack_flags, stack_flags) };
-    plan.block.size = GLIBC.call_once(|| glibc).descriptor.size;
+    plan.block.size = GLIBC.set(glibc).descriptor.size;
     plan.surplus = plan.surplus.saturating_add(extra_tls);
     program.objects().take(1).for_each(describe_program);
     plan
@@ -146,7 +149,7 @@ unsafe fn version_of(libc: &Object) -> Option<&'static [u8]> {
     // SAFETY: the function returns the address of a constant, which needs no relocation.
     unsafe {
         let ask: extern "C" fn() -> *const c_char =
-            Library::new(libc).ok()?.function("gnu_get_libc_version").ok()?;
+            Library::new(libc.image()).ok()?.function("gnu_get_libc_version").ok()?;
         Some(CStr::from_ptr(ask()).to_bytes())
     }
 }
@@ -188,6 +191,11 @@ impl Glibc {
                 at_thread_exit: libc.function("__cxa_thread_atexit_impl")?,
                 getauxval: libc.function("getauxval")?,
                 change_stack: helper.function("__nptl_change_stack_perm").ok(),
+                load_mutex: CMutex {
+                    address: loader_mutexes(helper)?[LongLock::Load as usize],
+                    lock: libc.function("pthread_mutex_lock")?,
+                    unlock: libc.function("pthread_mutex_unlock")?,
+                },
                 vdso: Vdso::functions(stack).unwrap_or_default(),
                 hwcap2: stack.auxiliary(Aux::HARDWARE_CAPABILITIES_2).unwrap_or(0),
             })

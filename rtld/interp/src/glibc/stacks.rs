@@ -1,15 +1,12 @@
 //! Executable stacks, for the objects that ask for them with `PT_GNU_STACK`.
 
-use core::ptr;
-use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::{Acquire, Release};
-
 use underpin_elf::SegmentKind;
-use underpin_rtld::{Error, ErrorKind, Object, Platform};
+use underpin_rtld::glibc::ThreadList::{Cached, Used};
+use underpin_rtld::{Error, ErrorKind, Object};
 
 use super::layout::State;
 use super::{GLIBC, Glibc};
-use crate::linux::{self, Linux, Vdso};
+use crate::linux::{self, Vdso};
 
 /// On x86-64, an object that does not say is taken to need it.
 pub fn wants_executable(object: &Object) -> bool {
@@ -40,27 +37,14 @@ impl Glibc {
         // SAFETY: it never changes.
         linux::make_stack_executable(unsafe { self.variables.stack_end.get(0) }).ok()?;
 
-        // SAFETY: it is libc's lock word for the lists: free, held, or held and wanted.
-        let lock = unsafe { AtomicU32::from_ptr(shared.field(state.stack_lock)) };
-        while lock.swap(2, Acquire) != 0 {
-            Linux.wait(lock, 2);
-        }
-        let mut all_changed = true;
         // SAFETY: under the lock, the lists lead to live descriptors. A thread that is not on them
         // yet checks the flags again once it is.
-        unsafe {
-            shared.set(state.stack_flags, State::READ_WRITE | State::EXECUTABLE);
-            for head in [state.used_stacks, state.cached_stacks].map(|list| shared.start + list) {
-                let next = |link: usize| ptr::with_exposed_provenance::<usize>(link).read();
-                let mut link = next(head);
-                while link != head {
-                    all_changed &= change_stack(link - self.descriptor.list) == 0;
-                    link = next(link);
-                }
-            }
-        }
-        lock.store(0, Release);
-        Linux.wake(lock);
-        all_changed.then_some(())
+        let failures = unsafe {
+            state.threads.locked(|threads| {
+                shared.set(state.stack_flags, State::READ_WRITE | State::EXECUTABLE);
+                threads.descriptors(&[Used, Cached]).filter(|&it| change_stack(it) != 0).count()
+            })
+        };
+        (failures == 0).then_some(())
     }
 }

@@ -3,18 +3,19 @@
 
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
 
-use underpin_rtld::Platform;
+use underpin_rtld::__private::{Fork, ForkStep, ThreadRecord};
+use underpin_rtld::Pin;
+use underpin_rtld::glibc::Memory;
+use underpin_rtld::glibc::ThreadList::{Cached, Used, User};
 use underpin_tls::{StaticArea, thread_pointer};
 
-use super::exiting::{self, PINS};
 use super::layout::Descriptor;
-use super::library::Memory;
-use super::{Glibc, errors, glibc};
+use super::{Glibc, glibc};
 use crate::interpreter::{HEAP, LOADER, TLS};
-use crate::linux::Linux;
-use crate::linux::call::{self, call};
+use crate::linux::{abi, call, output};
 
 const WORD: usize = size_of::<usize>();
 
@@ -24,6 +25,52 @@ static NO_DTV: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 
 fn area() -> StaticArea {
     underpin_rtld::start::process().expect("threads exist only after start-up").threads()
+}
+
+/// Our record of a thread, which is in the spare bytes of its descriptor. Those start zeroed.
+///
+/// # Safety
+///
+/// The descriptor stays mapped for `'a`.
+unsafe fn record<'a>(descriptor: usize) -> &'a ThreadRecord {
+    const { assert!(size_of::<ThreadRecord>() <= 128) };
+    // SAFETY: by the contract.
+    unsafe { &*ptr::with_exposed_provenance(descriptor + Descriptor::SPARE.start) }
+}
+
+/// The calling thread's record. It must not be kept.
+pub fn own_record<'a>() -> &'a ThreadRecord {
+    // SAFETY: a descriptor outlasts its thread.
+    unsafe { record(thread_pointer().expose_provenance()) }
+}
+
+static MAY_HAVE_PINS: AtomicBool = AtomicBool::new(false);
+
+/// Takes a pin from the calling thread, which is exiting.
+pub fn keep_until_dead(pin: Pin) {
+    own_record().keep(pin);
+    MAY_HAVE_PINS.store(true, Release);
+}
+
+/// Clears the records of dead threads, whose stacks libc may keep for a long time.
+pub fn release_pins_of_the_dead() {
+    if !MAY_HAVE_PINS.swap(false, Acquire) {
+        return;
+    }
+    let Glibc { state, descriptor: layout, .. } = glibc();
+    // SAFETY: a listed descriptor is mapped, and the kernel clears its `tid` at death.
+    unsafe {
+        state.threads.locked(|threads| {
+            for thread in
+                threads.descriptors(&[Used, User, Cached]).filter(|&it| record(it).has_pins())
+            {
+                match AtomicI32::from_ptr(layout.of(thread).field(layout.tid)).load(Acquire) {
+                    ..=0 => record(thread).clear(),
+                    _ => MAY_HAVE_PINS.store(true, Relaxed),
+                }
+            }
+        });
+    }
 }
 
 /// Fills in the fields that compiled code reads, with or without glibc.
@@ -37,7 +84,6 @@ pub unsafe fn fill_header(thread: Memory, random: Option<usize>) {
         let read = |at| ptr::with_exposed_provenance::<[usize; 2]>(at).read_unaligned();
         let [stack_guard, pointer_guard] = random.map_or([0; 2], read);
         thread.set(Descriptor::SELF, thread.start);
-        errors::set_up(thread.field(0));
         thread.set(Descriptor::DTV, NO_DTV[2].as_ptr());
         // The zero byte stops a string function from copying or printing the rest.
         thread.set(Descriptor::STACK_GUARD, stack_guard & !0xff);
@@ -61,20 +107,21 @@ impl Glibc {
         // SAFETY: the cross-checks located each field, and both system calls are given fields
         // that outlive the thread.
         unsafe {
-            for empty in [state.used_stacks, state.cached_stacks] {
-                lists.set(empty, [lists.start + empty; 2]);
+            let [used, user, cached] = [Used, User, Cached].map(|list| state.threads.head(list));
+            for (head, only) in [(used, used), (cached, cached), (user, thread.start + layout.list)]
+            {
+                lists.set(head - lists.start, [only; 2]);
             }
-            lists.set(state.user_stacks, [thread.start + layout.list; 2]);
-            thread.set(layout.list, [lists.start + state.user_stacks; 2]);
+            thread.set(layout.list, [user; 2]);
             thread.set(layout.has_user_stack, true);
             thread.set(layout.key_blocks, thread.start + layout.first_keys);
             thread.set(layout.rseq + 4, NO_RSEQ);
 
-            let tid = call(call::SET_TID_ADDRESS, [thread.start + layout.tid]);
+            let tid = call(abi::__NR_set_tid_address, [thread.start + layout.tid]);
             thread.set(layout.tid, tid.unwrap_or(0) as u32);
             let head = thread.start + layout.robust_list;
             thread.set(layout.robust_list - WORD, [head, head, TO_LOCK_WORD as usize]);
-            let _ = call(call::SET_ROBUST_LIST, [head, 3 * WORD]);
+            let _ = call(abi::__NR_set_robust_list, [head, 3 * WORD]);
         }
     }
 }
@@ -93,7 +140,6 @@ pub unsafe extern "C" fn allocate_tls(descriptor: *mut u8) -> *mut u8 {
         };
         let Ok(thread) = thread else { return ptr::null_mut() };
         thread.add(Descriptor::DTV).cast().write(NO_DTV[2].as_ptr());
-        errors::set_up(thread.as_ptr());
         thread.as_ptr()
     }
 }
@@ -106,9 +152,14 @@ pub unsafe extern "C" fn allocate_tls(descriptor: *mut u8) -> *mut u8 {
 pub unsafe extern "C" fn reuse_tls(thread: NonNull<u8>) -> NonNull<u8> {
     // SAFETY: the descriptor has been through `allocate_tls`.
     unsafe {
+        let old = record(thread.as_ptr().expose_provenance());
+        if old.has_pins() {
+            // Otherwise `release_pins_of_the_dead` could go on to clear the new thread's record.
+            glibc().state.threads.locked(|_| old.clear());
+        }
         deallocate_tls(thread, false);
         if allocate_tls(thread.as_ptr()).is_null() {
-            Linux.abort(format_args!("ld-underpin.so: out of memory for a thread's variables"));
+            output::fail(format_args!("ld-underpin.so: out of memory for a thread's variables"));
         }
     }
     thread
@@ -120,10 +171,9 @@ pub unsafe extern "C" fn reuse_tls(thread: NonNull<u8>) -> NonNull<u8> {
 ///
 /// The descriptor has been through [`allocate_tls`], which was given null if `memory_is_ours`.
 pub unsafe extern "C" fn deallocate_tls(thread: NonNull<u8>, memory_is_ours: bool) {
-    exiting::forget_descriptors(|descriptor| descriptor == thread.addr().get());
     // SAFETY: the descriptor has been through `allocate_tls`, and its thread has ended.
     unsafe {
-        errors::clear(thread);
+        record(thread.as_ptr().expose_provenance()).clear();
         if memory_is_ours { area().destroy_thread(thread) } else { area().release_thread(thread) }
     }
 }
@@ -150,40 +200,29 @@ pub type RegisterAtFork =
 // These are registered first, so no other handler runs between the first and the others.
 // Only libc may call them.
 
+static FORK: Fork = Fork { loader: Some(&LOADER), tls: &TLS, heaps: &[&HEAP] };
+
 pub unsafe extern "C" fn before_fork() {
-    // SAFETY: libc calls one of the two below next.
-    unsafe {
-        LOADER.before_fork();
-        core::mem::forget(PINS.lock());
-        HEAP.before_fork();
-        TLS.before_fork();
-    }
+    // SAFETY: libc calls each of these at its moment.
+    unsafe { FORK.take(ForkStep::Before) }
 }
 
 pub unsafe extern "C" fn after_fork_in_parent() {
-    // SAFETY: libc has just called `before_fork`.
-    unsafe {
-        TLS.after_fork();
-        HEAP.after_fork_in_parent();
-        PINS.force_unlock();
-        LOADER.after_fork_in_parent();
-    }
+    // SAFETY: as above.
+    unsafe { FORK.take(ForkStep::InParent) }
 }
 
 pub unsafe extern "C" fn after_fork_in_child() {
     let layout = &glibc().descriptor;
-    // SAFETY: libc has just called `before_fork`, and this is the only thread.
+    // SAFETY: as above, and this is the only thread.
     unsafe {
-        TLS.after_fork();
-        HEAP.after_fork_in_child();
-        PINS.force_unlock();
-        LOADER.after_fork_in_child();
-        errors::after_fork_in_child();
-        exiting::forget_descriptors(|descriptor| descriptor != thread_pointer().addr());
+        FORK.take(ForkStep::InChild);
         // libc keeps the other threads' stacks for reuse, but forgets those that are the program's.
         area().release_threads(|thread| {
             let descriptor = layout.of(thread.as_ptr().expose_provenance());
-            thread.as_ptr() != thread_pointer() && descriptor.get(layout.has_user_stack)
+            let is_gone =
+                thread.as_ptr() != thread_pointer() && descriptor.get(layout.has_user_stack);
+            is_gone.then(|| record(descriptor.start).clear()).is_some()
         });
     }
 }

@@ -8,9 +8,8 @@ use core::{ptr, slice};
 
 use underpin_elf::SegmentKind;
 use underpin_rtld::Object;
+use underpin_rtld::glibc::{Memory, Mismatch};
 use underpin_rtld::start::Stack;
-
-use super::library::{Memory, Mismatch};
 
 const PREFIX: &[u8] = b"glibc.";
 /// The known entry: its name, its greatest value and its variable.

@@ -1,29 +1,30 @@
 //! Thread-local storage inside a glibc process, where glibc owns the thread pointer.
 //!
 //! The runtime needs some static TLS, which is at one offset from the thread pointer in every
-//! thread: three words for each thread's vector, and a reserve for initial-exec libraries. Both are
+//! thread: six words for each thread, and a reserve for initial-exec libraries. Both are
 //! ordinary thread-local data of the module that this code is linked into. When glibc's `dlopen`
-//! loaded that module, its data is not static, and [`carrier`] borrows from glibc's own surplus.
+//! loaded that module, its data is not static, and [`surplus`] borrows from glibc's own surplus.
 
 mod arch;
-mod carrier;
-mod creators;
-pub(super) mod glibc;
 mod host;
-mod host_object;
 mod reserve;
-pub(super) mod tasks;
+mod surplus;
+mod threads;
 
-use super::LOADER;
 use core::ffi::{c_int, c_void};
 use core::mem::offset_of;
-use host::GlibcHost;
-use host_object::HostObject;
-use underpin_tls::{Destructor, Dtv, Error, Linux, Module, Runtime};
+use core::ops::ControlFlow::{Break, Continue};
+
+use underpin_tls::{Destructor, Dtv, Error, Linux, Module, Runtime, TlsIndex};
+
+use self::host::GlibcHost;
+use self::reserve::Block;
+use super::{LOADER, system_loader};
+use crate::support::once::Once;
 
 static SYSTEM: Linux = Linux::new();
-static RUNTIME: Runtime = Runtime::new(&SYSTEM);
-static HOST: spin::Once<GlibcHost> = spin::Once::new();
+pub(super) static RUNTIME: Runtime = Runtime::new(&SYSTEM);
+static HOST: Once<GlibcHost> = Once::new();
 
 /// Our own thread-local data. glibc takes static TLS out of each thread's stack, so this must leave
 /// a thread with the minimum stack, 16 KiB, room to run.
@@ -32,77 +33,110 @@ struct OwnData {
     reserve: [u8; 4096],
     /// For libraries that use descriptors, which are faster here. glibc gives them as much.
     optional: [u8; 512],
-    dtv: Dtv,
+    fixed: Fixed,
 }
 
-static READY: spin::Once = spin::Once::new();
+/// The part that must be at one offset from every thread pointer, if it can be anywhere.
+#[repr(C)]
+struct Fixed {
+    dtv: Dtv,
+    link: threads::Link,
+}
 
-/// The process's TLS runtime, set up on first use.
+static READY: Once<()> = Once::new();
+
+/// The process's TLS runtime, set up on first use. A step that lacks memory is tried again later.
 pub(crate) fn runtime() -> &'static Runtime {
-    if !READY.is_completed() {
+    if READY.get().is_none() {
         set_up(false);
     }
     &RUNTIME
 }
 
-/// If glibc's `dlopen` is loading us, setting up needs its lock. This thread has that now; later it
-/// would be waiting for it under the loader's own.
+/// This is our best chance to find the process with one thread. It is also the last to see that
+/// glibc's `dlopen` is loading us: the other modules' blocks were made with the thread.
 #[used]
 #[unsafe(link_section = ".init_array.00100")]
-static SET_UP_IF_OPENED: extern "C" fn() = {
-    extern "C" fn set_up_if_opened() {
-        // A thread is born with the blocks of the modules that the program started with.
-        if !READY.is_completed() && own_object().is_some_and(|object| object.tls_block == 0) {
+static AT_START: extern "C" fn() = {
+    extern "C" fn at_start() {
+        super::watch_forks();
+        if threads::layout().is_some() && own_module().is_some_and(|(_, has_block)| !has_block) {
             set_up(true);
         }
+        if let Some(offset) = fixed_offset() {
+            // SAFETY: the part is zero in each new thread, and we stay loaded if we were opened.
+            unsafe { threads::watch(offset + offset_of!(Fixed, link) as isize) };
+        }
     }
-    set_up_if_opened
+    at_start
 };
 
-/// The program or library that this code is part of.
-fn own_object() -> Option<HostObject> {
-    // SAFETY: it is loaded for as long as this code can run.
-    unsafe { HostObject::holding((&raw const RUNTIME).addr()) }
+/// glibc's id for the module that this code is part of, and whether it has noted this thread's block.
+fn own_module() -> Option<(usize, bool)> {
+    system_loader::walk(0, |_, object| match object.holds((&raw const RUNTIME).addr()) {
+        true => Break((object.0.tls_module, !object.0.tls_block.is_null())),
+        false => Continue(()),
+    })
+}
+
+/// Where [`Fixed`] is from every thread pointer, if static TLS could be had for it.
+fn fixed_offset() -> Option<isize> {
+    static OFFSET: Once<Option<isize>> = Once::new();
+    let find = || match threads::static_offset(arch::own_data().cast()) {
+        Some(offset) => Some(offset + offset_of!(OwnData, fixed) as isize),
+        None => surplus::load(size_of::<Fixed>(), align_of::<Fixed>()).map(|block| block.offset),
+    };
+    *LOADER.once(&OFFSET, || Ok::<_, ()>(find())).ok()?
 }
 
 #[cold]
 fn set_up(opened_late: bool) {
     // glibc may find room in static TLS even for a module that it opens late.
-    let own_data = glibc::static_offset(arch::own_data().cast());
-    let opened_late = opened_late || own_data.is_none();
+    let opened_late = opened_late || threads::static_offset(arch::own_data().cast()).is_none();
     if opened_late {
-        carrier::stay_loaded();
+        system_loader::stay_loaded();
         // SAFETY: our own module is loaded. Asking has glibc note the block, for `Block::find`.
-        own_object().map(|object| unsafe { glibc::block(object.tls_id) });
+        own_module().map(|(id, _)| unsafe { glibcs_block(id) });
     }
-    let dtv_offset = match own_data {
-        Some(offset) => Some(offset + offset_of!(OwnData, dtv) as isize),
-        None => carrier::load(size_of::<Dtv>(), align_of::<Dtv>()).map(|block| block.offset),
-    };
-    // Under the lock, so that `fork` never finds this half done. What came before may need the lock
-    // of glibc's loader, so cannot be; two threads that both do it waste a few bytes.
+    let (dtv_offset, own) =
+        (fixed_offset(), Block::find(arch::own_data().cast(), offset_of!(OwnData, fixed)));
+    // The rest runs no foreign code, and must be done once and not be cut short by a `fork`.
     let _tables = LOADER.tables();
-    READY.call_once(|| {
-        let host = HOST.call_once(|| GlibcHost::new(opened_late));
+    if HOST.get().is_none() {
         // SAFETY: the vector is zero in each new thread, and nothing else knows of it. If the
         // program has set up another runtime, this fails, and so does each later request.
         unsafe {
-            let _ = RUNTIME.borrow_threads(host, dtv_offset);
+            let _ = RUNTIME.borrow_threads(HOST.set(GlibcHost::new(opened_late)), dtv_offset);
             RUNTIME.forward_destructors(at_thread_exit);
         }
-        add_own_reserve();
-    });
+    }
+    if READY.get().is_none() && own.is_none_or(|own| add_own_reserve(own).is_some()) {
+        READY.set(());
+    }
 }
 
-/// Lends the runtime our own data, if that is static and there is memory to note it.
-fn add_own_reserve() -> Option<()> {
+/// Lends the runtime our own data, if there is memory to note it.
+fn add_own_reserve(own: Block) -> Option<()> {
+    let (reserve, optional) = own.split_at(offset_of!(OwnData, optional));
     // SAFETY: our module stays loaded. Both parts are in its data, and used for nothing else.
     unsafe {
-        let block = reserve::Block::find(arch::own_data().cast(), offset_of!(OwnData, dtv))?;
-        let (reserve, optional) = block.split_at(offset_of!(OwnData, optional));
         RUNTIME.add_reserve(reserve.adopt()?).ok()?;
-        RUNTIME.add_reserve(optional.adopt()?.optional()).ok()
+        // Libraries that would have used this part work without it.
+        optional.adopt().map(|region| RUNTIME.add_reserve(region.optional()));
     }
+    Some(())
+}
+
+/// The calling thread's block of glibc's module `id`.
+///
+/// # Safety
+/// That module is loaded.
+unsafe fn glibcs_block(id: usize) -> *mut u8 {
+    unsafe extern "C" {
+        fn __tls_get_addr(index: &TlsIndex) -> *mut u8;
+    }
+    // SAFETY: by the contract.
+    unsafe { __tls_get_addr(&TlsIndex { module: id, offset: 0 }) }
 }
 
 /// Puts a destructor on glibc's own list, so that the host's and ours run in one order, before the
@@ -121,33 +155,12 @@ unsafe fn at_thread_exit(destructor: Destructor, object: *mut c_void) -> bool {
 /// That library stays loaded until the result is dropped.
 pub(crate) unsafe fn host_module(id: usize) -> Result<Module, Error> {
     // SAFETY: glibc knows the id, and a block that is static in one thread is static in all.
-    unsafe { runtime().register_host_module(id, glibc::static_offset(glibc::block(id))) }
-}
-
-/// Keeps other threads from changing modules until one of the two functions below is called.
-///
-/// # Safety
-/// The caller is about to fork, and calls them afterwards.
-pub(crate) unsafe fn before_fork() {
-    // SAFETY: by the contract.
-    unsafe { RUNTIME.before_fork() };
-}
-
-/// # Safety
-/// This thread called [`before_fork`].
-pub(crate) unsafe fn after_fork_in_parent() {
-    // SAFETY: by the contract.
-    unsafe { RUNTIME.after_fork() };
+    unsafe { runtime().register_host_module(id, threads::static_offset(glibcs_block(id))) }
 }
 
 /// The blocks of the threads that did not come along stay until their libraries go, since a
 /// library's own fork handler may still walk a list that runs through them.
-///
-/// # Safety
-/// This is the copy of a thread that called [`before_fork`].
-pub(crate) unsafe fn after_fork_in_child() {
-    // SAFETY: by the contract.
-    unsafe { RUNTIME.after_fork() };
+pub(super) fn after_fork_in_child() {
     host::forget_process();
     RUNTIME.rename_current_thread();
 }
@@ -165,7 +178,7 @@ pub unsafe fn add_tls_reserve(start: *mut u8, size: usize) -> bool {
     let runtime = runtime();
     // SAFETY: `find` checks where the bytes are, and the caller gives them up for good.
     unsafe {
-        let region = reserve::Block::find(start, size).and_then(reserve::Block::adopt);
+        let region = Block::find(start, size).and_then(|block| block.adopt());
         region.is_some_and(|region| runtime.add_reserve(region).is_ok())
     }
 }

@@ -3,17 +3,18 @@
 //! The reserve is thread-local data of some object that glibc loaded. glibc copies that object's
 //! image into each new thread, so we rewrite the image. Threads that exist are written one by one.
 
-use super::creators;
-use super::glibc;
-use super::host_object::HostObject;
-use crate::support::fallible::try_box;
-use alloc::boxed::Box;
-use core::ops::Range;
+use core::ops::ControlFlow::{Break, Continue};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
-use core::{ptr, slice};
+use core::{iter, ptr, slice};
+
 use underpin_elf::SegmentKind;
-use underpin_tls::{Error, Region, thread_pointer};
+use underpin_tls::{Error, Region};
+
+use super::threads;
+use crate::glibc::{Library, Relro};
+use crate::hosted::system_loader::{self, Listed};
+use crate::support::fallible::{Box, try_box};
 
 /// Some of the host's static TLS, and the image from which new threads get it.
 #[derive(Clone)]
@@ -23,8 +24,7 @@ pub(super) struct Block {
     pub size: usize,
     /// The address of its image.
     pub image: usize,
-    /// The pages of the object that glibc made read-only after relocation.
-    pub relro: Range<usize>,
+    pub relro: Relro,
 }
 
 /// The blocks of the reserve, in a list that only grows.
@@ -35,33 +35,29 @@ struct Adopted {
 
 static ADOPTED: AtomicPtr<Adopted> = AtomicPtr::new(ptr::null_mut());
 
-pub(super) fn page_size() -> usize {
-    // SAFETY: this only reads the auxiliary vector.
-    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+fn adopted() -> impl Iterator<Item = &'static Block> {
+    // SAFETY: a node in the list is never changed or freed.
+    let node = |node: *mut Adopted| unsafe { node.as_ref() };
+    iter::successors(node(ADOPTED.load(Acquire)), move |this| node(this.next)).map(|it| &it.block)
 }
 
 impl Block {
     /// Describes `size` bytes at `start`, if they are initialised data in the caller's static TLS.
-    ///
-    /// # Safety
-    /// They belong to an object that is never unloaded.
-    pub unsafe fn find(start: *mut u8, size: usize) -> Option<Self> {
-        let offset = glibc::static_offset(start)?;
-        let image_in = |object: &HostObject| {
-            let tls = object.segments.find(SegmentKind::TLS)?;
-            let at = start.addr().checked_sub(object.tls_block)?;
+    pub fn find(start: *mut u8, size: usize) -> Option<Self> {
+        let offset = threads::static_offset(start)?;
+        let inside = |object: &Listed<'_>| {
+            let (segments, bias) = (object.segments(), object.0.bias);
+            let tls = segments.find(SegmentKind::TLS)?;
+            let at = start.addr().checked_sub(object.0.tls_block.addr())?;
             let image = tls.vaddr.offset(at as u64);
             let initialised = at.checked_add(size)? as u64 <= tls.file_size;
-            let writable = object.segments.containing(image, size as u64)?.permissions.write;
-            (initialised && writable).then(|| image.in_memory(object.bias))
+            segments
+                .containing(image, size as u64)
+                .filter(|it| initialised && it.permissions.write)?;
+            let relro = Library::of(object.dynamic()?)?.relro();
+            Some(Self { offset, size, image: image.in_memory(bias), relro })
         };
-        // SAFETY: by the contract.
-        let object = unsafe { HostObject::find(|object| image_in(object).is_some()) }?;
-        let page_of =
-            |vaddr: underpin_elf::Vaddr| vaddr.in_memory(object.bias) & !(page_size() - 1);
-        let relro = object.segments.find(SegmentKind::RELRO);
-        let relro = relro.map_or(0..0, |relro| page_of(relro.vaddr)..page_of(relro.end()));
-        Some(Self { offset, size, image: image_in(&object)?, relro })
+        system_loader::walk(0, |_, object| inside(object).map_or(Continue(()), Break))
     }
 
     pub fn split_at(self, at: usize) -> (Self, Self) {
@@ -74,8 +70,11 @@ impl Block {
     }
 
     /// Remembers the block for [`fill`], and describes it for the runtime.
-    pub fn adopt(self) -> Option<Region> {
-        let region = Region::new(self.offset, self.size, glibc::static_tls()?.align);
+    ///
+    /// # Safety
+    /// It belongs to an object that is never unloaded, and nothing else uses it.
+    pub unsafe fn adopt(self) -> Option<Region> {
+        let region = Region::new(self.offset, self.size, threads::layout()?.align);
         let node = Box::into_raw(try_box(Adopted { block: self, next: ptr::null_mut() }).ok()?);
         // SAFETY: the node is ours alone until it is in the list.
         unsafe {
@@ -85,41 +84,17 @@ impl Block {
         }
         Some(region)
     }
+}
 
-    fn adopted(offset: isize, size: usize) -> Option<Self> {
-        // SAFETY: a node in the list is never changed or freed.
-        let node = |node: *mut Adopted| unsafe { node.as_ref() };
-        core::iter::successors(node(ADOPTED.load(Acquire)), |this| node(this.next))
-            .map(|node| &node.block)
-            .find(|block| (block.offset..block.offset + block.size as isize).contains(&offset))
-            .map(|block| block.part(offset, size))
-    }
-
-    /// Sets the image to `bytes` and then zeros, and says whether that changed it.
-    ///
-    /// # Safety
-    /// `bytes` fit the block. No other thread is rewriting any image.
-    unsafe fn rewrite_image(&self, bytes: &[u8]) -> Result<bool, Error> {
-        let image = ptr::with_exposed_provenance_mut(self.image);
-        // SAFETY: the image is mapped for ever, and only we write to it.
-        let (head, tail) = unsafe { slice::from_raw_parts(image, self.size) }.split_at(bytes.len());
-        if head == bytes && tail.iter().all(|&byte| byte == 0) {
-            return Ok(false);
-        }
-        let start = (self.image & !(page_size() - 1)).max(self.relro.start);
-        let len = (self.image + self.size).min(self.relro.end).saturating_sub(start);
-        // SAFETY: these pages are the object's own data, and get their protection back.
-        unsafe {
-            let protect = |how| len == 0 || libc::mprotect(start as *mut _, len, how) == 0;
-            if !protect(libc::PROT_READ | libc::PROT_WRITE) {
-                return Err(Error::Host(
-                    "cannot make the image of the static TLS reserve writable",
-                ));
-            }
-            write(image, bytes, self.size);
-            protect(libc::PROT_READ);
-        }
-        Ok(true)
+/// Gives a thread that has not started the present image of the whole reserve.
+///
+/// # Safety
+/// `thread_pointer` is that thread's, and no image is being rewritten.
+pub(super) unsafe fn copy_images(thread_pointer: *mut u8) {
+    for block in adopted() {
+        let image = ptr::with_exposed_provenance(block.image);
+        // SAFETY: the image is mapped for ever, and the block is in every thread's static TLS.
+        unsafe { thread_pointer.offset(block.offset).copy_from_nonoverlapping(image, block.size) };
     }
 }
 
@@ -136,19 +111,25 @@ unsafe fn write(target: *mut u8, bytes: &[u8], size: usize) {
 /// Sets `size` bytes at `offset` to `bytes` and then zeros, in every thread.
 ///
 /// # Safety
-/// They lie in an adopted block, `bytes` fit them, and no thread is using them.
+/// They lie in an adopted block, `bytes` fit them, and no thread is using them. The caller holds the
+/// load lock.
 pub(super) unsafe fn fill(offset: isize, bytes: &[u8], size: usize) -> Result<(), Error> {
-    let block = Block::adopted(offset, size).ok_or(Error::Host("not in the static TLS reserve"))?;
-    // SAFETY: by the contract. Either there is no other thread, or we hold glibc's lock, which
-    // keeps other rewriters out and every listed thread's memory mapped.
+    let holds =
+        |block: &&Block| (block.offset..block.offset + block.size as isize).contains(&offset);
+    let block = adopted().find(holds).ok_or(Error::Host("not in the static TLS reserve"))?;
+    let Block { image, relro, .. } = block.part(offset, size);
+    let place = ptr::with_exposed_provenance_mut(image);
+    // SAFETY: the image is mapped for ever, and only the holder of the load lock writes to it.
     unsafe {
-        if glibc::is_single_threaded() {
-            block.rewrite_image(bytes)?;
-            write(thread_pointer().offset(offset), bytes, size);
-            return Ok(());
-        }
-        let threads = creators::outlast(|| block.rewrite_image(bytes))?;
-        threads.pointers().for_each(|pointer| write(pointer.offset(offset), bytes, size));
+        let (head, tail) = slice::from_raw_parts(place, size).split_at(bytes.len());
+        let is_same = head == bytes && tail.iter().all(|&byte| byte == 0);
+        let rewrite = || {
+            let outcome = relro.unlock(image..image + size, || write(place, bytes, size));
+            outcome.or(Err(Error::Host("cannot make the image of the static TLS reserve writable")))
+        };
+        let rewrite = (!is_same).then_some::<&dyn Fn() -> _>(&rewrite);
+        threads::update(rewrite, &|thread_pointer| {
+            write(thread_pointer.offset(offset), bytes, size)
+        })
     }
-    Ok(())
 }

@@ -71,7 +71,8 @@ impl Unfinished {
         let outcome = unsafe {
             match action {
                 Action::Call { resolver, addend } => {
-                    let value = arch::call_resolver(resolver, object.loader.embedder);
+                    let hwcaps = || object.loader.embedder.hardware_capabilities();
+                    let value = arch::call_resolver(resolver, hwcaps);
                     object.with_writable_text(|| write(place, value.wrapping_add(addend)))
                 }
                 Action::Copy { from, size } => object.with_writable_text(|| {

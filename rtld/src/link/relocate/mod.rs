@@ -17,9 +17,9 @@ pub(crate) use self::finish::Unfinished;
 use self::finish::{Action, Step};
 use crate::error::{AddressUse, Error, ErrorKind};
 use crate::link::bind::{Reference, Resolver, Searcher, Target};
-use crate::link::scope::Scope;
 use crate::state::object::{Object, Stage};
 use crate::state::object_set::ObjectSet;
+use crate::state::scope::Scope;
 use crate::support::fallible::{OutOfMemory, TryVec, try_filled, try_with_capacity};
 use crate::support::shared::Shared;
 
@@ -52,28 +52,35 @@ pub(crate) fn relocate(
     }
     let look_ups = fresh.iter().map(|object| symbolic_relocations(object)).sum();
     let scope = snapshot(leader, &fresh, binding).map_err(|cause| leader.error(cause))?;
-    let mut order = try_with_capacity(fresh.len()).map_err(blame)?;
-    let mut turns = try_filled(Vec::new(), scope.len()).map_err(blame)?;
-    let mut searcher =
+    let order = try_with_capacity(fresh.len()).map_err(blame)?;
+    let turns = try_filled(Vec::new(), scope.len()).map_err(blame)?;
+    let searcher =
         Searcher::new(leader.loader, scope, look_ups, binding.resolver).map_err(blame)?;
-    let mut waiting = try_with_capacity(BATCH).map_err(blame)?;
-    for object in &fresh {
-        let position = searcher.objects.position(object).unwrap_or_default();
-        order.push(position);
-        let mut pass = Pass {
-            object,
-            position,
-            writable: 0..0,
-            searcher: &mut searcher,
-            turns: &mut turns,
-            lazy: binding.lazy && !object.flags.bind_now,
-            waiting: &mut waiting,
-            last_bound: None,
-        };
-        // SAFETY: the object is only mapped, so none of its code runs and no RELRO is protected.
-        let outcome = unsafe { object.with_writable_text(|| pass.run()) };
-        outcome.flatten().map_err(|cause| object.error(cause))?;
-    }
+    let waiting = try_with_capacity(BATCH).map_err(blame)?;
+    // The caller's resolver may throw.
+    let state = (fresh, order, turns, searcher, waiting);
+    let (state, outcome) =
+        leader.loader.owning(state, |(fresh, order, turns, searcher, waiting)| {
+            fresh.iter().try_for_each(|object| {
+                let position = searcher.objects.position(object).unwrap_or_default();
+                order.push(position);
+                let (lazy, writable) = (binding.lazy && !object.flags.bind_now, 0..0);
+                let mut pass = Pass {
+                    object,
+                    position,
+                    writable,
+                    searcher,
+                    turns,
+                    lazy,
+                    waiting,
+                    last_bound: None,
+                };
+                // SAFETY: the object is only mapped, so none of its code runs and no RELRO is protected.
+                let outcome = unsafe { object.with_writable_text(|| pass.run()) };
+                outcome.flatten().map_err(|cause| object.error(cause))
+            })
+        });
+    let (fresh, order, turns, searcher, _) = outcome.map(|()| state)?;
     for object in &fresh {
         let comes_later = |place| turns.iter().flatten().any(|step| step.place == place);
         let checked =
@@ -274,22 +281,6 @@ impl<'a> Pass<'a, '_> {
             self.writable = self.object.writable_segment(address, size)?;
         }
         Ok(address.in_memory(self.object.bias))
-    }
-}
-
-impl Object {
-    #[inline(never)]
-    pub(crate) fn writable_segment(
-        &self,
-        address: Vaddr,
-        size: usize,
-    ) -> Result<Range<u64>, ErrorKind> {
-        match self.elf().segments().containing(address, size as u64) {
-            Some(segment) if segment.permissions.write || self.flags.text_relocations => {
-                Ok(segment.vaddr.0..segment.end().0)
-            }
-            _ => Err(ErrorKind::BadAddress(AddressUse::Relocation, address)),
-        }
     }
 }
 

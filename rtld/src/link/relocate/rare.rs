@@ -9,7 +9,7 @@ use super::{Pass, WORD, addend, holds_address, read, write};
 use crate::arch;
 use crate::error::{AddressUse, ErrorKind};
 use crate::link::bind::Target;
-use crate::state::object::Stage;
+use crate::state::object::{Object, Stage};
 
 impl Pass<'_, '_> {
     /// Applies any relocation whose symbol is bound to `target`.
@@ -180,7 +180,10 @@ impl Pass<'_, '_> {
         let header = self.place(got.offset(WORD as u64), 2 * WORD)?;
         // SAFETY: both places are checked, and nothing else uses the object yet.
         unsafe {
-            write(header, [object.address(), arch::lazy_trampoline as *const () as usize]);
+            write(
+                header,
+                [object.address(), arch::lazy_trampoline::<Object> as *const () as usize],
+            );
             write(place, stub);
         }
         Ok(true)

@@ -6,13 +6,13 @@
 
 mod tree;
 
-use alloc::boxed::Box;
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize, fence};
 
 use self::tree::Tree;
-use crate::support::fallible::{OutOfMemory, try_box};
+use crate::support::allocator::LockSafe;
+use crate::support::fallible::{Box, OutOfMemory, try_box};
 
 /// Where a loaded object is: the answer of [`Loader::locate`](crate::Loader::locate).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +99,7 @@ impl Drop for AddressMap {
         let mut next = *self.copies.get_mut();
         while !next.is_null() {
             // SAFETY: each came from `Box::into_raw`, and `&mut self` rules out readers.
-            next = unsafe { Box::from_raw(next) }.outgrown;
+            next = unsafe { Box::from_raw_in(next, LockSafe) }.outgrown;
         }
     }
 }

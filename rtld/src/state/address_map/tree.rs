@@ -4,13 +4,12 @@
 //! Every field is atomic and every link is a checked index, so a reader that races with the writer
 //! gets a wrong answer at worst.
 
-use alloc::vec::Vec;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::Location;
 use crate::state::loader::spread;
-use crate::support::fallible::{OutOfMemory, try_with_capacity};
+use crate::support::fallible::{List, OutOfMemory};
 
 /// The index of a node, or of none if it is out of range.
 type Link = AtomicUsize;
@@ -52,7 +51,7 @@ impl Node {
 }
 
 pub(super) struct Tree {
-    nodes: Vec<Node>,
+    nodes: List<Node>,
     root: Link,
     free: Link,
 }
@@ -62,7 +61,7 @@ impl Tree {
     pub fn grown(full: Option<&Self>) -> Result<Self, OutOfMemory> {
         let old = full.map_or(&[][..], |full| &full.nodes);
         let capacity = (2 * old.len()).max(2);
-        let mut nodes: Vec<Node> = try_with_capacity(capacity)?;
+        let mut nodes: List<Node> = List::with_room(capacity)?;
         for index in 0..capacity {
             let mut node = Node::default();
             node.children = match old.get(index) {

@@ -14,6 +14,7 @@ use crate::state::link_map::LinkMap;
 use crate::state::loader::{Guarded, Loader};
 use crate::state::namespace::Space;
 use crate::support::byte_string::ByteString;
+use crate::support::once::Once;
 use crate::support::shared::Shared;
 
 /// An object's memory and its place in the world, from which the rest is read.
@@ -94,7 +95,7 @@ impl Blueprint<'_> {
             mark: Object::MARK,
             symbols,
             filter: symbols.filter(),
-            versions: spin::Once::new(),
+            versions: Once::new(),
             bias,
             is_program,
             stage: AtomicU8::new(if is_hosts { Stage::Ready } else { Stage::Mapped } as u8),
@@ -110,7 +111,7 @@ impl Blueprint<'_> {
             dependent,
             requester: requester.shun_system_directories(flags.no_default_paths),
             links: Guarded::default(),
-            tls: spin::Once::new(),
+            tls: Once::new(),
             memory,
         })?)
     }
@@ -127,7 +128,7 @@ impl Object {
         if let Some(template) = self.elf().tls_template()? {
             // SAFETY: `tls_template` checked the image's place, and the module is dropped first.
             let module = unsafe { self.loader.embedder.tls().register(template, self.bias)? };
-            self.tls.call_once(|| module);
+            self.tls.set(module);
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! One ELF object in memory: what never changes about it, and its links to the others.
 
 mod blueprint;
+pub(crate) mod versions;
 
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
@@ -17,16 +18,17 @@ use underpin_elf::{
 use underpin_tls::Module;
 
 pub(crate) use self::blueprint::Blueprint;
+use self::versions::VersionNames;
 use crate::error::{AddressUse, Error, ErrorKind};
-use crate::link::versions::VersionNames;
-use crate::map::segments::Mapping;
 use crate::search::Requester;
 use crate::state::host::Hold;
 use crate::state::link_map::LinkMap;
 use crate::state::loader::{Guarded, Loader, Tables};
 use crate::state::namespace::Space;
 use crate::support::byte_string::ByteString;
-use crate::support::fallible::{OutOfMemory, TryVec};
+use crate::support::fallible::{List, OutOfMemory};
+use crate::support::once::Once;
+use crate::support::pages::Pages;
 use crate::support::shared::Shared;
 
 /// A program or a shared library in memory. It prints as its path.
@@ -39,8 +41,8 @@ pub struct Object {
     pub(crate) symbols: DynamicSymbols<'static>,
     /// Rules most names out before `symbols` is searched.
     pub(crate) filter: Filter<'static>,
-    /// A resident gets this only once something depends on it.
-    pub(crate) versions: spin::Once<VersionNames>,
+    /// A host library gets this only once something depends on it.
+    pub(crate) versions: Once<VersionNames>,
     pub(crate) bias: usize,
     pub(crate) is_program: bool,
     stage: AtomicU8,
@@ -58,7 +60,7 @@ pub struct Object {
     dependent: ByteString,
     pub(crate) requester: Requester,
     links: Guarded<Links>,
-    tls: spin::Once<Module>,
+    tls: Once<Module>,
     /// Last, because the fields above refer to this memory.
     pub(crate) memory: Memory,
 }
@@ -71,6 +73,18 @@ pub(crate) enum Memory {
     Given,
     /// The host's loader.
     Hosts { tls_id: usize, _hold: Option<Hold> },
+}
+
+/// An object's segments in memory. Dropping it unmaps them.
+pub(crate) struct Mapping {
+    pub _pages: Pages,
+    /// A page of the file, if the segments are only a copy of it. Otherwise nothing would keep a
+    /// deleted file's identity from passing to a new file, which would be taken for this object.
+    pub _anchor: Option<Pages>,
+    pub bias: usize,
+    pub table: Vec<u8>,
+    /// Where a segment maps the program headers, if one does.
+    pub headers_at: Option<Vaddr>,
 }
 
 /// How far an object has come. It only ever moves forward.
@@ -96,25 +110,25 @@ pub(crate) struct Links {
     /// How many entries of other objects' `needed` and `bound` name this one.
     pub holders: Cell<usize>,
     /// Its `DT_NEEDED` objects, in order, once `needed_is_known`.
-    pub needed: RefCell<Vec<Shared<Object>>>,
+    pub needed: RefCell<List<Shared<Object>>>,
     pub needed_is_known: Cell<bool>,
     /// The objects to whose symbols it is bound.
-    pub bound: RefCell<Vec<Shared<Object>>>,
+    pub bound: RefCell<List<Shared<Object>>>,
     /// If it was opened: itself and all its dependencies, breadth first.
-    pub group: RefCell<Vec<Shared<Object>>>,
+    pub group: RefCell<List<Shared<Object>>>,
     /// The objects whose `group` it is in, oldest first.
-    pub leaders: RefCell<Vec<Shared<Object>>>,
+    pub leaders: RefCell<List<Shared<Object>>>,
     /// The object that it was loaded for has been unloaded.
     pub is_orphan: Cell<bool>,
     /// Its first group comes before the global scope.
     pub deep_bind: Cell<bool>,
     pub global: Cell<bool>,
     /// The hashes of its entries in its namespace.
-    pub keys: RefCell<Vec<u64>>,
+    pub keys: RefCell<List<u64>>,
     /// Nothing new may find it or bind to it.
     pub withdrawn: Cell<bool>,
-    /// It is in the link map and the address map.
-    pub listed: Cell<bool>,
+    /// It is in the address map.
+    pub has_addresses: Cell<bool>,
     /// The embedder has accepted it.
     pub announced: Cell<bool>,
     /// When it was last initialised, relative to others.
@@ -257,16 +271,28 @@ impl Object {
         }
     }
 
+    /// The link-time addresses of the segment in which a relocation may write these bytes.
+    #[inline(never)]
+    pub(crate) fn writable_segment(
+        &self,
+        address: Vaddr,
+        size: usize,
+    ) -> Result<Range<u64>, ErrorKind> {
+        match self.elf().segments().containing(address, size as u64) {
+            Some(segment) if segment.permissions.write || self.flags.text_relocations => {
+                Ok(segment.vaddr.0..segment.end().0)
+            }
+            _ => Err(ErrorKind::BadAddress(AddressUse::Relocation, address)),
+        }
+    }
+
     /// Its TLS module, if it has thread-local variables.
     pub(crate) fn tls_module(&self) -> Result<Option<&Module>, ErrorKind> {
         if let (None, &Memory::Hosts { tls_id: tls_id @ 1.., .. }, Some(host)) =
             (self.tls.get(), &self.memory, self.loader.host())
         {
-            // SAFETY: the module is dropped before the hold on the resident.
-            let mut module = Some(unsafe { host.tls_module(tls_id)? });
-            // Under the lock, so that `fork` never finds this half done.
-            let _tables = self.loader.tables();
-            let _ = self.tls.try_call_once(|| module.take().ok_or(()));
+            // SAFETY: the module is dropped before the hold on the host library.
+            self.loader.once(&self.tls, || unsafe { host.tls_module(tls_id) })?;
         }
         Ok(self.tls.get())
     }

@@ -284,3 +284,22 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn file_that_borrows_the_name_of_one_of_glibcs_is_not_left_to_glibc() {
+    let source = "__attribute__((constructor)) static void start(void) { __builtin_trap(); }";
+    let borrower = xtask::Fixture::library("libanl.so.1").generated("borrower.c", source);
+    let borrower = borrower.link_arg("-Wl,-soname,libanl.so.1").build();
+    let plugin = xtask::Fixture::library("plugin.so").needs(&borrower);
+    let plugin =
+        plugin.generated("plugin.c", "extern int missing; int *pointer = &missing;").build();
+    let bytes = std::fs::read(&borrower).unwrap();
+    // SAFETY: nothing runs, which is the point.
+    unsafe {
+        Library::verify(&borrower, OpenOptions::new()).unwrap();
+        Library::verify("bytes", OpenOptions::new().bytes(&bytes)).unwrap();
+        let error = Library::new(plugin).unwrap_err();
+        assert!(matches!(error.kind(), ErrorKind::UndefinedSymbol(_)), "{error}");
+    }
+    assert!(!crate::support::is_mapped(&borrower));
+}

@@ -107,12 +107,3 @@ fn the_extras_work_from_c() {
         .arg(library("counter", "counter.c").build());
     assert_eq!(run.stdout(), "done\n");
 }
-
-#[test]
-fn exception_out_of_a_callback_aborts_rather_than_keep_the_lock() {
-    let outcome = Run::new(host("throwing_callback.cpp", Whose::Underpin).build()).outcome();
-    assert!(
-        outcome.signal().is_some() && outcome.stderr.contains("an exception left"),
-        "{outcome:?}"
-    );
-}

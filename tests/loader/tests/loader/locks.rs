@@ -1,7 +1,14 @@
-//! The loader's locks, against glibc's and against `fork`.
+//! The loader's locks, against glibc's, foreign code and `fork`.
 
 use crate::support::{Whose, host, library, quiet};
-use xtask::Run;
+use xtask::{Run, dist};
+
+/// Our loader in each of its forms.
+const OURS: &[Whose] = &[
+    Whose::Underpin,
+    #[cfg(target_arch = "x86_64")]
+    Whose::Interpreter,
+];
 
 #[test]
 fn stalled_open_stops_neither_look_ups_nor_a_forked_child_and_waiters_sleep() {
@@ -12,46 +19,82 @@ fn stalled_open_stops_neither_look_ups_nor_a_forked_child_and_waiters_sleep() {
     }
 }
 
-/// Has a constructor that glibc runs call us, while another thread is `doing` something in here.
-fn cross_locks(doing: &str) {
-    let program = host("crossed_locks.c", Whose::Underpin).link_arg("-rdynamic").build();
-    let libraries = [("hooked", "hooked.c"), ("ours", "hooked.c"), ("counter", "counter.c")];
-    let libraries = libraries.map(|(name, source)| library(name, source).build());
-    assert_eq!(Run::new(program).arg(doing).args(libraries).stdout(), "done\n");
+#[test]
+fn constructors_of_the_two_loaders_may_call_each_others_and_get_nothing_half_made() {
+    let program = host("crossed_locks.c", Whose::Underpin).link_arg("-rdynamic");
+    let mut programs = vec![program.build()];
+    // Then the other loader is ours too.
+    #[cfg(target_arch = "x86_64")]
+    programs.push(
+        program.link_arg(format!("-Wl,--dynamic-linker={}", dist::interpreter().display())).build(),
+    );
+    let libraries = ["hooked", "ours"].map(|name| library(name, "hooked.c").build());
+    for program in &mut programs {
+        for first in ["ours", "glibc's"] {
+            assert_eq!(Run::new(&program).arg(first).args(&libraries).stdout(), "done\n");
+        }
+    }
 }
 
 #[test]
-fn constructor_run_by_glibc_may_call_us_while_another_thread_waits_for_glibc() {
-    cross_locks("waiting");
+fn stalled_callback_stops_nothing_that_it_does_not_stop_under_glibc() {
+    let libraries = [library("counter", "counter.c").build(), quiet("a").build()];
+    for &whose in [Whose::Glibc].iter().chain(OURS) {
+        let program = host("stalled_callback.cpp", whose).build();
+        let ours_only = (whose != Whose::Glibc).then_some("load in child");
+        for ending in ["fork", "exit", "cancel"].into_iter().chain(ours_only) {
+            assert_eq!(Run::new(&program).arg(ending).args(&libraries).stdout(), "done\n");
+        }
+    }
 }
 
 #[test]
-fn constructor_run_by_glibc_may_call_us_while_another_thread_sets_the_loader_up() {
-    cross_locks("setting up");
+fn exception_or_thread_exit_passes_through_and_leaves_the_loader_usable() {
+    let libraries = [library("hooked", "hooked.c").build(), quiet("a").build()];
+    for &whose in [Whose::Glibc].iter().chain(OURS) {
+        let program = host("unwound.cpp", whose).link_arg("-rdynamic").build();
+        // glibc lets one out of a constructor too, but then keeps its lock.
+        let places: &[_] = match whose {
+            Whose::Glibc => &["callback", "first callback"],
+            Whose::Interpreter => &["callback", "start", "end"],
+            Whose::Underpin => &["callback", "first callback", "start", "end", "resolve"],
+        };
+        for case in places.iter().flat_map(|&place| [[place, "throw"], [place, "exit"]]) {
+            let run = Run::new(&program).args(case).args(&libraries);
+            assert_eq!(run.stdout(), "done\n");
+            assert_eq!(run.env("LD_LIBRARY_PATH", dist::libgcc_dir()).stdout(), "done\n");
+        }
+    }
 }
 
 #[test]
-#[cfg(target_arch = "x86_64")] // Under an emulator, `/proc` describes the emulator's system calls.
-fn constructor_run_by_glibc_waits_for_a_thread_that_is_only_slow() {
-    cross_locks("constructing");
+#[cfg(target_arch = "x86_64")] // An emulator's own locks do not survive such forks.
+fn fork_works_at_every_call_of_an_allocator_that_has_fork_handlers() {
+    let needs_libm = library("needy", "counter.c").link_arg("-Wl,--no-as-needed,-lm").build();
+    let plugin = library("counter", "counter.c").flag("-ftls-model=initial-exec");
+    let plugin = plugin.needs(quiet("a").build()).build();
+    let run = Run::new(host("allocator.c", Whose::Underpin).build()).args([needs_libm, plugin]);
+    assert_eq!(run.stdout(), "done\n");
 }
 
 #[test]
-fn unloading_spares_a_load_that_went_ahead_of_the_lock() {
-    cross_locks("unloading");
+#[cfg(target_arch = "x86_64")] // An emulator does not apply the limits.
+fn open_works_again_after_a_shortage() {
+    let plugin = library("counter", "counter.c").flag("-ftls-model=initial-exec").build();
+    for &whose in OURS {
+        let run = Run::new(host("shortage.c", whose).build());
+        let run = run.env("LD_LIBRARY_PATH", plugin.parent().unwrap());
+        for lacking in ["memory", "descriptors"] {
+            assert_eq!(run.clone().args([lacking, "libcounter.so"]).stdout(), "done\n");
+        }
+    }
 }
 
 #[test]
 #[cfg(target_arch = "x86_64")] // The emulator's own locks do not survive such a fork.
 fn child_forked_at_any_moment_of_another_threads_open_or_close_can_load() {
-    // It needs libm, so that the other thread is sometimes inside glibc's loader.
+    // It needs libm, so that the other thread may be inside glibc's loader.
     let plugin = library("counter", "counter.c").link_arg("-Wl,--no-as-needed,-lm").build();
     let run = Run::new(host("busy_fork.c", Whose::Underpin).build()).arg(plugin);
     assert_eq!(run.stdout(), "done\n");
-}
-
-#[test]
-fn fork_waits_while_we_close_a_handle_of_glibcs() {
-    let program = host("closing_fork.c", Whose::Underpin).link_arg("-rdynamic").build();
-    assert_eq!(Run::new(program).arg(library("hooked", "hooked.c").build()).stdout(), "done\n");
 }

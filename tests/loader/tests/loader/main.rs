@@ -4,6 +4,7 @@ mod bad_input;
 mod binding;
 mod extras;
 mod hosts;
+mod layers;
 mod lifetime;
 mod locks;
 mod search;

@@ -91,7 +91,7 @@ fn a_file_is_loaded_once_however_it_is_named() {
 
 #[test]
 fn what_the_host_has_is_not_loaded_again_under_any_name() {
-    let tree = Scratch::new("resident");
+    let tree = Scratch::new("hosts");
     let dep = tree.copy(node("dep").build(), "libdep.so");
     let top = client("top", &dep, &[]);
     symlink(&dep, tree.join("alias.so")).unwrap();
@@ -156,7 +156,9 @@ fn glibcs_own_libraries_are_left_to_it() {
         &[],
         "try m libm.so.6; mapped libm.so.6; system-open s libm.so.6 noload; system-close s; close m; mapped libm.so.6",
     );
-    script.both_print("opened, mapped, unmapped");
+    assert_eq!(script.transcript(Whose::Glibc), "opened, mapped, unmapped");
+    // A `fork` in the middle of glibc's unloading would break the child, so we never ask for that.
+    assert_eq!(script.transcript(Whose::Underpin), "opened, mapped, mapped");
 }
 
 #[test]

@@ -4,6 +4,7 @@
 //! | Environment variable | Effect |
 //! |---|---|
 //! | `MAP` | Files are mapped. Otherwise they are copied, in short reads, into dirty pages |
+//! | `SIGNAL` | Allocating a megabyte or more raises `SIGUSR1` |
 //! | `FAIL=n` | The nth call that can fail does |
 
 #![no_std]
@@ -30,6 +31,8 @@ unsafe extern "C" {
     fn linux_protect(start: usize, size: usize, access: u32) -> isize;
     safe fn linux_wait(word: &AtomicU32, expected: u32);
     safe fn linux_wake(word: &AtomicU32);
+    safe fn linux_set_signal_mask(mask: u64) -> u64;
+    safe fn linux_raise();
     fn linux_set_thread_pointer(pointer: *mut u8);
     fn os_free(start: *mut u8, size: usize);
     fn os_print(text: *const u8, size: usize);
@@ -44,6 +47,7 @@ pub const THREAD_BLOCK: usize = 128;
 pub static OS: Linux = Linux {
     page_size: AtomicUsize::new(4096),
     maps: AtomicBool::new(false),
+    signals: AtomicBool::new(false),
     calls_until_failure: AtomicUsize::new(0),
 };
 
@@ -52,6 +56,7 @@ pub static OS: Linux = Linux {
 pub struct Linux {
     page_size: AtomicUsize,
     maps: AtomicBool,
+    signals: AtomicBool,
     calls_until_failure: AtomicUsize,
 }
 
@@ -79,6 +84,7 @@ impl Linux {
         for entry in stack.environment().filter_map(|entry| entry.to_str().ok()) {
             match entry.split_once('=') {
                 Some(("MAP", _)) => self.maps.store(true, Relaxed),
+                Some(("SIGNAL", _)) => self.signals.store(true, Relaxed),
                 Some(("FAIL", n)) => self.calls_until_failure.store(n.parse().unwrap(), Relaxed),
                 _ => {}
             }
@@ -161,6 +167,9 @@ unsafe impl Platform for Linux {
     }
 
     fn allocate_pages(&self, size: usize) -> Result<NonNull<u8>, OsError> {
+        if size >> 20 != 0 && self.signals.load(Relaxed) {
+            linux_raise();
+        }
         // qemu-user would overflow.
         if size >> 40 != 0 {
             return Err(OsError::OutOfMemory);
@@ -206,6 +215,10 @@ unsafe impl Platform for Linux {
 
     fn wake(&self, word: &AtomicU32) {
         linux_wake(word);
+    }
+
+    fn set_signal_mask(&self, mask: u64) -> u64 {
+        linux_set_signal_mask(mask)
     }
 
     fn abort(&self, message: fmt::Arguments<'_>) -> ! {

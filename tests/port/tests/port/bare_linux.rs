@@ -88,7 +88,7 @@ fn static_program_holds_no_loader() {
     let hello = userland.program("hello", Static).source(example("programs/hello.cpp")).build();
     let relocates = |file: &Path| {
         let symbols = Run::host(Target::CURRENT.gnu_tool("nm")).arg("-C").arg(file).stdout();
-        symbols.contains("underpin_rtld::relocate")
+        symbols.contains("underpin_rtld::link::relocate")
     };
     assert!(relocates(&userland.ld) && !relocates(&hello));
 }
@@ -107,6 +107,15 @@ fn opener_of_small_library() -> PathBuf {
 fn further_dl_functions_are_exported() {
     let ended = Linux::PLAIN.run(&opener_of_small_library(), &[], &[small_library()]);
     assert_eq!(ended, Ended { output: "run\n".to_owned(), status: 0 });
+}
+
+#[test]
+fn signal_handler_may_interrupt_a_first_access_to_a_variable() {
+    let (userland, source) = (Linux::PLAIN.userland(), fixture_path!("signal.c"));
+    let library = userland.library("large.so").flag("-DLIBRARY").source(&source).build();
+    let program = userland.program("program", Dynamic).source(source).build();
+    let ended = Linux { signals: true, ..Linux::PLAIN }.run(&program, &[], &[library]);
+    assert_eq!(ended, Ended { output: "handled with 0\n".to_owned(), status: 0 });
 }
 
 #[test]

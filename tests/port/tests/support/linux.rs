@@ -32,14 +32,21 @@ pub struct Linux {
     pub maps: bool,
     /// Which call to the platform fails, counting from 1.
     pub failing_call: Option<usize>,
+    /// Whether a large allocation raises a signal.
+    pub signals: bool,
     /// One more folder for `ld.so` to search.
     pub library_path: Option<&'static Path>,
 }
 
 impl Linux {
     /// The simplest way.
-    pub const PLAIN: Self =
-        Self { page_size: 4096, maps: false, failing_call: None, library_path: None };
+    pub const PLAIN: Self = Self {
+        page_size: 4096,
+        maps: false,
+        failing_call: None,
+        signals: false,
+        library_path: None,
+    };
 
     /// Copying and mapping, with each page size of the architecture.
     pub fn all() -> impl Iterator<Item = Self> {
@@ -83,6 +90,9 @@ impl System for Linux {
         };
         if self.maps {
             run = run.env("MAP", "1");
+        }
+        if self.signals {
+            run = run.env("SIGNAL", "1");
         }
         if let Some(n) = self.failing_call {
             run = run.env("FAIL", n.to_string());

@@ -18,7 +18,7 @@ fn blocks_are_released_when_their_thread_or_their_library_goes() {
     };
     // Of 40 MiB, the last thread's block stays until another thread comes or goes.
     assert!(growth_kib(after("0")) < 5 << 10);
-    // With no pthread key to be had, threads end unannounced and are found by a later census.
+    // With no pthread key to be had, threads end unannounced and are found by a later sweep.
     assert!(growth_kib(after("200").env("KEYS", "40")) < 10 << 10);
     assert!(growth_kib(Loader::Linked.case("memory_after_close", &[library])) < 200);
 }
@@ -45,7 +45,7 @@ fn a_first_access_does_not_wait_for_a_fork() {
 }
 
 #[test]
-fn a_fork_never_copies_glibcs_loader_in_the_middle_of_a_call_of_ours() {
+fn a_child_forked_in_the_middle_of_our_walk_of_glibcs_list_can_load() {
     let libraries = [InitialExec.variables(&[]), InitialExec.variables(&["INITIAL=7"])];
     let host = || host().source(fixture_path!("host/forks.c"));
     for (loader, host) in [(Loader::Linked, host().needs(dist::capi())), (Loader::Opened, host())] {

@@ -55,11 +55,28 @@ fn a_thread_created_during_the_load_gets_the_new_values() {
 }
 
 #[test]
-#[cfg(target_arch = "x86_64")] // An emulator makes `vfork` a `fork`, which stalls nobody.
-fn a_load_waits_for_a_creator_that_holds_the_old_image() {
+fn a_thread_whose_creator_holds_the_old_image_gets_the_new_values() {
     let host = host().source(fixture_path!("host/stalled_creator.c")).needs(dist::capi()).build();
     let case = "creator_is_stalled_during_the_load";
-    Loader::Linked.case_of(&host, case, &[InitialExec.variables(&[])]).stdout();
+    let run = Loader::Linked.case_of(&host, case, &[InitialExec.variables(&[])]);
+    run.stdout();
+    #[cfg(target_arch = "x86_64")] // The fixture knows where static TLS is only there.
+    run.env("REUSE", "1").stdout();
+}
+
+#[test]
+fn a_loader_that_came_after_a_thread_refuses_what_it_cannot_make_certain() {
+    let libraries = [InitialExec, Model::Descriptor].map(|model| model.variables(&[]));
+    let run = Loader::Opened.case("refused_beside_an_early_thread", &libraries);
+    let message = run.env("EARLY_THREAD", "1").stdout();
+    assert!(message.contains("libvariables.so") && message.contains("LD_PRELOAD"), "{message}");
+}
+
+#[test]
+fn a_limit_on_file_size_is_an_error_and_not_a_signal() {
+    let library = [InitialExec.variables(&[])];
+    let message = agreed(&[Loader::Opened], "refused_while_no_file_may_grow", &library);
+    assert!(message.contains("writing a small file"), "{message}");
 }
 
 #[test]

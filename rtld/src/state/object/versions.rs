@@ -45,12 +45,7 @@ impl VersionNames {
 impl Object {
     /// The table, which is made now if there is none.
     pub(crate) fn version_names(&self) -> Result<&VersionNames, ErrorKind> {
-        if let Some(table) = self.versions.get() {
-            return Ok(table);
-        }
-        // Under the lock, so that `fork` never finds this half done.
-        let _tables = self.loader.tables();
-        self.versions.try_call_once(|| VersionNames::new(&self.dynamic))
+        self.loader.once(&self.versions, || VersionNames::new(&self.dynamic))
     }
 
     #[inline]

@@ -13,7 +13,7 @@ use crate::state::loader::Tables;
 use crate::state::namespace::Space;
 use crate::state::object::Object;
 use crate::state::object_set::ObjectSet;
-use crate::support::fallible::{OutOfMemory, TryVec, try_with_capacity};
+use crate::support::fallible::{List, OutOfMemory};
 use crate::support::shared::Shared;
 
 /// A scope, described. It is walked under the tables lock.
@@ -113,8 +113,7 @@ impl Tables {
         // The scope of the others never changes, so they need not know.
         let followers = group.iter().filter(|object| !object.is_hosts() && !object.is_startup());
         let followers = followers.filter(|object| object.space == leader.space);
-        let mut members = try_with_capacity(group.len())?;
-        members.extend_from_slice(group);
+        let mut members = List::copy_of(group)?;
         followers
             .clone()
             .try_for_each(|object| object.links(self).leaders.borrow_mut().make_room(1))?;
@@ -127,7 +126,7 @@ impl Tables {
 
     pub fn dissolve_group(&self, leader: &Shared<Object>) {
         leader.group.0.store(ptr::null_mut(), Release);
-        for member in leader.links(self).group.take() {
+        for member in leader.links(self).group.take().iter() {
             let mut leaders = member.links(self).leaders.borrow_mut();
             if let Some(position) = leaders.iter().rposition(|known| known == leader) {
                 leaders.remove(position);
@@ -151,7 +150,7 @@ impl Tables {
         self.form_group(&group)
     }
 
-    /// The object at `address`, if it is one of ours or of the foundation.
+    /// The object at `address`, if it is one of ours or a start-up object.
     pub fn known_object_at(&self, address: usize) -> Option<Shared<Object>> {
         let in_startup = || {
             self.loader.startup().iter().find(|object| object.range().contains(&address)).cloned()

@@ -4,65 +4,64 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::ops::ControlFlow::{Break, Continue};
 use core::ptr;
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::{Acquire, Release};
 
 use underpin_elf::Dynamic;
 
-use super::glibc::{self, Listed};
-use super::residents::{Residents, soname};
+use super::libraries::soname;
+use super::process::process;
+use super::system_loader::{self, Listed};
 use super::{Environment, LOADER, debugger, unwinder, watch_forks};
 use crate::error::ErrorKind;
-use crate::state::host::{Host, HostLibrary, Sought};
+use crate::linux;
+use crate::state::host::HostLibrary;
+use crate::state::link_map::LinkMap;
 use crate::support::byte_string::{ByteString, directory, file_name};
-use crate::support::fallible::{OutOfMemory, TryVec, try_filled, try_with_capacity};
+use crate::support::fallible::{OutOfMemory, TryVec, try_with_capacity};
+use crate::support::lock::LongLock;
+use crate::support::once::Once;
 
-static STARTUP_COUNT: AtomicUsize = AtomicUsize::new(0);
+/// How many objects, at the front of glibc's list, the program started with; and the last of them.
+static EXTENT: Once<(usize, &LinkMap)> = Once::new();
 
-/// How many objects, at the front of glibc's list, the program started with.
-pub(super) fn startup_count() -> usize {
-    STARTUP_COUNT.load(Acquire)
+pub(super) fn count() -> usize {
+    EXTENT.get().map_or(0, |extent| extent.0)
+}
+
+/// Whether glibc's list has nothing but those. Asking takes no lock.
+pub(super) fn is_all() -> bool {
+    EXTENT.get().is_some_and(|(_, last)| last.is_last())
 }
 
 #[cold]
-pub(super) fn lay() -> Result<(), ErrorKind> {
+pub(super) fn adopt() -> Result<(), ErrorKind> {
     // Another library's constructor may have called us before ours has run.
     watch_forks();
-    let _operation = LOADER.operation();
+    let (process, _load) = (process()?, LOADER.lock(LongLock::Load));
     if !LOADER.startup().is_empty() {
         return Ok(());
     }
     let _postponed = LOADER.tables().postpone_unloading();
-    let residents = startup_objects()?;
-    let (count, mut objects) = (residents.len(), try_with_capacity(residents.len())?);
-    let libc = residents
-        .iter()
-        .map(|resident| resident.path.as_bytes())
-        .find(|path| file_name(path) == b"libc.so.6");
-    Environment::read(libc.map_or(b"lib", directory))?;
+    let libraries = startup_objects()?;
+    let (count, mut objects) = (libraries.len(), try_with_capacity(libraries.len())?);
+    Environment::read(process.directory())?;
     // SAFETY: the argument is a valid request.
     let vdso = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) } as usize;
-    for resident in residents {
+    for library in libraries {
         // The vDSO is listed, but is in nobody's scope.
-        if resident
-            .segments
-            .extent()
-            .is_some_and(|extent| extent.start.in_memory(resident.bias) != vdso)
-        {
-            objects.push(LOADER.adopt(resident)?);
+        if library.segments.extent().is_some_and(|it| it.start.in_memory(library.bias) != vdso) {
+            objects.push(LOADER.adopt(library)?);
         }
+    }
+    if !objects.iter().any(|object| object.range().contains(&(adopt as *const () as usize))) {
+        system_loader::stay_loaded();
     }
     debugger::find_host(&objects);
     unwinder::find_host(&objects);
     let tables = LOADER.tables();
-    STARTUP_COUNT.store(count, Release);
-    tables.set_startup(&objects)?;
-    drop(tables);
-    // If this code is in a library that the host opened, it must stay: much will point into it.
-    if let Some(ourselves) = Residents.find(Sought::Address(lay as *const () as usize))? {
-        core::mem::forget(ourselves.hold);
-    }
-    Ok(())
+    // SAFETY: it goes no further than the start-up objects, which are never unloaded.
+    let last = unsafe { LinkMap::list(process.program) }.nth(count - 1);
+    last.inspect(|last| _ = EXTENT.set((count, last)));
+    Ok(tables.set_startup(&objects)?)
 }
 
 /// What the program started with: glibc's list, up to the last object that one of those needs.
@@ -70,7 +69,7 @@ pub(super) fn lay() -> Result<(), ErrorKind> {
 /// A need that glibc met with a file which it had under another name stays unmet here. The walk
 /// then goes on into what the host has opened since, whose own needs prove nothing.
 fn startup_objects() -> Result<Vec<HostLibrary>, OutOfMemory> {
-    let (mut residents, mut count) = (try_with_capacity(8)?, 1);
+    let (mut libraries, mut count) = (try_with_capacity(8)?, 1);
     // These point into objects that glibc keeps mapped until the walk ends.
     let mut names: Vec<*const [u8]> = try_with_capacity(16)?;
     // Each comes with the position of the first object that needs it.
@@ -102,36 +101,30 @@ fn startup_objects() -> Result<Vec<HostLibrary>, OutOfMemory> {
             }
         }
         // SAFETY: those that may be unloaded are dropped, unused, below.
-        residents.try_push(unsafe { listed.to_library()? })?;
+        libraries.try_push(unsafe { listed.to_library()? })?;
         Ok(unmet.is_empty())
     };
-    let outcome = glibc::walk(0, |position, listed| match note(position, listed) {
+    let outcome = system_loader::walk(0, |position, listed| match note(position, listed) {
         Ok(false) => Continue(()),
         done => Break(done),
     });
     outcome.transpose()?;
-    residents.truncate(count);
-    Ok(residents)
+    libraries.truncate(count);
+    Ok(libraries)
 }
 
 /// The directory of the program.
 pub(super) fn program_origin() -> &'static [u8] {
-    static ORIGIN: spin::Once<ByteString> = spin::Once::new();
+    static ORIGIN: Once<ByteString> = Once::new();
     let read = || {
-        let mut path = try_filled(0_u8, libc::PATH_MAX as usize)?;
-        // SAFETY: the buffer is writable for its length.
-        let length = unsafe {
-            libc::readlink(c"/proc/self/exe".as_ptr(), path.as_mut_ptr().cast(), path.len())
-        };
-        let executable = usize::try_from(length).ok().map(|length| &path[..length]);
+        let mut buffer = try_with_capacity::<u8>(libc::PATH_MAX as usize)?;
+        let executable = linux::read_link(c"/proc/self/exe", buffer.spare_capacity_mut());
         match executable.and_then(given_to_interpreter) {
             Some(program) => LOADER.origin_of(program.to_bytes()),
             None => ByteString::new(executable.map_or(b"", directory)),
         }
     };
-    // Under the lock, so that `fork` never finds this half done.
-    let _tables = LOADER.tables();
-    ORIGIN.try_call_once(read).map_or(b"", ByteString::as_bytes)
+    LOADER.once(&ORIGIN, read).map_or(b"", ByteString::as_bytes)
 }
 
 /// The program's path, if the `executable` that the kernel ran is only its interpreter. glibc's then

@@ -1,23 +1,29 @@
 //! Static TLS for a loader that was itself opened by glibc's `dlopen`.
 //!
 //! glibc keeps a small surplus of static TLS, and gives it only to libraries with initial-exec
-//! relocations. So we write such a library, a *carrier* with no code, and have glibc open it. Each
+//! relocations. So we write such a library, a *stub* with no code, and have glibc open it. Each
 //! takes just what is needed at the time, which leaves the rest to the host's own libraries.
 
-use super::arch;
-use super::reserve::{Block, page_size};
-use crate::hosted::glibc::changing_list;
-use core::ffi::{CStr, c_int, c_void};
+use core::ffi::{CStr, c_void};
 use core::mem::{offset_of, zeroed};
-use core::ptr;
-use libc::{Elf64_Ehdr, Elf64_Phdr};
+use core::{ptr, slice};
 
-/// Where the TLS image is in a carrier, which is also the most that it can be aligned.
+use libc::{Elf64_Ehdr, Elf64_Phdr};
+use underpin_tls::kernel;
+
+use super::arch;
+use super::reserve::Block;
+use crate::glibc::Relro;
+use crate::hosted::{LINUX, system_loader};
+use crate::linux::page_size;
+use crate::platform::{File, Platform};
+
+/// Where the TLS image is in a stub, which is also the most that it can be aligned.
 const IMAGE_AT: usize = 4096;
 
-/// All of a carrier but its image, which is zeros.
+/// All of a stub but its image, which is zeros.
 #[repr(C)]
-struct Carrier {
+struct Stub {
     header: Elf64_Ehdr,
     segments: [Elf64_Phdr; 4],
     dynamic: [[usize; 2]; 8],
@@ -28,7 +34,7 @@ struct Carrier {
     offset: isize,
 }
 
-impl Carrier {
+impl Stub {
     fn new(size: usize, align: usize) -> Self {
         let segment = |p_type, at: usize, size: usize, align: usize| Elf64_Phdr {
             p_type,
@@ -83,25 +89,21 @@ impl Carrier {
         }
     }
 
-    /// Writes the carrier to a new file named after `pattern`, has glibc open it and removes it.
-    /// `None` means that no file could be made there.
+    /// Writes the stub to a new file named after `pattern`, has glibc open it and removes it.
+    /// `None` means that no file could be made there, and null that glibc refused it.
     fn open(&self, pattern: &CStr, size: usize) -> Option<*mut c_void> {
         let mut path = [0u8; 64];
         path[..pattern.count_bytes()].copy_from_slice(pattern.to_bytes());
         let path = path.as_mut_ptr().cast();
-        // SAFETY: `path` is a writable C string, `self` has no padding, and a carrier has no code.
+        // SAFETY: `path` is a writable C string, `self` has no padding, and a stub has no code.
         unsafe {
-            let file: c_int = libc::mkostemp(path, libc::O_CLOEXEC);
-            if file < 0 {
-                return None;
-            }
-            // Raw calls, since the others are cancellation points.
-            let len = size_of::<Self>();
-            let written = libc::syscall(libc::SYS_write, file, ptr::from_ref(self), len)
-                == len as _
-                && libc::ftruncate(file, (IMAGE_AT + size) as libc::off_t) == 0;
-            libc::syscall(libc::SYS_close, file);
-            let handle = written.then(|| changing_list(|| libc::dlopen(path, libc::RTLD_NOW)));
+            let file = usize::try_from(libc::mkostemp(path, libc::O_CLOEXEC)).ok()?;
+            let bytes = slice::from_raw_parts(ptr::from_ref(self).cast(), size_of::<Self>());
+            let written = kernel::write_all(file, bytes)
+                && libc::ftruncate(file as _, (IMAGE_AT + size) as libc::off_t) == 0;
+            LINUX.close(File(file));
+            let handle =
+                written.then(|| system_loader::load(CStr::from_ptr(path)).unwrap_or_default());
             libc::unlink(path);
             handle
         }
@@ -110,37 +112,22 @@ impl Carrier {
 
 /// Takes `size` zeroed bytes of glibc's surplus, for ever, if it has them.
 pub(super) fn load(size: usize, align: usize) -> Option<Block> {
-    if align > IMAGE_AT {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the structure is writable.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) };
+    // Writing a file past that limit would end the process with a signal.
+    if align > IMAGE_AT || (IMAGE_AT + size) as u64 > limit.rlim_cur {
         return None;
     }
     // A file with a name, not a memfd: glibc takes a path that it has seen, such as
     // /proc/self/fd/3, for the library that it loaded from there before.
     let places = [c"/dev/shm/underpin-tls-XXXXXX", c"/tmp/underpin-tls-XXXXXX"];
-    let carrier = Carrier::new(size, align);
-    let handle = places.into_iter().find_map(|pattern| carrier.open(pattern, size))?;
-    // SAFETY: the handle is open. A link map starts with the bias, where a carrier's first byte is.
+    let stub = Stub::new(size, align);
+    let handle = places.into_iter().find_map(|pattern| stub.open(pattern, size))?;
+    // SAFETY: a handle is a link map, which starts with the bias, where a stub's first byte is.
     unsafe {
-        let mut map: *const *const Carrier = ptr::null();
-        if handle.is_null()
-            || libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut map).cast()) != 0
-        {
-            // The host must not find our failure there.
-            libc::dlerror();
-            return None;
-        }
-        let image = (*map).expose_provenance() + IMAGE_AT;
-        Some(Block { offset: (**map).offset, size, image, relro: 0..0 })
-    }
-}
-
-/// Keeps glibc from unloading the library that we are part of: threads will call it as they exit.
-pub(super) fn stay_loaded() {
-    // SAFETY: `info` is written before it is read, and opening a loaded library runs no code.
-    unsafe {
-        let mut info: libc::Dl_info = zeroed();
-        if libc::dladdr(stay_loaded as *const c_void, &mut info) != 0 {
-            let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
-            changing_list(|| libc::dlopen(info.dli_fname, flags));
-        }
+        let stub = *handle.cast::<*const Stub>().as_ref()?;
+        let image = stub.expose_provenance() + IMAGE_AT;
+        Some(Block { offset: (*stub).offset, size, image, relro: Relro(0..0) })
     }
 }

@@ -19,13 +19,13 @@ const LARGEST_ARENA: usize = 16 << 20;
 /// An allocator over [`Platform::allocate_pages`]: an interpreter's `#[global_allocator]`.
 ///
 /// It is also a [`System`](underpin_tls::System) for the TLS runtime, which should have a heap of its
-/// own. It blocks no signals, so a handler must not make its thread's first access to a module. A heap
-/// that a handler enters again reports that it has no memory.
+/// own. That runtime is safe in a signal handler if the platform has
+/// [`set_signal_mask`](Platform::set_signal_mask). A heap that a handler enters again reports that it
+/// has no memory.
 pub struct Heap {
     platform: &'static dyn Platform,
     lock: Lock,
     newest: Cell<*mut Arena>,
-    held_over_fork: Cell<Option<Held<'static>>>,
     /// How many forks lie between the first process and this one.
     forks: AtomicU32,
 }
@@ -44,7 +44,7 @@ impl Heap {
     /// A heap that has no pages yet.
     pub const fn new(platform: &'static dyn Platform) -> Self {
         let (newest, forks) = (Cell::new(ptr::null_mut()), AtomicU32::new(0));
-        Self { platform, lock: Lock::new(), newest, held_over_fork: Cell::new(None), forks }
+        Self { platform, lock: Lock::new(), newest, forks }
     }
 
     /// Holds the heap still, so that a child process inherits it in one piece. It has no memory to
@@ -55,8 +55,7 @@ impl Heap {
     /// The same thread next calls [`after_fork_in_parent`](Self::after_fork_in_parent) or
     /// [`after_fork_in_child`](Self::after_fork_in_child).
     pub unsafe fn before_fork(&'static self) {
-        let held = self.lock.take(self.platform);
-        self.held_over_fork.set(Some(held));
+        self.lock.hold_over_fork(self.platform);
     }
 
     /// Ends what [`before_fork`](Self::before_fork) began.
@@ -65,7 +64,8 @@ impl Heap {
     ///
     /// This thread has just called that.
     pub unsafe fn after_fork_in_parent(&self) {
-        drop(self.held_over_fork.take());
+        // SAFETY: by the contract.
+        unsafe { self.lock.release_after_fork(self.platform) }
     }
 
     /// Ends what [`before_fork`](Self::before_fork) began.
@@ -75,7 +75,8 @@ impl Heap {
     /// This thread has just called that, and is the only thread of the new process.
     pub unsafe fn after_fork_in_child(&self) {
         self.forks.fetch_add(1, Relaxed);
-        drop(self.held_over_fork.take());
+        // SAFETY: by the contract.
+        unsafe { self.lock.release_after_fork(self.platform) }
     }
 
     /// How many bytes of pages a block gets to itself, if it is a large one.
@@ -159,6 +160,14 @@ unsafe impl underpin_tls::System for Heap {
 
     fn abort(&self, message: fmt::Arguments<'_>) -> ! {
         self.platform.abort(message)
+    }
+
+    fn block_signals(&self) -> u64 {
+        self.platform.set_signal_mask(u64::MAX)
+    }
+
+    fn restore_signals(&self, mask: u64) {
+        self.platform.set_signal_mask(mask);
     }
 
     fn wait(&self, word: &AtomicU32, value: u32) {

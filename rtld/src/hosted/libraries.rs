@@ -1,18 +1,19 @@
 //! The host's libraries: finding them, using their handles, and which only it may load.
 
 use core::ffi::{CStr, c_int, c_void};
-use core::mem::MaybeUninit;
 use core::ops::ControlFlow::{Break, Continue};
 use core::ptr;
 
 use underpin_elf::Dynamic;
 use underpin_tls::Module;
 
-use super::glibc::{self, Listed};
-use super::{deadlock, foundation, globals, tls, unwinder};
-use crate::dl::{AddressInfo, FoundObject, PhdrInfo};
+use super::process::process;
+use super::system_loader::{self, Listed, hold};
+use super::{globals, startup, tls, unwinder};
 use crate::error::ErrorKind;
+use crate::linux;
 use crate::platform::FileIdentity;
+use crate::state::c_types::{AddressInfo, FoundObject, PhdrInfo};
 use crate::state::host::{Host, HostLibrary, Sought};
 use crate::support::byte_string::{ByteString, file_name};
 
@@ -38,21 +39,17 @@ fn is_hosts_own(soname: &[u8]) -> bool {
     }
 }
 
-pub(super) struct Residents;
+pub(super) struct Glibc;
 
-// SAFETY: a resident either was loaded at start-up, and so stays, or comes with an open handle.
-unsafe impl Host for Residents {
+// SAFETY: a library either stays for good, or comes with an open handle.
+unsafe impl Host for Glibc {
     fn meet(&self) -> Result<(), ErrorKind> {
-        foundation::lay()
-    }
-
-    fn is_deadlocked(&self, try_again: &mut dyn FnMut() -> bool) -> bool {
-        deadlock::is_deadlocked(try_again)
+        startup::adopt()
     }
 
     fn find(&self, sought: Sought<'_>) -> Result<Option<HostLibrary>, ErrorKind> {
-        // The core already knows the addresses, paths and `DT_SONAME`s of the foundation.
-        let (startup, mut has_namesake) = (foundation::startup_count(), false);
+        // The core already knows the addresses, paths and `DT_SONAME`s of the start-up objects.
+        let (startup, mut has_namesake) = (startup::count(), false);
         let mut is_it = |position, listed: &Listed<'_>| match sought {
             Sought::Name(name) => {
                 let path = listed.path().to_bytes();
@@ -67,16 +64,16 @@ unsafe impl Host for Residents {
             }
             Sought::Address(address) => position >= startup && listed.holds(address),
         };
-        let found = glibc::walk(0, |position, listed| match is_it(position, listed) {
+        let found = system_loader::walk(0, |position, listed| match is_it(position, listed) {
             // SAFETY: only the path is used, unless the object is there for good.
             true => Break((position, unsafe { listed.to_library() })),
             false => Continue(()),
         });
         match (found, sought) {
-            (Some((position, resident)), _) if position < startup => Ok(Some(resident?)),
-            (Some((_, resident)), _) => Ok(hold(&resident?.path)),
+            (Some((position, library)), _) if position < startup => Ok(Some(library?)),
+            (Some((_, library)), _) => hold(library?.path.as_c_str()),
             // Only glibc knows whether it found that file by this name, or was given its path.
-            (None, Sought::Name(name)) if has_namesake => Ok(hold(&ByteString::new(name)?)),
+            (None, Sought::Name(name)) if has_namesake => hold(ByteString::new(name)?.as_c_str()),
             (None, _) => Ok(None),
         }
     }
@@ -85,8 +82,22 @@ unsafe impl Host for Residents {
         is_hosts_own(soname)
     }
 
-    fn load(&self, path: &CStr) -> Result<HostLibrary, ErrorKind> {
-        glibc::open(path, libc::RTLD_LAZY)?.ok_or(ErrorKind::NotLoaded)
+    fn load(
+        &self,
+        soname: &[u8],
+        file: Option<FileIdentity>,
+    ) -> Result<Option<HostLibrary>, ErrorKind> {
+        // libgcc_s must be the one that glibc would find for itself, whichever was asked for.
+        let is_libgcc = soname == b"libgcc_s.so.1";
+        let path = match is_libgcc {
+            true => ByteString::new(soname)?,
+            false => ByteString::concat([process()?.directory(), b"/", soname])?,
+        };
+        if !is_libgcc && (file.is_none() || identity_of(path.as_c_str()) != file) {
+            return Ok(None);
+        }
+        // SAFETY: that handle is never closed.
+        unsafe { system_loader::library_of(system_loader::load(path.as_c_str())?, None) }
     }
 
     fn later_globals(
@@ -113,12 +124,12 @@ unsafe impl Host for Residents {
         version: Option<&CStr>,
     ) -> Option<Result<usize, ErrorKind>> {
         // SAFETY: it is one of glibc's handles.
-        own_handle(handle).map(|handle| unsafe { glibc::symbol(handle, name, version) })
+        own_handle(handle).map(|handle| unsafe { system_loader::symbol(handle, name, version) })
     }
 
     unsafe fn close_handle(&self, handle: *mut c_void) -> Option<Result<(), ErrorKind>> {
         // SAFETY: it is one of glibc's handles, and the caller gives it up.
-        let close = |handle| glibc::changing_list(|| unsafe { libc::dlclose(handle) });
+        let close = |handle| unsafe { libc::dlclose(handle) };
         own_handle(handle).map(|handle| checked(close(handle)).map(drop))
     }
 
@@ -133,7 +144,7 @@ unsafe impl Host for Residents {
     }
 
     fn handle_of(&self, dynamic: usize) -> Option<*mut c_void> {
-        glibc::find_link_map(|map| map.dynamic == dynamic)
+        system_loader::find_link_map(|map| map.dynamic == dynamic)
     }
 
     unsafe fn describe_address(
@@ -148,7 +159,7 @@ unsafe impl Host for Residents {
     }
 
     fn iterate(&self, visit: &mut dyn FnMut(&PhdrInfo) -> c_int) -> c_int {
-        glibc::iterate(visit)
+        system_loader::iterate(visit)
     }
 
     unsafe fn find_object(&self, address: usize, found: *mut FoundObject) -> c_int {
@@ -162,24 +173,14 @@ pub(super) fn soname<'a>(dynamic: Option<&Dynamic<'a>>) -> Option<&'a [u8]> {
     Some(dynamic?.soname().ok()??.to_bytes())
 }
 
-/// The resident that glibc knows by `path`, unless the host has unloaded it since it was seen.
-pub(super) fn hold(path: &ByteString) -> Option<HostLibrary> {
-    glibc::open(path.as_c_str(), libc::RTLD_LAZY | libc::RTLD_NOLOAD).ok()?
-}
-
 fn identity_of(path: &CStr) -> Option<FileIdentity> {
-    let mut status = MaybeUninit::<libc::stat>::uninit();
-    // SAFETY: the path is a C string, and success fills in the structure.
-    let status = unsafe {
-        (libc::stat(path.as_ptr(), status.as_mut_ptr()) == 0).then(|| status.assume_init())
-    }?;
-    Some(FileIdentity(status.st_dev, status.st_ino))
+    linux::status(None, path).map(|status| status.identity)
 }
 
 fn own_handle(handle: *mut c_void) -> Option<*mut c_void> {
-    glibc::find_link_map(|map| ptr::addr_eq(map, handle))
+    system_loader::find_link_map(|map| ptr::addr_eq(map, handle))
 }
 
 fn checked(status: c_int) -> Result<c_int, ErrorKind> {
-    (status < 0).then(glibc::take_error).flatten().map_or(Ok(status), Err)
+    (status < 0).then(system_loader::take_error).flatten().map_or(Ok(status), Err)
 }

@@ -1,12 +1,15 @@
 //! A [`System`] for Linux, made of raw system calls. It needs no C library and no thread pointer,
 //! never calls `malloc` and never changes `errno`, so it is safe in a signal handler.
 
+pub mod kernel;
+
+use self::kernel::{Stream, abi, call, map_zeroed as map};
 use crate::System;
-use crate::arch::linux as call;
 use core::alloc::Layout;
-use core::fmt::{self, Write};
+use core::fmt;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU32};
 
 /// Small allocations are powers of two, from a cache line so that two threads never share one.
 const SMALLEST: usize = 64;
@@ -25,6 +28,8 @@ const PAGE: usize = 4096;
 pub struct Linux {
     /// Never contended when one runtime uses it, since that holds its own lock.
     pool: spin::Mutex<Pool>,
+    /// No signal handler can exist yet, so blocking signals would only cost two system calls.
+    is_starting: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -38,7 +43,27 @@ struct Pool {
 impl Linux {
     /// A system that has mapped nothing yet.
     pub const fn new() -> Self {
-        Self { pool: spin::Mutex::new(Pool { free: [0; CLASSES], fresh: 0..0 }) }
+        let pool = spin::Mutex::new(Pool { free: [0; CLASSES], fresh: 0..0 });
+        Self { pool, is_starting: AtomicBool::new(false) }
+    }
+
+    /// A system that blocks no signals until [`expect_signals`](Self::expect_signals).
+    ///
+    /// # Safety
+    /// That is called, with the runtime's lock free, before any signal handler is installed.
+    #[doc(hidden)]
+    pub const unsafe fn starting() -> Self {
+        Self { is_starting: AtomicBool::new(true), ..Self::new() }
+    }
+
+    /// The program's code is about to run.
+    #[doc(hidden)]
+    pub fn expect_signals(&self) {
+        self.is_starting.store(false, Relaxed);
+    }
+
+    fn set_signal_mask(&self, mask: u64) -> u64 {
+        if self.is_starting.load(Relaxed) { 0 } else { kernel::set_signal_mask(mask) }
     }
 }
 
@@ -47,23 +72,6 @@ fn class(layout: Layout) -> Option<usize> {
     let size = layout.size().max(SMALLEST);
     (size <= LARGEST && layout.align() <= SMALLEST)
         .then(|| (size.next_power_of_two() / SMALLEST).ilog2() as usize)
-}
-
-/// # Safety
-/// The call is sound with these arguments, followed by zeros.
-unsafe fn syscall<const N: usize>(number: usize, given: [usize; N]) -> isize {
-    let mut arguments = [0; 6];
-    arguments[..N].copy_from_slice(&given);
-    // SAFETY: by the contract.
-    unsafe { call::syscall(number, arguments) }
-}
-
-fn map(size: usize) -> Option<usize> {
-    const READ_WRITE: usize = 3;
-    const PRIVATE_ANONYMOUS: usize = 0x22;
-    let arguments = [0, size, READ_WRITE, PRIVATE_ANONYMOUS, usize::MAX];
-    // SAFETY: the kernel chooses an address that is not in use.
-    usize::try_from(unsafe { syscall(call::MMAP, arguments) }).ok()
 }
 
 fn word(address: usize) -> *mut usize {
@@ -123,25 +131,20 @@ unsafe impl System for Linux {
                 None if layout.align() <= PAGE => [address, layout.size()],
                 None => [word(address).sub(1).read(), layout.size() + layout.align()],
             };
-            syscall(call::MUNMAP, mapping);
+            let _ = call(abi::__NR_munmap, mapping);
         }
     }
 
     fn abort(&self, message: fmt::Arguments<'_>) -> ! {
-        const SIGABRT: usize = 6;
-        let _ = writeln!(StandardError, "underpin: {message}");
-        // SAFETY: these calls take no pointers.
-        unsafe {
-            syscall(call::TKILL, [syscall(call::GETTID, []) as usize, SIGABRT]);
-            loop {
-                syscall(call::EXIT_GROUP, [127]);
-            }
-        }
+        kernel::print(Stream::Error, format_args!("underpin: {message}"));
+        let arguments = [kernel::thread_id() as usize, abi::SIGABRT as usize];
+        // SAFETY: the call takes no pointer.
+        let _ = unsafe { call(abi::__NR_tkill, arguments) };
+        kernel::exit(127)
     }
 
     fn process_id(&self) -> u32 {
-        // SAFETY: the call takes no arguments.
-        unsafe { syscall(call::GETPID, []) as u32 }
+        kernel::process_id()
     }
 
     unsafe fn recover_from_fork(&self) {
@@ -151,43 +154,18 @@ unsafe impl System for Linux {
     }
 
     fn block_signals(&self) -> u64 {
-        set_signal_mask(u64::MAX)
+        self.set_signal_mask(u64::MAX)
     }
 
     fn restore_signals(&self, mask: u64) {
-        set_signal_mask(mask);
+        self.set_signal_mask(mask);
     }
 
     fn wait(&self, word: &AtomicU32, value: u32) {
-        const WAIT_PRIVATE: usize = 128;
-        let arguments = [word.as_ptr() as usize, WAIT_PRIVATE, value as usize];
-        // SAFETY: the kernel only reads the word.
-        unsafe { syscall(call::FUTEX, arguments) };
+        kernel::wait(word, value);
     }
 
     fn wake(&self, word: &AtomicU32) {
-        const WAKE_PRIVATE: usize = 129;
-        // SAFETY: the kernel only uses the word's address.
-        unsafe { syscall(call::FUTEX, [word.as_ptr() as usize, WAKE_PRIVATE, 1]) };
-    }
-}
-
-/// Returns the former mask.
-fn set_signal_mask(mask: u64) -> u64 {
-    const SETMASK: usize = 2;
-    let mut former = 0u64;
-    let (new, old) = (&raw const mask as usize, &raw mut former as usize);
-    // SAFETY: both pointers lead to a signal set of the size given.
-    unsafe { syscall(call::RT_SIGPROCMASK, [SETMASK, new, old, size_of::<u64>()]) };
-    former
-}
-
-struct StandardError;
-
-impl Write for StandardError {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        // SAFETY: the kernel only reads the text.
-        unsafe { syscall(call::WRITE, [2, text.as_ptr() as usize, text.len()]) };
-        Ok(())
+        kernel::wake(word, 1);
     }
 }

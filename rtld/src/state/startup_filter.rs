@@ -1,6 +1,6 @@
-//! One Bloom filter over every symbol of the foundation, which comes first in nearly every scope.
+//! One Bloom filter over every symbol of the start-up objects, which come first in nearly every scope.
 //!
-//! Each reference of a library to its own symbol must be checked against the whole foundation. The
+//! Each reference of a library to its own symbol must be checked against all of them. The
 //! objects' own filters take a step each, and between them pass about half of all names.
 
 use alloc::vec::Vec;
@@ -22,7 +22,7 @@ pub(crate) struct StartupFilter {
 
 impl StartupFilter {
     /// `None` without the memory, or if an object has no GNU hash table to take hashes from.
-    fn take(objects: &[Shared<Object>]) -> Option<Self> {
+    fn new(objects: &[Shared<Object>]) -> Option<Self> {
         let mut ends = try_filled(0, objects.len()).ok()?;
         for (end, object) in ends.iter_mut().zip(objects) {
             *end = object.symbols.searchable().ok()?.end;
@@ -46,7 +46,7 @@ impl StartupFilter {
         (word, 1 << (mixed >> 58) | 1 << (mixed >> 52 & 63))
     }
 
-    /// False if no object of the foundation defines a name with this hash.
+    /// False if no start-up object defines a name with this hash.
     #[inline(always)]
     pub fn may_have(&self, hash: PartialHash) -> bool {
         let (word, bits) = self.place(hash);
@@ -60,17 +60,15 @@ impl Loader {
         self.startup_filter.get().filter(|_| cfg!(feature = "fast-lookup"))?.as_ref()
     }
 
-    /// Takes the census, if that costs less than it saves `look_ups` searches of the foundation.
+    /// Builds the filter, if that costs less than it saves `look_ups` searches.
     pub(crate) fn consider_startup_filter(&'static self, look_ups: usize) {
         let startup = self.startup();
         let symbols = || startup.iter().map(|object| object.symbols.estimated_count()).sum();
         if cfg!(feature = "fast-lookup")
-            && !self.startup_filter.is_completed()
+            && self.startup_filter.get().is_none()
             && look_ups.saturating_mul(startup.len()) > symbols()
         {
-            // Under the lock, so that `fork` never finds this half done.
-            let _tables = self.tables();
-            self.startup_filter.call_once(|| StartupFilter::take(startup));
+            let _ = self.once(&self.startup_filter, || Ok::<_, ()>(StartupFilter::new(startup)));
         }
     }
 }

@@ -1,0 +1,252 @@
+//! Calls of glibc's loader.
+
+use core::ffi::{CStr, c_int, c_void};
+use core::ops::ControlFlow;
+use core::ptr;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use underpin_elf::{Dynamic, Elf, SegmentKind, Segments};
+
+use super::LOADER;
+use super::process::{Process, process};
+use crate::error::ErrorKind;
+use crate::state::c_types::PhdrInfo;
+use crate::state::host::{Hold, HostLibrary};
+use crate::state::link_map::LinkMap;
+use crate::state::loader::Tables;
+use crate::support::byte_string::ByteString;
+use crate::support::fallible::OutOfMemory;
+use crate::support::lock::LongLock;
+
+/// An object in glibc's list. It stays mapped while this is borrowed, but may not be relocated yet.
+pub(super) struct Listed<'a>(pub &'a PhdrInfo);
+
+impl Listed<'_> {
+    pub fn path(&self) -> &CStr {
+        // SAFETY: glibc gives each object a name, if only an empty one.
+        unsafe { CStr::from_ptr(self.0.path) }
+    }
+
+    pub fn segments(&self) -> Segments<'_> {
+        // SAFETY: glibc says that the headers are there.
+        unsafe { Segments::from_raw(self.0.headers, self.0.header_count.into()) }
+    }
+
+    pub fn dynamic(&self) -> Option<Dynamic<'_>> {
+        // SAFETY: glibc unmaps nothing while its list is being walked.
+        unsafe { Elf::from_image(self.0.bias, self.segments()) }.dynamic_in_use().ok()?
+    }
+
+    pub fn dynamic_address(&self) -> Option<usize> {
+        Some(self.segments().find(SegmentKind::DYNAMIC)?.vaddr.in_memory(self.0.bias))
+    }
+
+    pub fn holds(&self, address: usize) -> bool {
+        self.segments()
+            .containing(underpin_elf::Vaddr(address.wrapping_sub(self.0.bias) as u64), 1)
+            .is_some()
+    }
+
+    /// # Safety
+    ///
+    /// The result is used only while the object stays loaded.
+    pub unsafe fn to_library(&self) -> Result<HostLibrary, OutOfMemory> {
+        // SAFETY: the caller bounds their use.
+        let segments = unsafe { Segments::from_raw(self.0.headers, self.0.header_count.into()) };
+        Ok(HostLibrary {
+            path: ByteString::new(self.path().to_bytes())?,
+            bias: self.0.bias,
+            segments,
+            tls_id: self.0.tls_module,
+            hold: None,
+        })
+    }
+}
+
+type Forward = unsafe extern "C-unwind" fn(&PhdrInfo, usize, *mut c_void) -> c_int;
+
+// The callback may throw: see `may_throw!`.
+#[cfg(panic = "unwind")]
+unsafe extern "C-unwind" {
+    fn dl_iterate_phdr(visit: Forward, data: *mut c_void) -> c_int;
+}
+#[cfg(not(panic = "unwind"))]
+unsafe extern "C" {
+    fn dl_iterate_phdr(visit: Forward, data: *mut c_void) -> c_int;
+}
+
+/// glibc's `dl_iterate_phdr`.
+pub(super) fn iterate(mut visit: &mut dyn FnMut(&PhdrInfo) -> c_int) -> c_int {
+    unsafe extern "C-unwind" fn forward(info: &PhdrInfo, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: `visit` is what was passed below.
+        unsafe { (*visit.cast::<&mut dyn FnMut(&PhdrInfo) -> c_int>())(info) }
+    }
+    // SAFETY: `forward` is given what it expects.
+    unsafe { dl_iterate_phdr(forward, (&raw mut visit).cast()) }
+}
+
+/// Visits glibc's objects, with their positions, from the one at `first`. The visitor must not call
+/// glibc's loader.
+pub(super) fn walk<T>(
+    first: usize,
+    mut visit: impl FnMut(usize, &Listed<'_>) -> ControlFlow<T>,
+) -> Option<T> {
+    let (mut position, mut outcome) = (0, None);
+    iterate(&mut |info| {
+        if position >= first {
+            outcome = visit(position, &Listed(info)).break_value();
+        }
+        position += 1;
+        outcome.is_some().into()
+    });
+    outcome
+}
+
+/// glibc is loading a library for us, and a `fork` would not wait for that.
+static IS_LOADING: AtomicBool = AtomicBool::new(false);
+/// This process was forked at such a time.
+static WAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn after_fork_in_child() {
+    WAS_INTERRUPTED.fetch_or(IS_LOADING.swap(false, Relaxed), Relaxed);
+}
+
+/// Has glibc load, for good, a library that has no code but glibc's own. Returns its handle.
+///
+/// A `fork` in the middle of that leaves glibc's loader broken in the child. So `fork` is made to
+/// wait, unless foreign code could hold the load up: a replacement `malloc` that has been locked
+/// for that very `fork`, for one. The child then refuses to use glibc's loader.
+pub(super) fn load(path: &CStr) -> Result<*mut c_void, ErrorKind> {
+    let (process, _load) = (process()?, LOADER.lock(LongLock::Load));
+    let called = [
+        libc::dlopen as *const (),
+        libc::malloc as _,
+        libc::calloc as _,
+        libc::realloc as _,
+        libc::free as _,
+    ];
+    let is_glibc_alone =
+        process.libc().is_some_and(|it| called.iter().all(|at| it.holds(at.addr())));
+    let tables = is_glibc_alone.then(|| take_list_and_tables(process));
+    IS_LOADING.store(true, SeqCst);
+    let handle = open(path, libc::RTLD_LAZY);
+    IS_LOADING.store(false, SeqCst);
+    if tables.is_some() {
+        // SAFETY: this thread took the mutex with the tables.
+        unsafe { libc::pthread_mutex_unlock(process.list_mutex()) };
+    }
+    drop(tables);
+    Some(handle?)
+        .filter(|handle| !handle.is_null())
+        .ok_or_else(|| take_error().unwrap_or(ErrorKind::NotLoaded))
+}
+
+/// Takes glibc's list lock and our tables lock, and never waits for one while it holds the other. A
+/// callback may hold the first and want the second, and a signal handler the other way round.
+fn take_list_and_tables(process: &Process) -> Tables {
+    loop {
+        let tables = LOADER.tables();
+        // SAFETY: it is a mutex that lasts as long as the process.
+        if unsafe { libc::pthread_mutex_trylock(process.list_mutex()) } == 0 {
+            return tables;
+        }
+        drop(tables);
+        drop(LOADER.lock(LongLock::List));
+    }
+}
+
+fn open(path: &CStr, flags: c_int) -> Result<*mut c_void, ErrorKind> {
+    if WAS_INTERRUPTED.load(Relaxed) {
+        return Err(ErrorKind::Refused(
+            "this process was forked while glibc's loader was loading one of its own libraries; \
+             link the program with that library, such as -lm, or open it before other threads fork",
+        ));
+    }
+    // SAFETY: both callers load no code but glibc's own.
+    Ok(unsafe { libc::dlopen(path.as_ptr(), flags) })
+}
+
+/// The library that glibc knows by `path`, unless the host has unloaded it since it was seen.
+pub(super) fn hold(path: &CStr) -> Result<Option<HostLibrary>, ErrorKind> {
+    unsafe fn release(handle: usize) {
+        // SAFETY: the caller owns an open of this handle.
+        unsafe { libc::dlclose(ptr::with_exposed_provenance_mut(handle)) };
+    }
+    // SAFETY: `errno` is this thread's.
+    let errno = unsafe { libc::__errno_location() };
+    // SAFETY: as above.
+    unsafe { errno.write(0) };
+    let handle = open(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD)?;
+    if handle.is_null() {
+        // SAFETY: as above.
+        let (code, _) = (unsafe { errno.read() }, take_error());
+        // Taking a shortage for absence would load a second copy of the library.
+        return if code == libc::ENOMEM { Err(ErrorKind::OutOfMemory) } else { Ok(None) };
+    }
+    // SAFETY: the hold keeps the handle open.
+    unsafe { library_of(handle, Some(Hold { handle: handle.expose_provenance(), release })) }
+}
+
+/// # Safety
+///
+/// `handle` is one of glibc's. It stays open while `hold` lives, or without one for good.
+pub(super) unsafe fn library_of(
+    handle: *mut c_void,
+    hold: Option<Hold>,
+) -> Result<Option<HostLibrary>, ErrorKind> {
+    // SAFETY: a handle is a link map.
+    let dynamic = unsafe { (*handle.cast::<LinkMap>()).dynamic };
+    let library = walk(0, |_, listed| match listed.dynamic_address() == Some(dynamic) {
+        // SAFETY: the hold goes with it.
+        true => ControlFlow::Break(unsafe { listed.to_library() }),
+        false => ControlFlow::Continue(()),
+    });
+    Ok(library.transpose()?.map(|library| HostLibrary { hold, ..library }))
+}
+
+/// Keeps glibc from unloading the library that we are part of, since much will point into it.
+pub(super) fn stay_loaded() {
+    // SAFETY: `info` is written before it is read, and opening a loaded library runs no code.
+    unsafe {
+        let mut info: libc::Dl_info = core::mem::zeroed();
+        if libc::dladdr(stay_loaded as *const c_void, &mut info) != 0 {
+            libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
+        }
+    }
+}
+
+/// glibc's `dlsym` or `dlvsym`.
+///
+/// # Safety
+///
+/// `handle` is one of glibc's, or `RTLD_DEFAULT`.
+pub(super) unsafe fn symbol(
+    handle: *mut c_void,
+    name: &CStr,
+    version: Option<&CStr>,
+) -> Result<usize, ErrorKind> {
+    // SAFETY: the caller vouches for the handle, and the names are C strings.
+    let address = unsafe {
+        match version {
+            Some(version) => libc::dlvsym(handle, name.as_ptr(), version.as_ptr()),
+            None => libc::dlsym(handle, name.as_ptr()),
+        }
+    };
+    address.is_null().then(take_error).flatten().map_or(Ok(address.expose_provenance()), Err)
+}
+
+/// Reads glibc's `dlerror`, so that the host does not find a failure of ours there.
+pub(super) fn take_error() -> Option<ErrorKind> {
+    // SAFETY: the result is null or a C string that lasts until this thread's next call.
+    let message = unsafe { CStr::from_ptr(libc::dlerror().as_ref()?) };
+    Some(ErrorKind::Host(ByteString::or_empty(message.to_bytes())))
+}
+
+/// The first of glibc's link maps that `is_it` picks, as a handle.
+pub(super) fn find_link_map(is_it: impl Fn(&LinkMap) -> bool) -> Option<*mut c_void> {
+    let (first, _list) = (process().ok()?.program, LOADER.lock(LongLock::List));
+    // SAFETY: the lock keeps the list still.
+    let found = unsafe { LinkMap::list(first) }.find(|map| is_it(map))?;
+    Some(ptr::from_ref(found).cast_mut().cast())
+}

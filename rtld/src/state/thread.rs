@@ -1,0 +1,101 @@
+//! What the loader keeps for each thread. The embedder finds room for it, and clears it once the
+//! thread has ended.
+
+use alloc::vec::Vec;
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+
+use crate::error::{Details, Error};
+use crate::state::collector::Pin;
+use crate::support::fallible::{Box, try_box};
+use crate::support::once::Slot;
+
+/// How many slots have an error that has not been read. While none has, success touches no slot.
+pub(crate) static UNREAD_ERRORS: AtomicUsize = AtomicUsize::new(0);
+
+/// One thread's `dlerror` state. Drop it when the thread exits.
+#[derive(Debug)]
+pub struct ErrorSlot {
+    has_unread: AtomicBool,
+    unread: Slot<Details>,
+    /// The text that `dlerror` last returned.
+    pub(crate) shown: Slot<Vec<u8>>,
+}
+
+impl ErrorSlot {
+    /// A slot with no error.
+    pub const fn new() -> Self {
+        Self { has_unread: AtomicBool::new(false), unread: Slot::new(), shown: Slot::new() }
+    }
+
+    pub(crate) fn replace(&self, error: Option<Error>) -> Option<Error> {
+        let is_new = error.is_some();
+        let had_one = self.has_unread.swap(is_new, Relaxed);
+        if had_one != is_new {
+            UNREAD_ERRORS.fetch_add(if is_new { 1 } else { usize::MAX }, Relaxed);
+        }
+        let old = self.unread.replace(error.and_then(|error| error.0));
+        had_one.then_some(Error(old))
+    }
+}
+
+impl Default for ErrorSlot {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Drop for ErrorSlot {
+    fn drop(&mut self) {
+        self.replace(None);
+    }
+}
+
+/// The record of one thread. All zeros is a fresh one, and a `fork` always finds it whole.
+#[derive(Debug)]
+pub struct ThreadRecord {
+    /// Its `dlerror` state.
+    pub error: ErrorSlot,
+    /// The libraries whose `thread_local` destructors it has run. The destructors of its pthread keys
+    /// run later, and may be theirs too.
+    pins: Slot<Kept>,
+}
+
+struct Kept {
+    _pin: Pin,
+    older: Option<Box<Kept>>,
+}
+
+impl ThreadRecord {
+    /// A fresh record.
+    #[allow(clippy::new_without_default, reason = "it is no part of the API")]
+    pub const fn new() -> Self {
+        Self { error: ErrorSlot::new(), pins: Slot::new() }
+    }
+
+    /// Keeps `pin` until the record is cleared, or for good if there is no memory to note it.
+    pub fn keep(&self, pin: Pin) {
+        match try_box(core::mem::MaybeUninit::uninit()) {
+            Ok(place) => {
+                let kept = Box::write(place, Kept { _pin: pin, older: self.pins.replace(None) });
+                self.pins.replace(Some(kept));
+            }
+            Err(_) => core::mem::forget(pin),
+        }
+    }
+
+    /// Whether it keeps any library loaded.
+    pub fn has_pins(&self) -> bool {
+        !self.pins.is_empty()
+    }
+
+    /// Makes it fresh again, once its thread has ended.
+    pub fn clear(&self) {
+        self.error.replace(None);
+        self.error.shown.replace(None);
+        let mut next = self.pins.replace(None);
+        while let Some(mut kept) = next {
+            next = kept.older.take();
+        }
+    }
+}
