@@ -180,14 +180,18 @@ fn built(artefact: &'static Artefact) -> &'static Path {
     artefact.as_ref().unwrap_or_else(|error| panic!("{error}"))
 }
 
+/// The recipes, linking with `gcc`. What Cargo compiles is shared with the tree's own files.
+pub fn builder(gcc: &Path) -> Builder {
+    let work_dir = paths::output(format!("artefacts/{}", Target::CURRENT.name()));
+    Builder::new(work_dir, &Target::CURRENT.triple(), gcc)
+}
+
 fn link(
     recipe: fn(&Builder, &Path, &Path) -> Result<(), Error>,
     package: &str,
     file: &str,
 ) -> Result<PathBuf, Error> {
-    let target = Target::CURRENT;
-    let work_dir = paths::output(format!("artefacts/{}", target.name()));
-    let builder = Builder::new(work_dir, &target.triple(), target.gnu_tool("gcc"));
+    let builder = builder(&Target::CURRENT.gnu_tool("gcc"));
     let output = root().join(file);
     recipe(&builder, &paths::root().join(package), &output).map(|()| output)
 }

@@ -150,11 +150,9 @@ impl Fixture {
         let driver = match self.compiler {
             Compiler::Gcc => Run::host(self.target.gnu_tool(if cxx { "g++" } else { "gcc" })),
             Compiler::NewestGcc => {
-                let home =
-                    tool::conda_forge("gcc-16", &["gxx_impl_linux-64=16", "sysroot_linux-64=2.17"]);
-                let name = if cxx { "g++" } else { "gcc" };
-                let driver = Run::host(home.join(format!("bin/x86_64-conda-linux-gnu-{name}")));
-                driver.arg(format!("-Wl,-rpath,{}/lib", home.display()))
+                let driver = tool::newest_gcc(if cxx { "g++" } else { "gcc" });
+                let libraries = driver.with_file_name("../lib");
+                Run::host(driver).arg(format!("-Wl,-rpath,{}", libraries.display()))
             }
             Compiler::Clang => {
                 let clang = tool::require(if cxx { "clang++-19" } else { "clang-19" }, "clang-19");

@@ -65,6 +65,12 @@ pub fn conda_forge(name: &str, arguments: &[&str]) -> PathBuf {
     home.join("env")
 }
 
+/// `gcc` or `g++` of conda-forge's GCC 16, which builds for x86-64 and glibc 2.17.
+pub fn newest_gcc(driver: &str) -> PathBuf {
+    let home = conda_forge("gcc-16", &["gxx_impl_linux-64=16", "sysroot_linux-64=2.17"]);
+    home.join(format!("bin/x86_64-conda-linux-gnu-{driver}"))
+}
+
 /// Downloads Debian packages and unpacks them together under `target/`, without installing them.
 /// The result stands for `/`.
 pub fn unpacked(packages: &[&str]) -> PathBuf {

@@ -3,12 +3,14 @@
 
 mod support;
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use libtest_mimic::{Arguments, Trial};
 use support::Deployment::Preload;
 use support::cases::trials;
 use support::{Build, Program, newest_gcc};
+use xtask::paths::{self, Scratch};
 use xtask::{Compiler, dist, tool};
 
 /// Programs that run on the glibc of a sysroot, with GCC 16's libstdc++.
@@ -26,6 +28,17 @@ fn on_glibc(name: &'static str) -> Build {
     Build { name, compiler: Compiler::NewestGcc, flags: &["-O2", "-std=gnu++17"], link_flags }
 }
 
+fn check_linked_by(gcc: &Path) {
+    let folder = Scratch::new("libgcc");
+    let library = folder.join("libgcc_s.so.1");
+    let linked = dist::builder(gcc).libgcc_s(&paths::root().join("unwind/libgcc"), &library);
+    linked.unwrap_or_else(|error| panic!("{error}"));
+    newest_gcc::check_exports(&library);
+    let program =
+        Program::Language.executable(Build::USUAL, Preload).with_files([("LD_PRELOAD", library)]);
+    program.output(&["catch_by_base"]).unwrap_or_else(|error| panic!("{error}"));
+}
+
 fn main() -> ExitCode {
     let check = |name: &str, body: fn()| {
         Trial::test(name, move || {
@@ -34,7 +47,13 @@ fn main() -> ExitCode {
         })
     };
     let mut groups = vec![vec![
-        check("exports_are_those_of_gcc_16", newest_gcc::check_exports),
+        check("exports_are_those_of_gcc_16", || newest_gcc::check_exports(dist::libgcc_s())),
+        check("gcc_9_links_the_same_exports", || {
+            let home =
+                tool::conda_forge("gcc-9", &["gcc_impl_linux-64=9", "sysroot_linux-64=2.17"]);
+            check_linked_by(&home.join("bin/x86_64-conda-linux-gnu-gcc"));
+        }),
+        check("gcc_16_links_the_same_exports", || check_linked_by(&tool::newest_gcc("gcc"))),
         check("arithmetic_agrees_with_gcc_16", newest_gcc::check_arithmetic),
     ]];
     for build in ["glibc-2.17", "glibc-2.28"].map(on_glibc) {

@@ -45,6 +45,19 @@ fn main() -> ExitCode {
         for program in [Program::Language, Program::Interface, Program::Rust] {
             groups.push(trials(program, build, &[Archive, Static]));
         }
+        groups.push(vec![Trial::test(
+            format!("{}_takes_the_static_library_twice", build.name),
+            move || {
+                let program = build
+                    .apply(Fixture::program("bare"))
+                    .source(fixture_path!("interface/bare.cpp"));
+                let program =
+                    program.link_args(build.link_flags).link_arg(xtask::dist::static_unwinder());
+                Ok([Archive, Static]
+                    .iter()
+                    .try_for_each(|way| way.link(program.clone()).output(&[]).map(drop))?)
+            },
+        )]);
     }
     groups.extend([
         generator::trials(204..208, &[with_libunwind]),

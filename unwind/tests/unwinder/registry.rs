@@ -202,7 +202,11 @@ proptest::proptest! {
                 }
             };
             assert_eq!(done, action % 2 == 0 || counts[index] > 0);
-            counts[index] = counts[index].saturating_add_signed(if action % 2 == 0 { 1 } else { -1 });
+            counts[index] = match action {
+                0 | 2 => counts[index] + 1,
+                1 => counts[index].saturating_sub(1),
+                _ => 0,
+            };
             for index in 0..8 {
                 let reached = alone[index] + onward[..=index].iter().sum::<u32>() > 0;
                 assert_eq!(has(&registry, function(index)), reached);

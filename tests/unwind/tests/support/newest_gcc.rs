@@ -28,8 +28,8 @@ fn exports(library: &Path) -> BTreeSet<String> {
     readelf.arg(library).stdout().lines().filter_map(export).collect()
 }
 
-pub fn check_exports() {
-    let (mut ours, theirs) = (exports(dist::libgcc_s()), exports(&libgcc_s()));
+pub fn check_exports(library: &Path) {
+    let (mut ours, theirs) = (exports(library), exports(&libgcc_s()));
     assert!(theirs.contains("FUNC __mulbitint3@@GCC_14.0.0"));
     ours.retain(|export| !export.ends_with("UNDERPIN_0.1"));
     assert_eq!(theirs.symmetric_difference(&ours).collect::<Vec<_>>(), [""; 0]);

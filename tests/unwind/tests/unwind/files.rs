@@ -39,7 +39,7 @@ fn exports_include_the_toolchains_and_our_extensions() {
 #[cfg(target_arch = "aarch64")]
 #[test]
 fn exports_and_arithmetic_are_those_of_gcc_16() {
-    crate::support::newest_gcc::check_exports();
+    crate::support::newest_gcc::check_exports(dist::libgcc_s());
     crate::support::newest_gcc::check_arithmetic();
 }
 
