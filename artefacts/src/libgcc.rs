@@ -60,7 +60,7 @@ impl Builder {
             let mut cc =
                 self.link_unwinder(&unwinder, SONAME, &exports.version_script(), output)?;
             // A symbol that the crate lacks is an error here, not in some user's program.
-            cc.args(helpers).args(["-O2", "-fPIC", "-Wl,--no-undefined-version"]);
+            cc.args(helpers).args(["-O2", "-fPIC", "-fno-common", "-Wl,--no-undefined-version"]);
             run(cc.arg(self.old_libc()?)).map(drop)
         })
     }
