@@ -20,7 +20,9 @@ pub struct Error(
 );
 
 pub(crate) struct Details {
-    file: ByteString,
+    /// The file's name and its length, if it fits: a failed `dlsym` is common, and should be cheap.
+    short_file: ([u8; 96], usize),
+    long_file: ByteString,
     needed_by: ByteString,
     kind: ErrorKind,
 }
@@ -121,9 +123,20 @@ impl Error {
     /// An error about `file`. Embedders use this to refuse a library.
     #[cold]
     pub fn new(file: &[u8], kind: ErrorKind) -> Self {
-        let details =
-            Details { file: ByteString::or_empty(file), needed_by: ByteString::EMPTY, kind };
-        Self(try_box(details).ok())
+        let (short_file, long_file, needed_by) =
+            (([0; _], 0), ByteString::EMPTY, ByteString::EMPTY);
+        let mut details = try_box(Details { short_file, long_file, needed_by, kind }).ok();
+        if let Some(Details { short_file: (short, length), long_file, .. }) = details.as_deref_mut()
+        {
+            match short.get_mut(..file.len()) {
+                Some(place) => {
+                    place.copy_from_slice(file);
+                    *length = file.len();
+                }
+                None => *long_file = ByteString::or_empty(file),
+            }
+        }
+        Self(details)
     }
 
     pub(crate) fn for_dependent(mut self, dependent: &[u8]) -> Self {
@@ -140,7 +153,10 @@ impl Error {
 
     /// The path of the file at fault, or the name that was searched for. Empty if there is none.
     pub fn file(&self) -> &[u8] {
-        self.0.as_ref().map_or(&[], |details| details.file.as_bytes())
+        self.0.as_ref().map_or(&[], |details| match &details.short_file {
+            (_, 0) => details.long_file.as_bytes(),
+            (short, length) => &short[..*length],
+        })
     }
 
     /// The path of the object that depends on [`file`](Self::file), if that was not asked for directly.

@@ -174,15 +174,14 @@ pub(super) fn hold(path: &CStr) -> Result<Option<HostLibrary>, ErrorKind> {
         unsafe { libc::dlclose(ptr::with_exposed_provenance_mut(handle)) };
     }
     // SAFETY: `errno` is this thread's.
-    let errno = unsafe { libc::__errno_location() };
-    // SAFETY: as above.
-    unsafe { errno.write(0) };
+    let swap_errno = |code| unsafe { libc::__errno_location().replace(code) };
+    let callers = swap_errno(0);
     let handle = open(path, libc::RTLD_LAZY | libc::RTLD_NOLOAD)?;
+    let is_short_of_memory = swap_errno(callers) == libc::ENOMEM;
     if handle.is_null() {
-        // SAFETY: as above.
-        let (code, _) = (unsafe { errno.read() }, take_error());
+        take_error();
         // Taking a shortage for absence would load a second copy of the library.
-        return if code == libc::ENOMEM { Err(ErrorKind::OutOfMemory) } else { Ok(None) };
+        return if is_short_of_memory { Err(ErrorKind::OutOfMemory) } else { Ok(None) };
     }
     // SAFETY: the hold keeps the handle open.
     unsafe { library_of(handle, Some(Hold { handle: handle.expose_provenance(), release })) }

@@ -40,17 +40,18 @@ impl Drop for Key {
 static KEY: Once<Key> = Once::new();
 
 /// The calling thread's record, unless there is no room for one. It must not be kept.
+#[inline(always)]
 fn record<'a>() -> Option<&'a ThreadRecord> {
     let key = LOADER.once(&KEY, || Key::new(at_exit).ok_or(())).ok()?.0;
     // SAFETY: the key's value is null, or a `Thread` that lives until this thread's `at_exit`.
     unsafe {
-        if libc::pthread_getspecific(key).is_null() {
-            let thread = Thread { record: ThreadRecord::new(), has_waited: Cell::new(false) };
-            let thread = try_box(thread).ok()?;
-            (libc::pthread_setspecific(key, (&raw const *thread).cast()) == 0)
-                .then(|| Box::leak(thread))?;
+        if let Some(thread) = libc::pthread_getspecific(key).cast::<Thread>().as_ref() {
+            return Some(&thread.record);
         }
-        Some(&libc::pthread_getspecific(key).cast::<Thread>().as_ref()?.record)
+        let thread =
+            try_box(Thread { record: ThreadRecord::new(), has_waited: Cell::new(false) }).ok()?;
+        let is_set = libc::pthread_setspecific(key, (&raw const *thread).cast()) == 0;
+        is_set.then(|| &Box::leak(thread).record)
     }
 }
 

@@ -226,15 +226,16 @@ impl Loader {
         cell: &'a Once<T>,
         make: impl FnOnce() -> Result<T, E>,
     ) -> Result<&'a T, E> {
-        if let Some(value) = cell.get() {
-            return Ok(value);
-        }
-        let value = make()?;
+        cell.get().map_or_else(|| Ok(self.store_once(cell, make()?)), Ok)
+    }
+
+    #[cold]
+    fn store_once<'a, T>(&'static self, cell: &'a Once<T>, value: T) -> &'a T {
         let tables = self.tables();
-        let Some(earlier) = cell.get() else { return Ok(cell.set(value)) };
+        let Some(earlier) = cell.get() else { return cell.set(value) };
         // Dropping ours may call the host's allocator, so the lock goes first.
         drop(tables);
-        Ok(earlier)
+        earlier
     }
 
     /// The *start-up objects*: the program and the libraries that it started with, in search order.

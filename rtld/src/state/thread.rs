@@ -30,12 +30,13 @@ impl ErrorSlot {
 
     pub(crate) fn replace(&self, error: Option<Error>) -> Option<Error> {
         let is_new = error.is_some();
-        let had_one = self.has_unread.swap(is_new, Relaxed);
-        if had_one != is_new {
+        let changes = self.has_unread.load(Relaxed) != is_new
+            && self.has_unread.swap(is_new, Relaxed) != is_new;
+        if changes {
             UNREAD_ERRORS.fetch_add(if is_new { 1 } else { usize::MAX }, Relaxed);
         }
         let old = self.unread.replace(error.and_then(|error| error.0));
-        had_one.then_some(Error(old))
+        (is_new != changes).then_some(Error(old))
     }
 }
 

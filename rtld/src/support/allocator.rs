@@ -7,7 +7,7 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use allocator_api2::alloc::{AllocError, Allocator, Global};
+use allocator_api2::alloc::{AllocError, Allocator};
 
 /// The global allocator, except under that lock.
 #[derive(Clone, Copy, Default)]
@@ -15,26 +15,28 @@ pub(crate) struct LockSafe;
 
 // SAFETY: each block is freed to where it came from, with the layout that it was allocated with.
 unsafe impl Allocator for LockSafe {
-    #[inline(never)]
+    #[inline]
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        // No collection asks for an empty block.
+        if layout.size() == 0 {
+            return Err(AllocError);
+        }
         #[cfg(feature = "hosted")]
-        let layout = match pool::padded(layout) {
-            layout if pool::TABLES_LOCK.is_held_by(crate::arch::thread_pointer()) => {
-                return pool::allocate(layout).ok_or(AllocError);
-            }
-            layout => layout,
-        };
-        Global.allocate(layout)
+        let block = pool::allocate(layout);
+        #[cfg(not(feature = "hosted"))]
+        // SAFETY: the size is not zero.
+        let block = unsafe { alloc::alloc::alloc(layout) };
+        NonNull::new(core::ptr::slice_from_raw_parts_mut(block, layout.size())).ok_or(AllocError)
     }
 
-    #[inline(never)]
+    #[inline]
     unsafe fn deallocate(&self, block: NonNull<u8>, layout: Layout) {
         // SAFETY: the caller gives up a block of that layout.
         unsafe {
             #[cfg(feature = "hosted")]
-            pool::deallocate(block, pool::padded(layout));
+            pool::deallocate(block, layout);
             #[cfg(not(feature = "hosted"))]
-            Global.deallocate(block, layout);
+            alloc::alloc::dealloc(block.as_ptr(), layout);
         }
     }
 }
@@ -80,9 +82,46 @@ pub(crate) mod pool {
     static TO_FREE: AtomicPtr<Free> = AtomicPtr::new(ptr::null_mut());
 
     /// Any block must have room for a [`Free`].
-    pub(super) fn padded(layout: Layout) -> Layout {
+    fn padded(layout: Layout) -> Layout {
         let (size, align) = (layout.size().max(size_of::<Free>()), layout.align());
-        Layout::from_size_align(size, align.max(align_of::<Free>())).unwrap_or(layout)
+        // SAFETY: both come from layouts, and nothing here comes near the greatest size.
+        unsafe { Layout::from_size_align_unchecked(size, align.max(align_of::<Free>())) }
+    }
+
+    fn is_locked_by_us() -> bool {
+        TABLES_LOCK.is_held_by(crate::arch::thread_pointer())
+    }
+
+    /// Null if there is no memory.
+    #[inline(never)]
+    pub(super) fn allocate(layout: Layout) -> *mut u8 {
+        match is_locked_by_us() {
+            true => take(padded(layout)).unwrap_or_default(),
+            // SAFETY: the size is not zero.
+            false => unsafe { alloc::alloc::alloc(padded(layout)) },
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `block` came from [`allocate`] with this layout, and is not used again.
+    #[inline(never)]
+    pub(super) unsafe fn deallocate(block: NonNull<u8>, layout: Layout) {
+        let is_usual = !is_in(0, block)
+            && NEWEST[0].load(Relaxed) == 0
+            && TO_FREE.load(Relaxed).is_null()
+            && !is_locked_by_us();
+        // SAFETY: by the contract. In the usual case the block cannot be the pool's.
+        unsafe {
+            match is_usual {
+                true => alloc::alloc::dealloc(block.as_ptr(), padded(layout)),
+                false => give_back(block, padded(layout)),
+            }
+        }
+    }
+
+    fn is_in(index: usize, block: NonNull<u8>) -> bool {
+        chunk(index) != 0 && block.addr().get().wrapping_sub(chunk(index)) < FIRST << index
     }
 
     fn size_class(layout: Layout) -> usize {
@@ -98,7 +137,8 @@ pub(crate) mod pool {
     }
 
     /// The caller holds the lock.
-    pub(super) fn allocate(layout: Layout) -> Option<NonNull<[u8]>> {
+    #[inline(never)]
+    fn take(layout: Layout) -> Option<*mut u8> {
         let class = size_class(layout);
         let list = FREE.get(class).filter(|_| layout.align() <= SMALLEST)?;
         // SAFETY: a listed block holds a `Free`, and no other thread takes blocks off the list.
@@ -107,7 +147,7 @@ pub(crate) mod pool {
             Ok(used) => used.cast(),
             Err(_) => ptr::with_exposed_provenance_mut(carve(1 << class)?),
         };
-        NonNull::new(ptr::slice_from_raw_parts_mut(block, layout.size()))
+        Some(block)
     }
 
     fn carve(size: usize) -> Option<usize> {
@@ -125,14 +165,11 @@ pub(crate) mod pool {
     /// # Safety
     ///
     /// `block` has this padded layout, is the pool's or the global allocator's, and is not used again.
-    pub(super) unsafe fn deallocate(block: NonNull<u8>, layout: Layout) {
-        let holds = |index| {
-            let start = chunk(index);
-            start != 0 && block.addr().get().wrapping_sub(start) < FIRST << index
-        };
-        let list = if (0..=NEWEST[0].load(Acquire)).any(holds) {
+    #[inline(never)]
+    unsafe fn give_back(block: NonNull<u8>, layout: Layout) {
+        let list = if (0..=NEWEST[0].load(Acquire)).any(|index| is_in(index, block)) {
             &FREE[size_class(layout)]
-        } else if TABLES_LOCK.is_held_by(crate::arch::thread_pointer()) {
+        } else if is_locked_by_us() {
             &TO_FREE
         } else {
             free_what_waited();
@@ -148,10 +185,7 @@ pub(crate) mod pool {
     }
 
     fn free_what_waited() {
-        let mut block = TO_FREE.load(Relaxed);
-        if !block.is_null() {
-            block = TO_FREE.swap(ptr::null_mut(), Acquire);
-        }
+        let mut block = TO_FREE.swap(ptr::null_mut(), Acquire);
         while !block.is_null() {
             // SAFETY: the whole list is now ours, and each block notes its own layout.
             unsafe {

@@ -1,8 +1,10 @@
 //! Paths and symbol names: bytes that need not be UTF-8, and that print safely.
 
+use core::alloc::Layout;
 use core::ffi::CStr;
 use core::fmt;
 
+use allocator_api2::alloc::Allocator;
 use underpin_elf::Text;
 
 use crate::support::allocator::LockSafe;
@@ -27,16 +29,17 @@ impl ByteString {
         if length == 0 {
             return Ok(Self::EMPTY);
         }
-        let place = Box::try_new_uninit_slice_in(length + 1, LockSafe);
-        let mut place = place.map_err(|_| OutOfMemory)?;
-        let mut rest = &mut place[..];
-        for part in parts.into_iter().chain([&b"\0"[..]]) {
-            let (here, after) = rest.split_at_mut(part.len());
-            here.write_copy_of_slice(part);
-            rest = after;
+        let layout = Layout::array::<u8>(length + 1).map_err(|_| OutOfMemory)?;
+        let start = LockSafe.allocate(layout).map_err(|_| OutOfMemory)?.as_ptr();
+        // SAFETY: the block is fresh, and the parts and the NUL fill it exactly.
+        unsafe {
+            let end = parts.iter().fold(start.cast::<u8>(), |at, part| {
+                at.copy_from_nonoverlapping(part.as_ptr(), part.len());
+                at.add(part.len())
+            });
+            end.write(0);
+            Ok(Self { terminated: Some(Box::from_raw_in(start, LockSafe)) })
         }
-        // SAFETY: the parts and the NUL have filled it.
-        Ok(Self { terminated: Some(unsafe { place.assume_init() }) })
     }
 
     /// For reports, which are better without a name than not made.

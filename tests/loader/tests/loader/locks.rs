@@ -98,3 +98,20 @@ fn child_forked_at_any_moment_of_another_threads_open_or_close_can_load() {
     let run = Run::new(host("busy_fork.c", Whose::Underpin).build()).arg(plugin);
     assert_eq!(run.stdout(), "done\n");
 }
+
+#[test]
+fn panic_out_of_a_callback_leaves_the_loader_usable() {
+    use underpin_rtld::dl::{PhdrInfo, dl_iterate_phdr};
+    unsafe extern "C-unwind" fn visit(
+        _: *mut PhdrInfo,
+        _: usize,
+        fail: *mut std::ffi::c_void,
+    ) -> i32 {
+        if fail.is_null() { 7 } else { std::panic::resume_unwind(Box::new(())) }
+    }
+    // SAFETY: the callback reads nothing.
+    let walk =
+        |fail: usize| unsafe { dl_iterate_phdr(visit, std::ptr::without_provenance_mut(fail)) };
+    assert!(std::panic::catch_unwind(|| walk(1)).is_err());
+    assert_eq!(std::thread::spawn(move || walk(0)).join().unwrap(), 7);
+}

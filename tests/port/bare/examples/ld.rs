@@ -4,7 +4,7 @@
 #![cfg(panic = "abort")]
 
 use tests_port_bare::{OS, THREAD_BLOCK};
-use underpin_rtld::start::{Hooks, Request, Stack};
+use underpin_rtld::start::{Hooks, Process, Request, Stack};
 
 struct StartUp;
 
@@ -17,6 +17,12 @@ unsafe impl Hooks for StartUp {
             request.search.library_path = folders;
         }
         request
+    }
+
+    unsafe fn relocated(&self, process: &'static Process) {
+        // This is safe code, so the loader must never read from the address that it gives.
+        extern "C" fn breakpoint() {}
+        process.loader().debug_interface().describe(8, breakpoint);
     }
 }
 
