@@ -86,7 +86,9 @@ fn global_symbol(name: &CStr, version: Option<&CStr>) -> Option<usize> {
     unsafe { system_loader::symbol(program, name, version) }.ok()
 }
 
-/// A library is global if the global scope gives one of its symbols, and is not if that lacks one.
+/// Asks glibc's global scope for the library's symbols in turn. Getting the library's own address
+/// proves that it is global, and getting nothing proves that it is not. Another library's address
+/// proves neither, so the next symbol is tried.
 fn is_global(library: &HostLibrary) -> bool {
     // SAFETY: the host library is held.
     let dynamic =

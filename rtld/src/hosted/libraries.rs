@@ -72,7 +72,8 @@ unsafe impl Host for Glibc {
         match (found, sought) {
             (Some((position, library)), _) if position < startup => Ok(Some(library?)),
             (Some((_, library)), _) => hold(library?.path.as_c_str()),
-            // Only glibc knows whether it found that file by this name, or was given its path.
+            // A library has that file name, but not as its `DT_SONAME`. It counts if glibc found it by
+            // searching for the name, and not if glibc was given its path. Only glibc knows which.
             (None, Sought::Name(name)) if has_namesake => hold(ByteString::new(name)?.as_c_str()),
             (None, _) => Ok(None),
         }

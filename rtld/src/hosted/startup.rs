@@ -66,8 +66,9 @@ pub(super) fn adopt() -> Result<(), ErrorKind> {
 
 /// What the program started with: glibc's list, up to the last object that one of those needs.
 ///
-/// A need that glibc met with a file which it had under another name stays unmet here. The walk
-/// then goes on into what the host has opened since, whose own needs prove nothing.
+/// Needs are matched by name. If glibc met one with a file that it already had under another name, we
+/// never see it met, and walk on into libraries that the host opened later. So only a need of an
+/// object that is known to be a start-up one extends the result.
 fn startup_objects() -> Result<Vec<HostLibrary>, OutOfMemory> {
     let (mut libraries, mut count) = (try_with_capacity(8)?, 1);
     // These point into objects that glibc keeps mapped until the walk ends.

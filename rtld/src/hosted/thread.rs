@@ -69,7 +69,7 @@ unsafe extern "C" fn at_exit(value: *mut c_void) {
 }
 
 pub(super) fn with_error_slot(action: &mut dyn FnMut(&ErrorSlot)) {
-    // For the last thread that had no memory for a slot of its own, until it has.
+    // A thread that has no memory for a record uses this slot, and moves its error out once it has one.
     static SPARE: ErrorSlot = ErrorSlot::new();
     static SPARE_USER: AtomicUsize = AtomicUsize::new(0);
     let me = LOADER.platform.thread_id();

@@ -87,7 +87,8 @@ pub(crate) struct Searcher<'a> {
     startup_filter: Option<(&'static StartupFilter, usize)>,
     /// The position after that of the last of the host's libraries in the scope.
     hosts_end: usize,
-    /// For each object of the scope, the position of the last one that was made to hold it.
+    /// For each object of the scope, the last object that was noted as bound to it. That saves
+    /// taking the lock to note the same pair for each of their symbols.
     held_by: Vec<usize>,
     resolver: Option<&'a Resolver<'a>>,
     is_tracing: bool,

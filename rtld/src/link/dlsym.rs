@@ -23,7 +23,7 @@ enum Outcome {
     Definition {
         definer: Shared<Object>,
         symbol: Symbol,
-        /// It is in a group, and so comes after what the host has made global since start-up.
+        /// It is not global, so a library that glibc has made global since start-up would come first.
         yields_to_host: bool,
     },
     Undefined,
@@ -267,7 +267,8 @@ impl Tables {
             }
             while let Some((position, symbol)) = first_definer(objects, query) {
                 let definer = &objects[position];
-                // What is being unloaded can still see its fellows, and what is loading, its own group.
+                // A library that is being unloaded is visible only to others that are, whose finalisers
+                // may need it. Likewise one that is still being linked is visible only to its like.
                 if members.include(definer)
                     && (among != Among::Next || definer.address() != object.address())
                     && (links.withdrawn.get() || !definer.links(self).withdrawn.get())

@@ -187,8 +187,8 @@ impl Space {
         Ok((object.clone(), symbol))
     }
 
-    /// The definition of a unique symbol that the host's loader has settled on, if a search stopped
-    /// at the first of `later` and so may have missed it. That loader's bindings came before ours.
+    /// A host library's definition of a unique symbol, if one of `later` has one. The host's code is
+    /// already bound to that, so it wins even over a definition that comes earlier in our scope.
     #[inline]
     pub fn unique_in_host<'a>(
         &self,

@@ -110,7 +110,8 @@ impl Tables {
         else {
             return Ok(());
         };
-        // The scope of the others never changes, so they need not know.
+        // Only our own opened libraries search the groups that they are in. A start-up object or a
+        // host library never does, so it is not told its leaders.
         let followers = group.iter().filter(|object| !object.is_hosts() && !object.is_startup());
         let followers = followers.filter(|object| object.space == leader.space);
         let mut members = List::copy_of(group)?;

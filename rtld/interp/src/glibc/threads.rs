@@ -19,8 +19,8 @@ use crate::linux::{abi, call, output};
 
 const WORD: usize = size_of::<usize>();
 
-/// What every descriptor has for a DTV; ours is elsewhere. When libc reuses a stack it frees as many
-/// blocks as the word before says, which is none, and clears the first entry.
+/// An empty DTV, which every descriptor points into, since our own is elsewhere. libc reads it when it
+/// reuses a stack: it finds a length of 0 before the pointer, frees nothing, and clears one entry.
 static NO_DTV: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 
 fn area() -> StaticArea {
@@ -187,7 +187,8 @@ pub unsafe fn forward_destructor(
     destructor: underpin_tls::Destructor,
     object: *mut c_void,
 ) -> bool {
-    // libc takes a null owner for one that it has looked up before.
+    // libc caches the last owner that it looked up, starting with null. Given null it would use the
+    // empty cache and crash, so any other address is passed.
     let owner = NO_DTV.as_ptr().cast();
     // SAFETY: the caller vouches for the destructor.
     unsafe { (glibc().at_thread_exit)(destructor, object, owner) == 0 }

@@ -7,6 +7,7 @@
 
 mod arch;
 mod host;
+mod newborn;
 mod reserve;
 mod surplus;
 mod threads;
@@ -40,7 +41,7 @@ struct OwnData {
 #[repr(C)]
 struct Fixed {
     dtv: Dtv,
-    link: threads::Link,
+    link: newborn::Link,
 }
 
 static READY: Once<()> = Once::new();
@@ -63,9 +64,9 @@ static AT_START: extern "C" fn() = {
         if threads::layout().is_some() && own_module().is_some_and(|(_, has_block)| !has_block) {
             set_up(true);
         }
-        if let Some(offset) = fixed_offset() {
-            // SAFETY: the part is zero in each new thread, and we stay loaded if we were opened.
-            unsafe { threads::watch(offset + offset_of!(Fixed, link) as isize) };
+        if let Some(offset) = fixed_offset().filter(|_| threads::is_alone()) {
+            // SAFETY: we are alone, the part is zero in each thread, and we stay loaded.
+            unsafe { newborn::watch(offset + offset_of!(Fixed, link) as isize) };
         }
     }
     at_start

@@ -269,7 +269,7 @@ impl<'a> Pass<'a, '_> {
         if let Action::Call { resolver, .. } = action {
             self.searcher.objects[owner].check_code(resolver, AddressUse::Resolver)?;
         }
-        // A unique symbol can lead outside the scope, where nothing has a turn.
+        // A unique symbol can be bound outside the scope, to an object that this load does not finish.
         let steps = self.turns.get_mut(owner).ok_or(ErrorKind::StillLinking)?;
         Ok(steps.try_push(Step { object: self.position, place, action })?)
     }
