@@ -3,6 +3,7 @@
 
 mod builder;
 mod capi;
+mod cxxabi;
 mod error;
 mod handover;
 mod interp;

@@ -6,7 +6,7 @@
 mod exports;
 mod helpers;
 mod old_libc;
-mod once;
+pub(crate) mod once;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -181,7 +181,7 @@ impl Builder {
     }
 
     /// A program of the binutils that go with the compiler, which may be a cross compiler.
-    fn binutil(&self, name: &str) -> Result<Command> {
+    pub(crate) fn binutil(&self, name: &str) -> Result<Command> {
         Ok(Command::new(run(self.cc().arg(format!("-print-prog-name={name}")))?.trim_end()))
     }
 }

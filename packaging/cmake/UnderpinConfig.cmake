@@ -2,6 +2,7 @@
 #
 #   Underpin::unwind         the unwinder, as a shared library
 #   Underpin::unwind_static  the unwinder, linked in
+#   Underpin::cxxabi         the C++ runtime and the unwinder, linked in
 #   Underpin::loader         the loader's C interface
 
 if(TARGET Underpin::unwind)
@@ -24,9 +25,13 @@ add_library(Underpin::unwind_static STATIC IMPORTED)
 set_property(TARGET Underpin::unwind_static PROPERTY IMPORTED_LOCATION
   "${_underpin}/lib/libunderpin_unwind.a")
 
+add_library(Underpin::cxxabi STATIC IMPORTED)
+set_property(TARGET Underpin::cxxabi PROPERTY IMPORTED_LOCATION
+  "${_underpin}/lib/libunderpin_cxxabi.a")
+
 add_library(Underpin::loader SHARED IMPORTED)
 set_property(TARGET Underpin::loader PROPERTY IMPORTED_LOCATION "${_underpin}/lib/libunderpin.so")
 
-set_property(TARGET Underpin::unwind Underpin::unwind_static Underpin::loader
+set_property(TARGET Underpin::unwind Underpin::unwind_static Underpin::cxxabi Underpin::loader
   PROPERTY INTERFACE_INCLUDE_DIRECTORIES "${_underpin}/include")
 unset(_underpin)

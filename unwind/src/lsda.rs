@@ -148,6 +148,31 @@ impl<'a> Lsda<'a> {
         Ok(None)
     }
 
+    /// The call site with this number, from 1, in a table for `setjmp` exceptions. Those list no
+    /// instructions, and a landing pad is a number from 1 too. `None` means what it does above.
+    ///
+    /// # Errors
+    ///
+    /// If a call site on the way cannot be read.
+    pub fn numbered_call_site(&self, number: u64) -> Result<Option<CallSite>> {
+        let mut cursor = self.region.cursor(self.sites);
+        for count in 1..=number {
+            if cursor.address >= self.actions {
+                break;
+            }
+            let (pad, action) = (cursor.uleb128()?, cursor.uleb128()?);
+            if count == number {
+                return Ok(Some(CallSite {
+                    start: 0,
+                    end: 0,
+                    landing_pad: pad.checked_add(1),
+                    action,
+                }));
+            }
+        }
+        Ok(None)
+    }
+
     /// What a call site's landing pad does, in order; nothing if it has none. An error is the
     /// last item.
     pub fn actions(&self, site: &CallSite) -> impl Iterator<Item = Result<Action>> + use<'_, 'a> {

@@ -32,6 +32,18 @@ impl<'a> Region<'a> {
         Self { address, len: bytes.len() as u64, base, machine, borrow: PhantomData }
     }
 
+    /// This process's memory from `address` on, for a table that does not state its length.
+    ///
+    /// # Safety
+    ///
+    /// The address is that of a well-formed table, which stays loaded and unchanged for `'a`. Its
+    /// provenance has been exposed, and only entries that it has are asked for.
+    #[inline(always)]
+    pub const unsafe fn in_memory(address: usize) -> Self {
+        // SAFETY: the caller's promise is the one that `live` asks for.
+        Self { address: address as u64, base: address, ..unsafe { Self::live() } }
+    }
+
     /// All of this process's memory.
     ///
     /// # Safety

@@ -60,6 +60,18 @@ pub fn static_unwinder() -> &'static Path {
     built(&FILE)
 }
 
+/// `lib/libunderpin_cxxabi.a`.
+pub fn cxxabi() -> &'static Path {
+    static FILE: Artefact = LazyLock::new(|| {
+        link(
+            |builder, package, output| builder.cxxabi(package, static_unwinder(), output),
+            "unwind/cxxabi/linux",
+            "lib/libunderpin_cxxabi.a",
+        )
+    });
+    built(&FILE)
+}
+
 /// `lib/libunderpin.so`.
 pub fn capi() -> &'static Path {
     static FILE: Artefact =
@@ -126,6 +138,7 @@ pub fn whole() -> PathBuf {
     cli();
     capi();
     static_unwinder();
+    cxxabi();
     include_dir();
     for licence in ["LICENSE-APACHE", "LICENSE-MIT"] {
         install(
@@ -153,7 +166,7 @@ pub fn whole() -> PathBuf {
 
 /// Each pkg-config file's name, description and flags. The shared unwinder is forced into the link,
 /// because a program that throws need not name any of its symbols.
-const PKG_CONFIG: [(&str, &str, &str); 3] = [
+const PKG_CONFIG: [(&str, &str, &str); 4] = [
     (
         "underpin",
         "The Underpin loader",
@@ -170,6 +183,11 @@ const PKG_CONFIG: [(&str, &str, &str); 3] = [
         "The Underpin unwinder, as a static library",
         "Cflags: -I${prefix}/include\n\
          Libs: -L${libdir} -lunderpin_unwind",
+    ),
+    (
+        "underpin-cxxabi",
+        "Underpin's C++ runtime and unwinder, as a static library",
+        "Cflags: -I${prefix}/include\nLibs: -L${libdir} -lunderpin_cxxabi",
     ),
 ];
 

@@ -17,6 +17,8 @@ pub enum Compiler {
     Gcc,
     /// clang 19.
     Clang,
+    /// clang 16, for `-fsjlj-exceptions`, with which clang 19 loses some handlers.
+    Clang16,
     /// GCC 16 from conda-forge, which builds for x86-64 and glibc 2.17.
     NewestGcc,
 }
@@ -153,6 +155,9 @@ impl Fixture {
                 let driver = tool::newest_gcc(if cxx { "g++" } else { "gcc" });
                 let libraries = driver.with_file_name("../lib");
                 Run::host(driver).arg(format!("-Wl,-rpath,{}", libraries.display()))
+            }
+            Compiler::Clang16 => {
+                Run::host(tool::require(if cxx { "clang++-16" } else { "clang-16" }, "clang-16"))
             }
             Compiler::Clang => {
                 let clang = tool::require(if cxx { "clang++-19" } else { "clang-19" }, "clang-19");

@@ -5,6 +5,7 @@
 pub mod bench;
 pub mod dist;
 pub mod fixture;
+pub mod gcc_tests;
 pub mod package;
 pub mod paths;
 pub mod run;

@@ -11,7 +11,7 @@ use underpin_elf::Elf;
 use crate::error::{Error, Result};
 
 /// Assembly for the group.
-pub(super) const GROUP: &str = r#"
+pub(crate) const GROUP: &str = r#"
 .section .note.GNU-stack, "", %progbits
 .section .rodata.underpin_unwind, "aGR", %progbits, underpin_unwind, comdat
 "#;
@@ -29,7 +29,7 @@ const SECTION_HEADER_SIZE: usize = 64;
 const GRP_COMDAT: u32 = 1;
 const SHF_GROUP: u64 = 0x200;
 
-pub(super) fn fill_group(object: &Path) -> Result<()> {
+pub(crate) fn fill_group(object: &Path) -> Result<()> {
     let mut bytes = fs::read(object).map_err(Error::about(object))?;
     let (group, members) = find_sections(&bytes).map_err(Error::about(object))?;
 

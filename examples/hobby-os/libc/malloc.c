@@ -30,14 +30,3 @@ void free(void *block) {
         os_free(header.pages, header.size);
     }
 }
-
-void *realloc(void *block, size_t size) {
-    void *moved = malloc(size);
-    if (moved && block) {
-        struct header header = ((struct header *)block)[-1];
-        size_t old_size = header.pages + header.size - (char *)block;
-        memcpy(moved, block, size < old_size ? size : old_size);
-        free(block);
-    }
-    return moved;
-}

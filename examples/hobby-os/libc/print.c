@@ -1,4 +1,4 @@
-// Formatted output. Every stream is the console.
+// Formatted output, to the console.
 
 #include <libc.h>
 #include <os.h>
@@ -50,32 +50,3 @@ int printf(const char *format, ...) {
 
 // Compilers turn some calls of printf into this.
 int puts(const char *text) { return printf("%s\n", text); }
-
-// With the rest, libsupc++ says which exception made it terminate.
-
-void *stderr;
-
-int sprintf(char *line, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    int length = format_line(line, format, arguments);
-    va_end(arguments);
-    return length;
-}
-
-long write(int, const char *text, size_t length) {
-    os_print(text, length);
-    return length;
-}
-
-size_t fwrite(const char *text, size_t size, size_t count, void *) {
-    os_print(text, size * count);
-    return count;
-}
-
-int fputs(const char *text, void *) { return write(2, text, strlen(text)); }
-
-int fputc(int character, void *) {
-    os_print(&(char){character}, 1);
-    return character;
-}

@@ -47,3 +47,9 @@ int strncmp(const char *left, const char *right, size_t size) {
             return (unsigned char)*left - (unsigned char)*right;
     return 0;
 }
+
+// The strings and errors of libstdc++.a, which was built for Linux, also want these two.
+
+char __libc_single_threaded = 0;
+
+const char *gettext(const char *message) { return message; }

@@ -51,22 +51,3 @@ void thread_join(struct thread *thread) {
     os_join(&thread->id);
     release(thread);
 }
-
-// The rest is what libsupc++, which was built for Linux, wants for its locks.
-
-char __libc_single_threaded = 0;
-
-int pthread_mutex_lock(atomic_int *mutex) {
-    while (atomic_exchange(mutex, 1))
-        continue;
-    return 0;
-}
-
-int pthread_mutex_unlock(atomic_int *mutex) {
-    atomic_store(mutex, 0);
-    return 0;
-}
-
-// Its only system call is a futex, while another thread initialises a static variable. A wait may
-// return early, so returning at once turns it into a spin.
-long syscall(long, ...) { return 0; }

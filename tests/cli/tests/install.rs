@@ -11,7 +11,7 @@ use crate::support::whose_runtime;
 use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Run, fixture_path, tool};
 
-const LIBRARIES: [&str; 5] = ["elf", "objforge", "rtld", "tls", "unwind"];
+const LIBRARIES: [&str; 6] = ["cxxabi", "elf", "objforge", "rtld", "tls", "unwind"];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// A user's machine: a repository of the project, and a Cargo home that shares only our downloads.

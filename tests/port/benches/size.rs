@@ -20,7 +20,7 @@ fn main() {
     let os = &*HOBBY_OS;
     let code = |what, file: &Path| row(what, code_size(file));
     code("Code of ld.so", &os.userland().ld);
-    code("Code of the unwinder", &os.userland().unwinder);
+    code("Code of the unwinder and the C++ runtime", &os.userland().cxx);
     // The same sources and profile on Linux's system calls, so that this needs no emulator.
     let stack = |what, linking| row(what, stack_for_a_throw(&Linux::PLAIN, linking) as u64);
     stack("Stack for a first throw, dynamic program, cache of 256", Linking::Dynamic);

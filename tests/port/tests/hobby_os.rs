@@ -48,7 +48,7 @@ fn commands_of_the_porting_guide_catch_an_exception() {
 #[test]
 fn rust_in_the_porting_guide_is_the_examples() {
     let guide = fs::read_to_string(paths::root().join("docs/porting.md")).unwrap();
-    let crates = ["checks", "glue/ld", "glue/static", "glue/unwinder"];
+    let crates = ["checks", "glue/ld", "glue/static", "glue/cxxabi", "panics"];
     let sources = crates.map(|name| fs::read_to_string(example(name).join("src/lib.rs")).unwrap());
     let blocks = guide.split("```").filter_map(|block| block.strip_prefix("rust\n"));
     let lines: Vec<_> = blocks.flat_map(str::lines).collect();
@@ -56,6 +56,21 @@ fn rust_in_the_porting_guide_is_the_examples() {
     for line in lines {
         assert!(sources.iter().any(|source| source.contains(line)), "{line}");
     }
+}
+
+#[test]
+fn warm_throw_takes_the_unwinders_shortcuts() {
+    let os = &*HOBBY_OS;
+    let program = os
+        .userland()
+        .program("shortcuts", Linking::Dynamic)
+        .source(fixture_path!("shortcuts.cpp"))
+        // Otherwise the throw moves to a cold part of its function, which has another table.
+        .flag("-fno-reorder-blocks-and-partition")
+        .build();
+    assert_eq!(os.run(&program, &[], &[]), Ended { output: "caught 60\n".to_owned(), status: 0 });
+    let cold = os.run(&program, &["cold"], &[]).output;
+    assert!(cold.starts_with("cannot read an exception table"), "{cold}");
 }
 
 #[test]
@@ -79,8 +94,8 @@ fn kernel_names_a_missing_interpreter() {
 #[test]
 fn runtime_fits_its_budget() {
     let os = &*HOBBY_OS;
-    let [ld, unwinder] = [&os.userland().ld, &os.userland().unwinder].map(|file| code_size(file));
-    assert!(ld <= 128 << 10 && unwinder <= 48 << 10, "ld.so: {ld}, libunwind.so: {unwinder}");
+    let [ld, cxx] = [&os.userland().ld, &os.userland().cxx].map(|file| code_size(file));
+    assert!(ld <= 128 << 10 && cxx <= 112 << 10, "ld.so: {ld}, libcxxabi.so: {cxx}");
 }
 
 #[test]

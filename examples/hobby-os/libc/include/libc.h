@@ -1,4 +1,4 @@
-// The whole C library: what the example's programs and the toolchain's libsupc++ call.
+// The whole C library: what the example's programs and the C++ runtime call.
 #pragma once
 
 #include <stddef.h>
@@ -18,7 +18,6 @@ int strncmp(const char *left, const char *right, size_t size);
 
 void *malloc(size_t size);
 void *aligned_alloc(size_t alignment, size_t size);
-void *realloc(void *block, size_t size);
 void free(void *block);
 
 // Knows %s, %d and %ld. One call's output is never mixed with another thread's.

@@ -33,7 +33,10 @@ fn assert_cmake_works(prefix: &Path, scratch: &Scratch, compiler: &str, flags: &
     assert!(outcome.status.success() && outcome.stderr.is_empty(), "{outcome:?}");
     cmake.clone().arg("--build").arg(&build).stdout();
     cmake.arg("--install").arg(&build).arg("--prefix").arg(&installed).stdout();
-    for name in ["unwind", "unwind_static"] {
+    for name in ["unwind", "unwind_static", "cxxabi"]
+        .into_iter()
+        .filter(|&name| name != "cxxabi" || !flags.contains("libc++"))
+    {
         for folder in [&build, &installed.join("bin")] {
             assert_eq!(Run::new(folder.join(name)).stdout(), "Underpin\n", "{folder:?} {name}");
         }

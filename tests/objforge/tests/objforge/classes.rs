@@ -2,7 +2,7 @@
 
 use crate::support::rust::Panic;
 use crate::support::{classes, hierarchies};
-use xtask::{Compiler, Run};
+use xtask::{Compiler, Run, dist};
 
 fn run(flags: &[&str], panic: Panic) {
     let outcome = Run::new(classes::program(Compiler::Gcc, flags, panic)).outcome();
@@ -19,6 +19,13 @@ fn gcc_calls_casts_destroys_and_catches_rust_classes() {
 #[test]
 fn exceptions_pass_rust_frames_under_panic_abort() {
     run(&["-O2"], Panic::Abort);
+}
+
+#[test]
+fn forged_rtti_works_on_our_own_runtime() {
+    let program = classes::fixture(Compiler::Gcc, &["-O2"], Panic::Unwind);
+    let program = program.link_arg(dist::cxxabi()).link_arg("-static-libstdc++").build();
+    assert_eq!(Run::new(program).stdout(), classes::expected(Panic::Unwind));
 }
 
 #[test]

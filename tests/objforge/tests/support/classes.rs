@@ -32,7 +32,12 @@ Rust calls C++: area 12, circle 2, handle 14, id 5, 6Circle, deleted 1
 
 /// Builds the program.
 pub fn program(compiler: Compiler, flags: &[&str], panic: Panic) -> PathBuf {
+    fixture(compiler, flags, panic).build()
+}
+
+/// The program, still to be built.
+pub fn fixture(compiler: Compiler, flags: &[&str], panic: Panic) -> Fixture {
     let forged = rust::library(&fixture_path!("classes.rs"), panic, &["-O"]);
     let program = Fixture::program("classes").compiler(compiler).flags(flags);
-    program.source(fixture_path!("classes.cc")).needs(forged).build()
+    program.source(fixture_path!("classes.cc")).needs(forged)
 }

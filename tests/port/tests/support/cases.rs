@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use xtask::{Fixture, fixture_path, paths};
+use xtask::{Fixture, Target, fixture_path, paths};
 
 use super::Linking::{self, Dynamic, Static};
 use super::{Ended, System, example};
@@ -19,6 +19,7 @@ macro_rules! test_every_case {
             libraries_that_share_an_address_throw_and_have_their_own_tls,
             closed_library_stays_until_its_last_thread_is_destroyed,
             only_a_static_program_refuses_indirect_functions,
+            libstdcxx_goes_on_top_of_the_runtime,
             uncaught_exception_terminates,
             code_without_unwind_tables_is_told_so,
             missing_library_is_named,
@@ -98,7 +99,7 @@ pub fn objects_can_be_listed_and_located(system: &dyn System) {
         let program = program(system, "iterate.cpp", linking);
         system.run(&program.build(), &[], &[])
     };
-    expect(run(Dynamic), "5 objects\n/missing.so: no such file or directory\n", 0);
+    expect(run(Dynamic), "4 objects\n/missing.so: no such file or directory\n", 0);
     expect(run(Static), "1 objects\nthe program is statically linked, so it has no loader\n", 0);
 }
 
@@ -125,6 +126,20 @@ pub fn only_a_static_program_refuses_indirect_functions(system: &dyn System) {
     let run = |linking| system.run(&program(system, "indirect.c", linking).build(), &[], &[]);
     expect(run(Dynamic), "", 0);
     expect(run(Static), "a static program cannot have indirect functions (IFUNC)\n", 127);
+}
+
+/// `strings.cpp`, linked each way.
+pub fn libstdcxx_goes_on_top_of_the_runtime(system: &dyn System) {
+    for linking in [Dynamic, Static] {
+        let strings =
+            system.userland().program("strings", linking).source(example("programs/strings.cpp"));
+        let strings = strings.link_arg(Target::CURRENT.system_library("libstdc++.a")).build();
+        expect(
+            system.run(&strings, &[], &[]),
+            "thrown by a program with 2 words\nthere is no third\n",
+            0,
+        );
+    }
 }
 
 const TERMINATED: &str = "terminate called after throwing an instance of 'int'\n";

@@ -1,4 +1,4 @@
-//! The link commands for a userland: `ld.so`, the libc, the unwinder, the C++ runtime and programs.
+//! The link commands for a userland: `ld.so`, the libc, the C++ runtime and programs.
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -9,7 +9,7 @@ use super::{example, rust};
 
 /// What differs from one operating system to the next.
 pub(crate) struct Port {
-    /// Builds a part of the glue: `ld`, `unwinder` or `static-runtime`.
+    /// Builds a part of the glue: `ld`, `cxxabi` or `static-runtime`.
     pub glue: fn(&str) -> PathBuf,
     /// The version script of `ld.so`.
     pub ld_exports: PathBuf,
@@ -37,9 +37,7 @@ pub struct Userland {
     pub ld: PathBuf,
     /// The C library.
     pub libc: PathBuf,
-    /// The unwinder.
-    pub unwinder: PathBuf,
-    /// The toolchain's `libsupc++.a`, as a shared library.
+    /// The unwinder and the C++ runtime.
     pub cxx: PathBuf,
     static_runtime: OnceLock<PathBuf>,
     forged: OnceLock<PathBuf>,
@@ -71,14 +69,14 @@ impl Port {
     /// An `ld.so`, made of the part of the glue that has this name.
     pub fn interpreter(&self, glue: &str) -> PathBuf {
         let ld = self.rust_library("ld.so", (self.glue)(glue), &self.ld_exports);
-        ld.link_arg("-Wl,-e,_start").build()
+        ld.link_arg("-Wl,-e,_start,-Bsymbolic").build()
     }
 
     /// A library made of a Rust archive, which exports only what `exports` lists.
     fn rust_library(&self, name: &str, archive: PathBuf, exports: &Path) -> Fixture {
         self.library(name)
             .link_arg(format!("-Wl,--version-script={}", exports.display()))
-            .link_args(["-Wl,-z,defs,-z,now,-Bsymbolic", "-Wl,--whole-archive"])
+            .link_args(["-Wl,-z,defs,-z,now", "-Wl,--whole-archive"])
             .link_arg(archive)
             .link_arg("-Wl,--no-whole-archive")
             .link_args(&self.system_calls)
@@ -95,22 +93,14 @@ impl Userland {
         let libc = port.library("libc.so").link_args(LIBC.map(|name| port.libc_object(name)));
         let libc = libc.link_args(&port.system_calls).link_arg(toolchain("libgcc.a"));
         let libc = libc.link_arg(&ld).link_arg("-Wl,-z,defs").build();
-        let unwinder = (port.glue)("unwinder");
-        let unwinder =
-            port.rust_library("libunwind.so", unwinder, &example("glue/unwinder/exports.map"));
-        let unwinder = unwinder.link_args([&libc, &ld]).build();
-        let cxx = port
-            .library("libsupc++.so")
-            .link_arg(toolchain("crtbeginS.o"))
-            .link_arg("-Wl,-z,defs,--whole-archive")
-            .link_arg(toolchain("libsupc++.a"))
-            .link_arg("-Wl,--no-whole-archive")
-            .link_args([&unwinder, &libc, &ld, &toolchain("libgcc.a")])
-            .link_args(&port.system_calls)
-            .link_arg(toolchain("crtendS.o"))
-            .build();
+        let cxx = port.rust_library(
+            "libcxxabi.so",
+            (port.glue)("cxxabi"),
+            &example("glue/cxxabi/exports.map"),
+        );
+        let cxx = cxx.link_args([&libc, &ld]).build();
         let (static_runtime, forged) = Default::default();
-        Self { port, ld, libc, unwinder, cxx, static_runtime, forged }
+        Self { port, ld, libc, cxx, static_runtime, forged }
     }
 
     pub(crate) fn port(&self) -> &Port {
@@ -118,8 +108,8 @@ impl Userland {
     }
 
     /// The shared libraries that every program may need.
-    pub fn libraries(&self) -> [&Path; 4] {
-        [&self.cxx, &self.unwinder, &self.libc, &self.ld]
+    pub fn libraries(&self) -> [&Path; 3] {
+        [&self.cxx, &self.libc, &self.ld]
     }
 
     /// What comes after a program's or a library's own objects. The compiler's `crtbeginS.o` has
@@ -146,7 +136,7 @@ impl Userland {
             let glue = self.static_runtime.get_or_init(|| (self.port.glue)("static-runtime"));
             let libc = LIBC.map(|name| self.port.libc_object(name));
             let program = program.link_arg("-static").link_args(libc);
-            return self.finish(program, &[&toolchain("libsupc++.a"), glue]);
+            return self.finish(program, &[glue]);
         }
         let interpreter = self.port.interpreter.map_or(self.ld.as_path(), Path::new);
         let program = program.link_arg(format!("-Wl,--dynamic-linker={}", interpreter.display()));

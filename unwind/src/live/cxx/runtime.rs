@@ -4,6 +4,8 @@
 //! Both of these define it in one object file with `__cxa_call_unexpected`, so nothing that is linked
 //! with them can replace it alone. A module that defines the pair, and also a symbol that only one of
 //! the two runtimes has, therefore has that runtime's routine.
+//!
+//! `underpin-cxxabi` defines libstdc++'s three in the same way, and keeps to its layouts and answers.
 
 use super::symbols::{self, Routine};
 use super::types::{self, KINDS};
@@ -13,7 +15,7 @@ use crate::live::tables::{Stamp, Tables, contains};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Family {
-    /// libstdc++, or the libsupc++ that is part of it.
+    /// libstdc++, the libsupc++ that is part of it, or `underpin-cxxabi`.
     Gnu,
     /// libc++abi.
     Llvm,

@@ -10,8 +10,14 @@ use xtask::{Run, Target, paths};
 use crate::cargo::{self, show};
 
 const MINIMUM: &str = env!("CARGO_PKG_RUST_VERSION");
-const LIBRARIES: [&str; 5] =
-    ["underpin-elf", "underpin-objforge", "underpin-rtld", "underpin-tls", "underpin-unwind"];
+const LIBRARIES: [&str; 6] = [
+    "underpin-cxxabi",
+    "underpin-elf",
+    "underpin-objforge",
+    "underpin-rtld",
+    "underpin-tls",
+    "underpin-unwind",
+];
 
 /// That toolchain's Cargo, with a subcommand.
 fn cargo(subcommand: &str) -> Run {

@@ -1,6 +1,6 @@
 //! The loader and the unwinder do not know each other. This introduces them.
 
-use underpin_unwind::tables::{Found, Stamp, Tables};
+use underpin_unwind::tables::{Elf, Found, Stamp, Tables};
 use underpin_unwind::{Error, ErrorKind};
 
 /// `struct underpin_location`.
@@ -37,5 +37,15 @@ unsafe impl Tables for Loaded {
 
     unsafe fn is_current(&self, pc: usize, stamp: Stamp) -> bool {
         locate(pc).is_some_and(|object| Stamp::numbered(object.serial as u64) == stamp)
+    }
+
+    unsafe fn image(&self, address: usize) -> Option<(Elf<'_>, Stamp)> {
+        let object = locate(address)?;
+        let start = object.start as *const u8;
+        // SAFETY: the caller keeps the object loaded. With an `e_phoff` of 64, the headers lie together.
+        let image =
+            unsafe { (*start.cast::<u64>().add(4) == 64).then(|| Elf::from_mapped_header(start)) }?
+                .ok()?;
+        Some((image, Stamp::numbered(object.serial as u64)))
     }
 }

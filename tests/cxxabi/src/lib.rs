@@ -1,0 +1,1 @@
+//! Tests of `underpin-cxxabi`, in `tests/`. Its benchmark is in `benches/`.

@@ -1,0 +1,115 @@
+//! The symbols. They are defined in assembly, because stable Rust can make none that is weak, as
+//! `operator new` must be. Each has a section of its own, which a linker can drop.
+
+mod classes;
+mod functions;
+
+/// Defines the run-time support of C++, served by a type that implements [`System`](crate::System).
+///
+/// Invoke it once, at the top of the final static library. The program also needs an unwinder, such as
+/// `underpin_unwind::export_unwinder!` defines.
+///
+/// `export_cxxabi!(MySystem, setjmp)` is for a program that is all compiled by
+/// `clang -fsjlj-exceptions`. It needs the feature `setjmp` and x86-64, and no unwinder.
+#[macro_export]
+macro_rules! export_cxxabi {
+    ($system:ty) => {
+        $crate::__export! {
+            $system, tables::Tables, "_Unwind_RaiseException", "_Unwind_Resume_or_Rethrow",
+            $crate::__functions! { ".globl": "__gxx_personality_v0" => personality::personality::<F>, }
+        }
+    };
+    ($system:ty, setjmp) => {
+        $crate::__export! {
+            $system, setjmp::Setjmp, "_Unwind_SjLj_RaiseException", "_Unwind_SjLj_Resume_or_Rethrow",
+            $crate::__functions! { ".globl":
+                // A table of C has only cleanups, which mean the same as in C++.
+                "__gxx_personality_sj0" | "__gcc_personality_sj0" => personality::personality::<F>,
+                "_Unwind_SjLj_Register" => setjmp::register::<S>,
+                "_Unwind_SjLj_Unregister" => setjmp::unregister::<S>,
+                "_Unwind_SjLj_RaiseException" => setjmp::raise::<S>,
+                "_Unwind_SjLj_ForcedUnwind" => setjmp::force::<S>,
+                "_Unwind_SjLj_Resume" => setjmp::resume::<S>,
+                "_Unwind_SjLj_Resume_or_Rethrow" => setjmp::resume_or_rethrow::<S>,
+            }
+            $crate::__functions! { ".weak": "_Unwind_DeleteException" => delete, }
+        }
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __export {
+    ($system:ty, $module:ident::$flavour:ident, $raise:literal, $reraise:literal, $($more:tt)*) => {
+        type __UnderpinCxxabiSystem = $system;
+
+        mod __underpin_cxxabi {
+            use $crate::__private::*;
+
+            type S = super::__UnderpinCxxabiSystem;
+            type F = $module::$flavour<S>;
+
+            $crate::__language_support!($raise, $reraise);
+            $crate::__classes!();
+            $($more)*
+        }
+    };
+}
+
+/// Assembly that defines one function.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __function {
+    ($binding:literal, $name:expr, $($code:expr),*) => {
+        concat!(
+            ".pushsection .text.", $name, ", \"ax\", %progbits\n.balign 16\n",
+            $binding, " ", $name, "\n.type ", $name, ", %function\n",
+            $name, ":\n.cfi_startproc\n", $crate::__enter!(), $($code,)* ".cfi_endproc\n",
+            ".size ", $name, ", . - ", $name, "\n.popsection\n",
+        )
+    };
+}
+
+/// Assembly that defines one constant, which a loader may relocate.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __object {
+    ($name:expr, $($data:expr),*) => {
+        concat!(
+            ".pushsection .data.rel.ro.", $name, ", \"aw\", %progbits\n.balign 8\n",
+            ".globl ", $name, "\n.type ", $name, ", %object\n", $name, ":\n", $($data,)*
+            "\n.size ", $name, ", . - ", $name, "\n.popsection\n",
+        )
+    };
+}
+
+/// Symbols that are Rust functions.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __functions {
+    ($binding:literal: $($($name:literal)|+ => $body:path,)*) => {$($(
+        ::core::arch::global_asm!($crate::__function!($binding, $name, $crate::__jump!("{}")), sym $body);
+    )+)*};
+}
+
+/// Symbols that are Rust functions which return an `Outcome`. `$raise` is what throws its exception.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __throwing_functions {
+    ($binding:literal, $raise:literal: $($($name:literal)|+ => $body:path,)*) => {$($(
+        ::core::arch::global_asm!(
+            $crate::__function!($binding, $name, $crate::__call_and_raise!($raise)),
+            body = sym $body,
+            unhandled = sym terminate::because_of::<F>,
+        );
+    )+)*};
+}
+
+/// Symbols that call another symbol, which the program may have replaced.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __forwarding_functions {
+    ($binding:literal: $($($name:literal)|+ => $target:literal,)*) => {$($(
+        ::core::arch::global_asm!($crate::__function!($binding, $name, $crate::__jump!($target)));
+    )+)*};
+}

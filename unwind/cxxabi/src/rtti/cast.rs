@@ -1,0 +1,166 @@
+//! `dynamic_cast` (Itanium C++ ABI, 2.9.7), with short cuts for the usual kinds of class.
+
+use core::ptr;
+
+use super::Type;
+use super::bases::{Base, Bases};
+pub use super::search::find_public_source;
+use super::search::{is_unfinished, search};
+
+/// `__dynamic_cast`.
+///
+/// A hint from zero up is the offset of the source within the target, of which it is a public base and
+/// not a virtual one. The others go unused: clang says "no public base" of some that are.
+pub unsafe extern "C" fn dynamic_cast(
+    source: *mut u8,
+    source_type: Type,
+    target_type: Type,
+    hint: isize,
+) -> *mut u8 {
+    if source.is_null() {
+        return source;
+    }
+    // SAFETY: the source is polymorphic. Its vtable has the offset and the type of the whole object.
+    unsafe {
+        let vtable = *source.cast::<*const isize>();
+        let whole = source.wrapping_offset(*vtable.sub(2));
+        // A class that was compiled with `-fno-rtti` has no type.
+        let Some(whole_type) = *vtable.cast::<Option<Type>>().sub(1) else {
+            return ptr::null_mut();
+        };
+
+        // Most casts go down a line of single inheritance, and most types have one `type_info`.
+        let is_downcast = hint >= 0 && source.wrapping_offset(-hint) == whole;
+        let mut class = whole_type;
+        loop {
+            if class.is(target_type) && is_downcast {
+                return whole;
+            } else if class.is(source_type) && source == whole {
+                // Every class that derives from the source is on the line, so only names are left to try.
+                return by_name(whole_type, class, target_type, whole);
+            }
+            match class.bases() {
+                Bases::Single(base) => class = base,
+                Bases::Listed(_) if !class.repeats_a_base() => {
+                    return glance(source, source_type, target_type, hint, whole, whole_type);
+                }
+                _ => return search(source, source_type, target_type, hint, whole, whole_type),
+            }
+        }
+    }
+}
+
+/// `whole`, if the target is on the line of single inheritance from `class` to just before `end`.
+///
+/// # Safety
+///
+/// There is such a line.
+#[inline(always)]
+unsafe fn by_name(mut class: Type, end: Type, target_type: Type, whole: *mut u8) -> *mut u8 {
+    while !class.is(end) {
+        if class == target_type {
+            return whole;
+        }
+        // SAFETY: the class has a single base.
+        class = unsafe { *class.extension() };
+    }
+    ptr::null_mut()
+}
+
+/// A cast in an object with no repeated base. It succeeds if both classes are public bases, which can
+/// mostly be seen without comparing a name. Otherwise it is left to [`search`].
+///
+/// # Safety
+///
+/// As for [`search`], and no base is repeated.
+#[inline(never)]
+unsafe fn glance(
+    source: *mut u8,
+    source_type: Type,
+    target_type: Type,
+    hint: isize,
+    whole: *mut u8,
+    whole_type: Type,
+) -> *mut u8 {
+    // With an offset, the only target has the only source, and there is no need to look at the object.
+    let (missing, object) =
+        if hint >= 0 { (TARGET, ptr::null_mut()) } else { (TARGET | SOURCE, whole) };
+    let mut glance =
+        Glance { source_type, target_type, target: ptr::null_mut(), missing, patience: 64 };
+    // SAFETY: the caller's promise is the same.
+    unsafe {
+        if !is_unfinished(whole, whole_type) {
+            glance.visit(whole_type, object);
+        }
+        match glance.missing {
+            0 if hint >= 0 => source.wrapping_offset(-hint),
+            0 => glance.target,
+            _ => search(source, source_type, target_type, hint, whole, whole_type),
+        }
+    }
+}
+
+const SOURCE: u8 = 1;
+const TARGET: u8 = 2;
+
+struct Glance {
+    source_type: Type,
+    target_type: Type,
+    target: *mut u8,
+    /// Which of the two classes it has yet to see.
+    missing: u8,
+    /// How many more lists of bases it may read. A stack of diamonds has very many paths.
+    patience: u8,
+}
+
+impl Glance {
+    /// # Safety
+    ///
+    /// `object` is null, or a subobject of that class.
+    #[inline(always)]
+    unsafe fn visit(&mut self, mut class: Type, object: *mut u8) {
+        loop {
+            if class.is(self.source_type) {
+                self.missing &= !SOURCE;
+                return;
+            } else if class.is(self.target_type) {
+                (self.target, self.missing) = (object, self.missing & !TARGET);
+                if self.missing == 0 {
+                    return;
+                }
+            }
+            // SAFETY: the caller vouches for the object, and so for its bases.
+            match unsafe { class.bases() } {
+                Bases::None => return,
+                Bases::Single(base) => class = base,
+                // SAFETY: as above.
+                Bases::Listed(bases) => return unsafe { self.visit_each(bases, object) },
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `object` is null, or a subobject of a class that has these bases.
+    unsafe fn visit_each(&mut self, bases: &[Base], object: *mut u8) {
+        let Some(patience) = self.patience.checked_sub(1) else { return };
+        self.patience = patience;
+        for base in bases.iter().filter(|base| base.is_public()) {
+            // SAFETY: the caller vouches for the object.
+            unsafe {
+                self.visit(base.class, if object.is_null() { object } else { base.within(object) })
+            };
+            if self.missing == 0 {
+                return;
+            }
+        }
+    }
+}
+
+/// `__do_dyncast`, and the `__do_upcast` with three arguments. They fill in records that no header
+/// defines, so only libsupc++ can call them.
+pub extern "C" fn refuse<S: crate::System>() -> ! {
+    S::abort(format_args!(
+        "libsupc++ was given a type_info of Underpin's: link one C++ runtime, not parts of two"
+    ))
+}
