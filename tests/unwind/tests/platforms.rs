@@ -58,7 +58,8 @@ fn main() -> ExitCode {
     ]];
     for build in ["glibc-2.17", "glibc-2.28"].map(on_glibc) {
         use Program::{Helpers, Interface, Language, NewerHelpers, OldGlibc, Reload};
-        let programs = [Language, Interface, Reload(Plugins::SameBuildId), Helpers, NewerHelpers, OldGlibc];
+        let programs =
+            [Language, Interface, Reload(Plugins::SameBuildId), Helpers, NewerHelpers, OldGlibc];
         groups.extend(programs.map(|program| trials(program, build, &[Preload])));
         groups.push(vec![Trial::test(format!("libunwind_runs_on_{}", build.name), move || {
             let program = OldGlibc.executable(build, Preload);

@@ -77,7 +77,10 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
                 self.unidentified = self.context.pc();
                 return None;
             };
-            runtime.is_layout_seen.then_some(())?;
+            if !runtime.is_layout_seen {
+                self.doubts_layout = true;
+                return None;
+            }
             let type_info = Some(thrown.type_info()).filter(|address| address.is_multiple_of(8))?;
             let mut premises = Premises { type_info, type_stamp: Stamp::FOREVER, vtable: 0, watched: 0 };
             let mut watched = Watched::EMPTY;

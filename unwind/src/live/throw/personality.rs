@@ -35,12 +35,12 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
             if let Some(thrown) = self.native(exception) {
                 match self.recall_answer(thrown) {
                     Some(Answer::Pass) => return Ok(Search::Passes),
-                    Some(Answer::Catch(catch)) => {
+                    Some(Answer::Catch(catch)) if !self.doubts_layout => {
                         thrown.set_handler(self.frame.lsda, self.frame.landing_pad, catch);
                         return Ok(Search::Catches);
                     }
-                    Some(Answer::Ask) => {}
-                    None => lesson = Some((thrown, self.premises(thrown))),
+                    Some(Answer::Ask) if !self.doubts_layout => {}
+                    _ => lesson = Some((thrown, self.premises(thrown))),
                 }
             }
             let address = exception.expose_provenance() as u64;

@@ -37,6 +37,9 @@ pub(crate) struct Walk<'a, T, const SLOTS: usize> {
     trusted_before: Stamp,
     /// The address of a frame whose personality routine is to be identified after the walk, or zero.
     pub(crate) unidentified: u64,
+    /// Whether an answer could not be learnt, because the cache has no record of the header's layout. Only
+    /// a routine that catches shows the layout, so the handler's is then called even if its answer is known.
+    pub(crate) doubts_layout: bool,
     /// Made by the first step that needs it.
     progress: Option<Progress>,
 }
@@ -57,7 +60,7 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
     #[inline(always)]
     pub(crate) unsafe fn trusting(unwinder: &'a Unwinder<T, SLOTS>, context: &'a mut Context, trusted: Stamp) -> Self {
         let frame = Frame::bare(Flags::OUTERMOST);
-        Self { unwinder, context, frame, trusted, trusted_before: trusted, unidentified: 0, progress: None }
+        Self { unwinder, context, frame, trusted, trusted_before: trusted, unidentified: 0, doubts_layout: false, progress: None }
     }
 
     /// Starts again from where the walk began.
