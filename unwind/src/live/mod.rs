@@ -8,7 +8,7 @@
 //! | [`throw`] | The two phases of an exception, and the calls to personality routines |
 //! | [`walk`] | Moves up the stack a frame at a time; backtraces |
 //! | [`cxx`] | Recognises the C++ runtimes whose answers can be known without asking |
-//! | [`tables`], [`cache`] | Where unwind tables come from, and what is remembered of them |
+//! | [`tables`], [`cache`], [`paths`] | Where unwind tables come from, and what is remembered of them |
 
 #[macro_use]
 mod arch;
@@ -19,6 +19,7 @@ mod observer;
 #[cfg_attr(all(feature = "linux", target_os = "linux"), path = "os/linux.rs")]
 #[cfg_attr(not(all(feature = "linux", target_os = "linux")), path = "os/bare.rs")]
 mod os;
+mod paths;
 pub mod tables;
 mod throw;
 mod walk;
@@ -26,12 +27,13 @@ mod walk;
 pub use walk::StackFrame;
 
 use core::fmt;
+use core::sync::atomic::AtomicU64;
 
 use crate::{Pointer, Region};
 use cache::Cache;
 use tables::{Stamp, Tables};
 
-/// As many slots as fit in 2 MiB.
+/// The slots of an unwinder of a little over 2 MiB.
 pub const DEFAULT_CACHE_SLOTS: usize = (2 << 20) / cache::SLOT_SIZE;
 
 /// An unwinder: a source of [`Tables`](tables::Tables), and a cache of what it has learnt from them.
@@ -41,18 +43,21 @@ pub const DEFAULT_CACHE_SLOTS: usize = (2 << 20) / cache::SLOT_SIZE;
 /// it is used.
 ///
 /// `SLOTS` is how many return addresses the cache holds: zero, or a power of two from 32 up. A slot
-/// has 64 bytes on x86-64 and 128 on aarch64.
+/// takes 72 bytes on x86-64 and 136 on aarch64.
 #[repr(C)]
 pub struct Unwinder<T, const SLOTS: usize = DEFAULT_CACHE_SLOTS> {
     // In this order, a program that throws from few places touches one page.
     tables: T,
+    path_usage: paths::Usage,
     cache: Cache<SLOTS>,
+    path_words: [AtomicU64; SLOTS],
 }
 
 impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// An unwinder with an empty cache.
     pub const fn new(tables: T) -> Self {
-        Self { tables, cache: Cache::new() }
+        let path_words = [const { AtomicU64::new(0) }; _];
+        Self { tables, path_usage: paths::Usage::new(), cache: Cache::new(), path_words }
     }
 
     /// The tables that it was made with.

@@ -102,6 +102,13 @@ impl<const WORDS: usize> Recipe<WORDS> {
         base.wrapping_add_signed(self.cfa_offset.into())
     }
 
+    /// Each register that has been saved, as its index among the callee-saved, and its offset from the CFA.
+    pub(crate) fn saved(&self, abi: &Abi) -> impl Iterator<Item = (usize, i32)> {
+        let word = |index: usize| i32::from((self.saves[index / 8] >> (index % 8 * 8)) as u8);
+        let saved = (0..abi.callee_saved.len()).filter(move |&index| word(index) != 0);
+        saved.map(move |index| (index, (i32::from(self.save_area) + word(index)) * WORD as i32))
+    }
+
     /// Restores the saved registers, and gives the return address. The caller's stack pointer is
     /// `cfa`.
     #[inline(always)]

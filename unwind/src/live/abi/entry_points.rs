@@ -68,7 +68,11 @@ unsafe fn walk_both_phases<T: Tables, const SLOTS: usize>(
     caller.begin();
     // SAFETY: the thrower's frame outlives this call, and it vouches for the exception.
     unsafe {
-        let mut walk = Walk::new(unwinder, caller);
+        let mut trusted = unwinder.trusted_stamp();
+        if SLOTS != 0 && unwinder.throw_by_path(caller, exception, &mut trusted) {
+            return (Reason::INSTALL_CONTEXT, 0);
+        }
+        let mut walk = Walk::trusting(unwinder, caller, trusted);
         match walk.raise(exception) {
             Ok(()) => (Reason::INSTALL_CONTEXT, walk.unidentified),
             Err(failure) => (report(unwinder, failure, on_failure), 0),
@@ -93,7 +97,7 @@ pub unsafe fn resume<T: Tables, const SLOTS: usize>(
         let _timing = unwinder.time(Job::Resume);
         caller.begin();
         let mut trusted = unwinder.trusted_stamp();
-        if !unwinder.reach_cleanup(caller, exception.expose_provenance() as u64, &mut trusted)
+        if !unwinder.reach_cleanup(caller, exception, &mut trusted)
             && let Err(failure) = Walk::trusting(unwinder, caller, trusted).resume(exception)
         {
             cannot_resume(failure.cause);

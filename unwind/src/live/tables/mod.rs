@@ -31,6 +31,7 @@ pub use iterate_phdr::DlIteratePhdr;
 pub use libunwind::Libunwind;
 pub use registry::Registry;
 pub use stamp::Stamp;
+pub(super) use stamp::mix;
 #[doc(no_inline)]
 pub use underpin_elf::Elf;
 

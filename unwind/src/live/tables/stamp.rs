@@ -68,8 +68,7 @@ impl Stamp {
 
 /// Every bit of the result depends on every bit of both arguments.
 #[inline]
-#[allow(dead_code, reason = "only optional sources need it")]
-pub(super) fn mix(state: u64, word: u64) -> u64 {
+pub(crate) fn mix(state: u64, word: u64) -> u64 {
     let product = u128::from(state ^ word ^ 0x243f_6a88_85a3_08d3) * 0x9e37_79b9_7f4a_7c15;
     product as u64 ^ (product >> 64) as u64
 }

@@ -22,7 +22,7 @@ pub(super) enum Answer {
 #[derive(Clone, Copy)]
 pub(super) struct Premises {
     type_info: u64,
-    type_stamp: Stamp,
+    pub(super) type_stamp: Stamp,
     /// The vtable that the thrown type had, or zero if the routine compares no types.
     vtable: u64,
     /// The other [`Watched`] types, each with its vtable, are in records of their own. This is the
@@ -48,20 +48,10 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
     pub(super) unsafe fn recall_answer(&mut self, thrown: Thrown) -> Option<Answer> {
         // SAFETY: the exception is valid.
         let type_info = unsafe { thrown.type_info() };
-        let (tag, words) = self.unwinder.cache.read(key(self.context.pc(), type_info))?;
-        let [known_type, frame_stamp, type_stamp, offsets, vtable, watched, ..] = words;
-        let is_current = known_type == type_info
-            && frame_stamp == self.frame.step.stamp.0
-            && self.trusts(type_info, Stamp(type_stamp));
-        // SAFETY: the stamps are current, so these are the types that were surveyed.
-        let holds = is_current
-            && unsafe { (vtable == 0 || load(type_info) == vtable) && self.unwinder.are_unchanged(watched) };
-        let (adjustment, action_offset) = (offsets as u32, (offsets >> 32) as u32);
-        holds.then_some(match tag as i32 {
-            ..0 => Answer::Ask,
-            0 => Answer::Pass,
-            selector => Answer::Catch(Catch { selector, adjustment, action_offset }),
-        })
+        let (answer, premises) = self.unwinder.cached_answer(self.context.pc(), self.frame.step.stamp, type_info)?;
+        // SAFETY: once the stamps are known to be current, these are the types that were surveyed.
+        let is_unchanged = |at, vtable| unsafe { load(at) } == vtable;
+        (self.trusts(type_info, premises.type_stamp) && self.unwinder.all_watched(&premises, is_unchanged)).then_some(answer)
     }
 
     /// Before the routine is asked: what its answer will rest on, if it can be remembered. If it never
@@ -136,6 +126,21 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
 }
 
 impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
+    /// The answer that is cached for a type at a frame. Its premises are yet to be checked.
+    #[inline(always)]
+    pub(super) fn cached_answer(&self, pc: u64, frame_stamp: Stamp, type_info: u64) -> Option<(Answer, Premises)> {
+        let (tag, words) = self.cache.read(key(pc, type_info))?;
+        let [known_type, known_stamp, type_stamp, offsets, vtable, watched, ..] = words;
+        let (adjustment, action_offset) = (offsets as u32, (offsets >> 32) as u32);
+        let answer = match tag as i32 {
+            ..0 => Answer::Ask,
+            0 => Answer::Pass,
+            selector => Answer::Catch(Catch { selector, adjustment, action_offset }),
+        };
+        let premises = Premises { type_info, type_stamp: Stamp(type_stamp), vtable, watched };
+        (known_type == type_info && known_stamp == frame_stamp.0).then_some((answer, premises))
+    }
+
     /// Records the vtables of `types`, and gives the `watched` of their [`Premises`].
     ///
     /// # Safety
@@ -158,21 +163,18 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         first * MAX_WATCHED + types.len() as u64
     }
 
-    /// Whether the types that were given to [`Self::watch`] have the vtables that they had then.
-    ///
-    /// # Safety
-    ///
-    /// They are still loaded.
+    /// Whether all the watched types are still on record, and `test` accepts each with the vtable it had.
     #[inline(always)]
-    unsafe fn are_unchanged(&self, watched: u64) -> bool {
-        let (mut number, mut left) = (watched / MAX_WATCHED, watched % MAX_WATCHED);
+    pub(super) fn all_watched(&self, premises: &Premises, mut test: impl FnMut(u64, u64) -> bool) -> bool {
+        if premises.vtable != 0 && !test(premises.type_info, premises.vtable) {
+            return false;
+        }
+        let (mut number, mut left) = (premises.watched / MAX_WATCHED, premises.watched % MAX_WATCHED);
         while left != 0 {
             let Some((_, words)) = self.cache.read(Subject::WatchedTypes.key(number)) else {
                 return false;
             };
-            // SAFETY: as in `watch`.
-            let changed = |&[at, vtable]: &[u64; 2]| at != 0 && unsafe { load(at) } != vtable;
-            if words.as_chunks().0.iter().any(changed) {
+            if words.as_chunks().0.iter().any(|&[at, vtable]| at != 0 && !test(at, vtable)) {
                 return false;
             }
             (number, left) = (number + 1, left.saturating_sub(PAIRS));

@@ -4,7 +4,9 @@
 
 mod answer;
 pub(super) mod itanium;
+mod path;
 mod personality;
+mod record;
 mod settle;
 
 use super::tables::Tables;
@@ -46,7 +48,7 @@ enum FirstStop {
     Routine,
 }
 
-/// Each method here needs a valid exception, and a walk that has just begun at its entry point's caller.
+/// Each method here needs a valid exception, and a walk that has passed only idle frames since it began.
 impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
     /// Finds the handler, then starts on the cleanups below it.
     #[inline(always)]

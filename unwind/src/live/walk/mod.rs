@@ -7,12 +7,15 @@ mod frame;
 mod general;
 mod progress;
 mod quick;
+mod scout;
 mod trace;
+mod trace_path;
 
 pub use context::Context;
-pub(super) use context::{Checkpoint, STACK_POINTER};
+pub(super) use context::{Checkpoint, FRAMES_LEFT, STACK_POINTER};
 pub(super) use describe::{is_missing_table, parse};
 pub(super) use frame::{Flags, Frame};
+pub(super) use scout::{Saves, Scout, pack_save, restore};
 pub use trace::StackFrame;
 
 use core::ops::ControlFlow;
@@ -22,7 +25,6 @@ use super::arch::ABI;
 use super::cache::Reading;
 use super::tables::{Stamp, Tables};
 use crate::error::Result;
-use context::FRAMES_LEFT;
 use progress::Progress;
 use quick::follow_recipe;
 
@@ -116,7 +118,7 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
     #[inline(always)]
     pub(crate) fn advance_to(&mut self, flags: Flags) -> Result<bool> {
         // SAFETY: `new` was promised the context, and the stamp has been checked.
-        let next = unsafe { self.unwinder.pass_frames(self.context, flags, self.trusted) };
+        let next = unsafe { self.unwinder.pass_frames(self.context, flags, self.trusted, None) };
         if next.is_some_and(|reading| self.recall(reading, self.context.ip.wrapping_sub(1))) {
             return Ok(true);
         }

@@ -22,18 +22,21 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         if likely == Stamp::UNKNOWN { Stamp::FOREVER } else { likely }
     }
 
-    /// Passes frames that have none of `flags`. Gives the record of the next, if it has one.
+    /// Passes frames that have none of `flags`. Gives the record of the next, if it has one, unless the
+    /// walk has then left `limit` frames in all.
     #[inline(always)]
     pub(super) unsafe fn pass_frames(
         &self,
         context: &mut Context,
         flags: Flags,
         trusted: Stamp,
+        limit: Option<u64>,
     ) -> Option<Reading<'_>> {
         if context.is_interrupted() {
             return None;
         }
-        let (mask, mut frames) = (self.cache.mask(), 0);
+        let (mask, first) = (self.cache.mask(), context.registers[FRAMES_LEFT]);
+        let mut frames = first;
         let (mut ip, mut stack_pointer) = (context.ip, context.registers[STACK_POINTER]);
         let next = loop {
             let Some(reading) = self.cache.find(ip, mask) else { break None };
@@ -48,39 +51,32 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             // SAFETY: the step is current, and is this frame's.
             (ip, stack_pointer) = (unsafe { follow_recipe(&step, cfa, context) }, cfa);
             frames += 1;
+            if Some(frames) == limit {
+                break None;
+            }
         };
-        if frames != 0 {
+        if frames != first {
             context.arrive(ip, stack_pointer);
-            context.registers[FRAMES_LEFT] += frames;
+            context.registers[FRAMES_LEFT] = frames;
         }
         next
     }
 
-    /// The usual course of `_Unwind_Resume`: on to a frame that has nothing but a cleanup. Says
-    /// whether the context is now the landing there. If not, it may have moved up the stack, and
-    /// `trusted` may be another stamp that is current.
+    /// Passes frames that have nothing to do for an exception, as [`Self::pass_frames`] does, but also
+    /// checks stamps, and leaves the last in `trusted`. Gives the next frame, if it is cached.
     #[inline(always)]
-    pub(crate) unsafe fn reach_cleanup(&self, context: &mut Context, exception: u64, trusted: &mut Stamp) -> bool {
+    pub(crate) unsafe fn pass_idle_frames(&self, context: &mut Context, trusted: &mut Stamp, limit: Option<u64>) -> Option<Frame> {
         loop {
             // SAFETY: the caller vouches for the context.
-            let next = unsafe { self.pass_frames(context, Flags::CATCHES | Flags::CLEANS_UP, *trusted) };
-            let Some(reading) = next else { return false };
+            let reading = unsafe { self.pass_frames(context, Flags::CATCHES | Flags::CLEANS_UP, *trusted, limit) }?;
             let pc = context.ip.wrapping_sub(1);
-            let Frame { step, landing_pad, args_size, .. } = Frame::unpack(reading, pc);
-            if is_sound(reading, &step, *trusted) {
-                let plain = step.flags.any(Flags::CLEANS_UP) && !step.flags.any(Flags::CATCHES);
-                if !plain || args_size != 0 {
-                    return false;
-                }
-                context.ip = landing_pad;
-                context.pass_to_landing_pad(exception, 0);
-                return true;
+            let frame = Frame::unpack(reading, pc);
+            if is_sound(reading, &frame.step, *trusted) {
+                return Some(frame);
             }
             // SAFETY: the frame keeps its code loaded.
-            if !reading.is_intact() || !unsafe { self.ask_tables(pc, step.stamp) } {
-                return false;
-            }
-            *trusted = step.stamp;
+            (reading.is_intact() && unsafe { self.ask_tables(pc, frame.step.stamp) }).then_some(())?;
+            *trusted = frame.step.stamp;
         }
     }
 

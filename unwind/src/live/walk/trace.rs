@@ -4,6 +4,7 @@ use core::ops::ControlFlow;
 use core::{fmt, mem};
 
 use super::context::{Context, STACK_POINTER};
+use super::trace_path::Tracing;
 use super::{Flags, Walk};
 use crate::error::Result;
 use crate::live::tables::Tables;
@@ -83,6 +84,11 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         start.begin();
         // SAFETY: the caller's promise is the same.
         let mut walk = unsafe { Walk::new(self, start) };
+        let mut route = Tracing { walk: &mut walk, visit: &mut visit, is_over: false };
+        self.take_path(&mut route);
+        if route.is_over {
+            return Ok(());
+        }
         loop {
             if walk.visit_cached(&mut visit).is_break() {
                 return Ok(());

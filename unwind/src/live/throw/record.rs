@@ -1,0 +1,135 @@
+//! Writes the [path](super::path) of an exception, from what the cache knows of its frames.
+
+use super::answer::Answer;
+use super::itanium::Exception;
+use super::path::{END, FRAME_POINTER, KIND_BITS, RETURN_ADDRESS, SAVED_FRAME_POINTER, STAMP, TYPE, VTABLE};
+use crate::live::Unwinder;
+use crate::live::arch::ABI;
+use crate::live::cxx::{Family, Thrown};
+use crate::live::paths::Writer;
+use crate::live::tables::{Stamp, Tables};
+use crate::live::walk::{Flags, Frame, Saves, Scout, pack_save};
+
+pub(super) struct Recorder<'a, 'p, T, const SLOTS: usize> {
+    pub(super) unwinder: &'a Unwinder<T, SLOTS>,
+    pub(super) scout: Scout<'a>,
+    pub(super) path: &'a mut Writer<'p>,
+}
+
+/// Where a path leaves the context.
+struct Arrival {
+    ip: u64,
+    stack_pointer: u64,
+    saves: Saves,
+    frames: u64,
+}
+
+impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
+    /// Both phases, if the cache has every frame's verdict and answer up to the handler.
+    ///
+    /// # Safety
+    ///
+    /// The exception is valid.
+    #[inline(always)]
+    pub(super) unsafe fn throw(&mut self, exception: *mut Exception) -> Option<()> {
+        let mut cleanup = None;
+        loop {
+            let frame = &self.frame()?;
+            // SAFETY: the caller's promise is the same.
+            let answer = if frame.step.flags.any(Flags::CATCHES) { unsafe { self.answer(frame, exception) }? } else { Answer::Pass };
+            match answer {
+                Answer::Ask => return None,
+                Answer::Catch(catch) => {
+                    let selector = if cleanup.is_some() { 0 } else { catch.selector as u64 };
+                    self.arrive(&cleanup.unwrap_or_else(|| self.landing(frame)))?;
+                    let handler = self.scout.distance(self.scout.stack_pointer);
+                    let offsets = u64::from(catch.action_offset) << 32 | u64::from(catch.adjustment);
+                    return self.path.push(&[selector, handler, frame.lsda, frame.landing_pad, catch.selector as u64, offsets]);
+                }
+                Answer::Pass if frame.step.flags.any(Flags::CLEANS_UP) => _ = cleanup.get_or_insert_with(|| self.landing(frame)),
+                Answer::Pass => {}
+            }
+            self.leave(frame)?;
+        }
+    }
+
+    /// As many frames as have nothing to do for any exception.
+    #[inline(always)]
+    pub(super) fn idle_frames(&mut self) -> Option<()> {
+        /// The most that one frame and the arrival can take.
+        const WORDS: usize = 13 + ABI.callee_saved.len();
+        while self.path.room() >= WORDS
+            && let Some(frame) = &self.frame()
+            && !frame.step.flags.any(Flags::CATCHES | Flags::CLEANS_UP)
+            && self.leave(frame).is_some()
+        {}
+        let Scout { ip, stack_pointer, saves, frames, .. } = self.scout;
+        self.arrive(&Arrival { ip, stack_pointer, saves, frames }).filter(|()| frames > 1)
+    }
+
+    fn landing(&self, frame: &Frame) -> Arrival {
+        let Scout { stack_pointer, saves, frames, .. } = self.scout;
+        Arrival { ip: frame.landing_pad, stack_pointer: stack_pointer + frame.args_size, saves, frames }
+    }
+
+    /// Adds a check, unless it has been made already.
+    #[inline(never)]
+    fn check(&mut self, kind: u64, operand: u64, expected: u64) -> Option<()> {
+        let check = [operand << KIND_BITS | kind, expected];
+        (check[0] as i64 >> KIND_BITS == operand as i64).then_some(())?;
+        if kind != RETURN_ADDRESS && self.path.has(|made| made == check || kind == STAMP && made[0] % (1 << KIND_BITS) == STAMP && made[1] == expected) {
+            return Some(());
+        }
+        self.path.push(&check)
+    }
+
+    fn check_stamp(&mut self, address: u64, stamp: Stamp) -> Option<()> {
+        if stamp == Stamp::FOREVER { Some(()) } else { self.check(STAMP, address, stamp.0) }
+    }
+
+    /// The frame that the scout is at, with a check that its code is the same.
+    #[inline(never)]
+    fn frame(&mut self) -> Option<Frame> {
+        let frame = self.scout.frame(self.unwinder)?;
+        self.check_stamp(self.scout.ip - 1, frame.step.stamp).map(|()| frame)
+    }
+
+    /// What the frame does with the exception, with checks of all that the answer rests on.
+    ///
+    /// # Safety
+    ///
+    /// The exception is valid.
+    #[inline(never)]
+    unsafe fn answer(&mut self, frame: &Frame, exception: *mut Exception) -> Option<Answer> {
+        let (family, unwinder) = (frame.family()?, self.unwinder);
+        // SAFETY: the exception is valid, and the frame's routine would read its type too.
+        let type_info = unsafe { Thrown::of(exception.cast(), family)?.type_info() };
+        let (answer, premises) = unwinder.cached_answer(self.scout.ip - 1, frame.step.stamp, type_info)?;
+        self.check(TYPE, (family == Family::Llvm).into(), type_info)?;
+        self.check_stamp(type_info, premises.type_stamp)?;
+        unwinder.all_watched(&premises, |at, vtable| self.check(VTABLE, at, vtable).is_some()).then_some(answer)
+    }
+
+    /// Moves the scout on, with checks that the frame has the same size and the same caller.
+    #[inline(never)]
+    fn leave(&mut self, frame: &Frame) -> Option<()> {
+        let base = frame.step.recipe.cfa_register;
+        if base != ABI.stack_pointer {
+            let distance = self.scout.distance(self.scout.register(base)?);
+            match self.scout.saves.of(base) {
+                Some(place) => self.check(SAVED_FRAME_POINTER, place as u64, distance)?,
+                None => self.check(FRAME_POINTER, base.into(), distance)?,
+            }
+        }
+        // SAFETY: `frame` gave this one.
+        let place = unsafe { self.scout.leave(frame) }?;
+        self.check(RETURN_ADDRESS, place as u64, self.scout.ip)
+    }
+
+    #[inline(never)]
+    fn arrive(&mut self, arrival: &Arrival) -> Option<()> {
+        let (distance, saves) = (self.scout.distance(arrival.stack_pointer), arrival.saves.iter().count());
+        self.path.push(&[END, arrival.frames, arrival.ip, distance, saves as u64])?;
+        arrival.saves.iter().try_for_each(|(register, at)| self.path.push(&[pack_save(register, at)]))
+    }
+}

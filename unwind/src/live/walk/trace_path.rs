@@ -1,0 +1,91 @@
+//! The [path](crate::live::paths) of a backtrace: the cache's record of each frame, unpacked and in order.
+//!
+//! A frame is its return address, its stamp, its function, its LSDA, the rule for its CFA with the number
+//! of registers that it saves, and a word for each of those. A null address ends the path. Each frame is
+//! checked just before it is shown, so a path is of use as far as it goes.
+
+use core::ops::ControlFlow;
+
+use super::context::{Context, FRAMES_LEFT, STACK_POINTER};
+use super::scout::{Scout, pack_save, restore};
+use super::{Flags, Walk};
+use crate::live::arch::ABI;
+use crate::live::load;
+use crate::live::paths::{Outcome, Path, Route, Writer};
+use crate::live::tables::{Stamp, Tables};
+
+pub(super) struct Tracing<'w, 'a, T, F, const SLOTS: usize> {
+    /// Its context is not interrupted.
+    pub(super) walk: &'w mut Walk<'a, T, SLOTS>,
+    pub(super) visit: F,
+    /// Whether `visit` has ended the backtrace.
+    pub(super) is_over: bool,
+}
+
+impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> Route for Tracing<'_, '_, T, F, SLOTS> {
+    const KIND: u64 = 1;
+
+    #[inline(always)]
+    fn start(&self) -> u64 {
+        self.walk.context.ip
+    }
+
+    #[inline(always)]
+    unsafe fn follow(&mut self, mut path: Path<'_>) -> Outcome {
+        (self.walk.context.text_base, self.walk.context.data_base) = (0, 0);
+        let (mut ip, mut stack_pointer) = (self.start(), self.walk.context.registers[STACK_POINTER]);
+        loop {
+            // SAFETY: the words are those that `record` wrote. A frame that has the same return address
+            // under a stamp that is current has the same recipe.
+            unsafe {
+                match path.take() {
+                    [0] => return Outcome::Followed,
+                    [expected] if expected != ip => return Outcome::Differs(ip),
+                    _ => {}
+                }
+                let [stamp, function, lsda, rule] = path.take();
+                if !self.walk.trusts(ip - 1, Stamp(stamp)) {
+                    return Outcome::Stale;
+                }
+                let context = &mut *self.walk.context;
+                let base = if rule as u8 == ABI.stack_pointer { stack_pointer } else { context.registers[usize::from(rule as u8)] };
+                let cfa = base.wrapping_add_signed(rule as i64 >> 32);
+                if cfa <= stack_pointer {
+                    return Outcome::Followed;
+                }
+                (context.function, context.lsda) = (function, lsda);
+                if (self.visit)(context).is_break() {
+                    self.is_over = true;
+                    return Outcome::Followed;
+                }
+                for _ in 0..(rule >> 8) as u8 {
+                    restore(context, cfa, path.take::<1>()[0]);
+                }
+                ip = if ABI.call_pushes { load(cfa - 8) } else { context.registers[usize::from(ABI.return_address)] };
+                stack_pointer = cfa;
+                context.arrive(ip, cfa);
+                context.registers[FRAMES_LEFT] += 1;
+            }
+        }
+    }
+
+    fn record(&self, path: &mut Writer<'_>) -> Option<()> {
+        /// The most that one frame and the end can take.
+        const WORDS: usize = 6 + ABI.callee_saved.len();
+        // SAFETY: the walk was promised its context.
+        let mut scout = unsafe { Scout::new(self.walk.context) };
+        while let Some(frame) = &scout.frame(self.walk.unwinder) {
+            let (ip, recipe) = (scout.ip, &frame.step.recipe);
+            // SAFETY: the scout has just given this frame.
+            if path.room() < WORDS || frame.step.flags.any(Flags::HIDDEN) || unsafe { scout.leave(frame) }.is_none() {
+                break;
+            }
+            let rule = pack_save(recipe.cfa_register, recipe.cfa_offset) | (recipe.saved(&ABI).count() as u64) << 8;
+            path.push(&[ip, frame.step.stamp.0, frame.bases.function, frame.lsda, rule])?;
+            for (index, offset) in recipe.saved(&ABI) {
+                path.push(&[pack_save(ABI.callee_saved[index], offset)])?;
+            }
+        }
+        path.push(&[0]).filter(|()| scout.frames > 1)
+    }
+}
