@@ -50,6 +50,8 @@ fn main() {
     bench.row("Depth 10, in an opened library after patchelf", ten_in(&patched));
     two_cores.row("Depth 10, on two threads at once", case(&frames, "two-threads"));
     bench.row("Depth 10, a destructor in each frame", case(&frames, "destructors"));
+    bench.row("Depth 10, by a random route", case(&frames, "random"));
+    bench.row("Depth 10, by a random route, with destructors", case(&frames, "random-destructors"));
     bench.row("Depth 100", case(&frames, "depth-100"));
     bench.row("Rethrow", case(&frames, "rethrow"));
     bench.row("Backtrace of 32 frames", case(&frames, "backtrace"));
@@ -74,6 +76,15 @@ fn main() {
         bench.compare(&format!("No cache: {name}"), ours, run);
     }
 
+    let table =
+        Table::new("A throw beside a returned error", "ns", &["Error code", "`std::expected`"]);
+    for depth in [1, 10, 100] {
+        let returned = |how| on_ours(case(&frames, &format!("returned-{depth}")).arg(how));
+        let peers = ["code", "expected"].map(|how| Some(self_timed(returned(how))));
+        let throw = self_timed(on_ours(case(&frames, &format!("depth-{depth}"))));
+        table.row(&format!("An error from depth {depth}"), throw, peers.into());
+    }
+
     let [tables, chain] = ["try", "setjmp"].map(|name| self_timed(on_ours(case(&programs, name))));
     let table = Table::new("Entering a `try`", "ns", &["setjmp chain"]);
     table.row("A call that throws nothing, in a `try`", tables, vec![Some(chain)]);
@@ -95,7 +106,7 @@ impl Bench {
 }
 
 fn program(name: &str) -> Fixture {
-    Fixture::program(name).flags(["-O2", "-pthread"])
+    Fixture::program(name).flags(["-O2", "-pthread", "-std=c++23"])
 }
 
 fn on_ours(run: Run) -> Run {

@@ -3,13 +3,14 @@
 //! This file decides which routes get a path and where it is kept. What the words of a path mean is up
 //! to a [`Route`]. Every path checks all that it relies on, so nothing here can cause more than a miss.
 //!
-//! A path is found by the **site** at which it starts. If the stack turns out to differ from it, the first
-//! difference is the key of another path to try. Each site is on trial for its first uses, and learns
-//! paths only then. If most of those uses miss, the site is never tried again. After its trial a site
-//! writes nothing, so threads do not slow each other.
+//! A path is found by its **site**, a return address at or near its start. If the stack turns out to differ
+//! from it, the first difference is the key of another path to try. Each miss adds to the site's **debt**,
+//! and each hit pays some back. A site whose debt grows too large is never tried again. One that has no
+//! debt writes nothing, and nor does one that has been counted often, so threads do not slow each other.
 //!
 //! A path is written once and never changed. When the room is used up, no more are learnt.
 
+use core::marker::PhantomData;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU64, AtomicUsize};
 
@@ -18,8 +19,9 @@ use super::tables::mix;
 
 /// The first walks of a process leave paths alone, so that a few throws touch none of their pages.
 const WARM_UP: usize = 16;
-/// How many uses a site's trial has.
-const TRIAL: u64 = 1023;
+/// How many times an entry of the index is counted. After that, a site learns no more paths.
+const MAX_COUNT: u64 = 4095;
+const MAX_DEBT: u64 = 511;
 /// A route is recorded on this visit. If that fails, it is tried again after twice as many.
 const HOT: u64 = 4;
 /// How many paths one walk may try.
@@ -45,6 +47,7 @@ pub(super) trait Route {
     fn record(&self, path: &mut Writer<'_>) -> Option<()>;
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Outcome {
     Followed,
     /// The stack is not the one that was recorded. The number sums up the first difference.
@@ -54,7 +57,10 @@ pub(super) enum Outcome {
 }
 
 /// The words of a path that are yet to be read.
-pub(super) struct Path<'a>(&'a [AtomicU64]);
+pub(super) struct Path<'a> {
+    next: *const AtomicU64,
+    words: PhantomData<&'a [AtomicU64]>,
+}
 
 impl Path<'_> {
     /// # Safety
@@ -62,10 +68,12 @@ impl Path<'_> {
     /// The path has this many more words.
     #[inline(always)]
     pub(super) unsafe fn take<const N: usize>(&mut self) -> [u64; N] {
-        let first: &[AtomicU64; N];
         // SAFETY: the caller's promise is the same.
-        (first, self.0) = unsafe { self.0.split_first_chunk().unwrap_unchecked() };
-        first.each_ref().map(|word| word.load(Relaxed))
+        unsafe {
+            let words = &*self.next.cast::<[AtomicU64; N]>();
+            self.next = self.next.add(N);
+            words.each_ref().map(|word| word.load(Relaxed))
+        }
     }
 }
 
@@ -101,11 +109,13 @@ pub(super) struct Usage {
     walks: AtomicUsize,
     /// The words that hold paths; or all of them, while a path is being written.
     words: AtomicUsize,
+    /// See `Unwinder::throw_site`.
+    pub(super) throwers: [AtomicU64; 4],
 }
 
 impl Usage {
     pub(super) const fn new() -> Self {
-        Self { walks: AtomicUsize::new(0), words: AtomicUsize::new(0) }
+        Self { walks: AtomicUsize::new(0), words: AtomicUsize::new(0), throwers: [const { AtomicU64::new(0) }; _] }
     }
 }
 
@@ -114,20 +124,24 @@ impl Usage {
 #[derive(Clone, Copy)]
 struct Entry<'a> {
     place: &'a AtomicU64,
-    /// From the lowest bits up: the uses, the misses, where the path is or zero, and part of the key.
+    /// From the lowest bits up: the count, the debt, where the path is or zero, and part of the key.
     bits: u64,
 }
 
 impl Entry<'_> {
-    const USE: u64 = 1;
-    const MISS: u64 = TRIAL + 1;
-    const PATH: u64 = Self::MISS * (TRIAL + 1);
+    const COUNT: u64 = 1;
+    const DEBT: u64 = MAX_COUNT + 1;
+    const PATH: u64 = Self::DEBT * (MAX_DEBT + 1);
     const OWNER: u64 = Self::PATH << 24;
     /// Has an owner that no key has.
-    const FAILED: u64 = Self::USE;
+    const FAILED: u64 = Self::COUNT;
 
-    fn uses(self) -> u64 {
-        self.bits % Self::MISS
+    fn count(self) -> u64 {
+        self.bits % Self::DEBT
+    }
+
+    fn debt(self) -> u64 {
+        self.bits % Self::PATH / Self::DEBT
     }
 
     fn path(self) -> usize {
@@ -138,80 +152,93 @@ impl Entry<'_> {
         self.bits = bits;
         self.place.store(bits, Release);
     }
-
-    /// Counts one use of a site that is on trial.
-    fn count(&mut self, missed: bool) {
-        let bits = self.bits + Self::USE + u64::from(missed) * Self::MISS;
-        let has_failed = bits % Self::MISS == TRIAL && bits % Self::PATH / Self::MISS > TRIAL / 2;
-        self.set(if has_failed { Self::FAILED } else { bits });
-    }
 }
 
 impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
     const INDEX: usize = SLOTS / INDEX_SHARE;
 
-    /// Takes `route` by a path, and says whether it had one that it could follow to the end.
+    /// Counts a throw or a backtrace, and says whether it is to try for a path.
     #[inline(always)]
-    pub(super) fn take_path<R: Route>(&self, route: &mut R) -> bool {
-        const { assert!(SLOTS as u64 <= Entry::OWNER / Entry::PATH, "the cache has too many slots") };
-        let walks = self.path_usage.walks.load(Relaxed);
-        if SLOTS == 0 {
-            return false;
-        } else if walks < WARM_UP {
-            self.path_usage.walks.store(walks + 1, Relaxed);
-            return false;
+    pub(super) fn uses_paths(&self) -> bool {
+        self.is_warm() || {
+            if SLOTS != 0 {
+                self.path_usage.walks.fetch_add(1, Relaxed);
+            }
+            false
         }
-        let mut key = mix(R::KIND, route.start());
-        let Some(site) = self.entry(key) else { return false };
-        let (mut entry, mut tries) = (Some(site), 0);
+    }
+
+    #[inline(always)]
+    pub(super) fn is_warm(&self) -> bool {
+        SLOTS != 0 && self.path_usage.walks.load(Relaxed) >= WARM_UP
+    }
+
+    /// Takes `route` by a path of `site`, and says whether it had one that it could follow to the end.
+    #[inline(always)]
+    pub(super) fn take_path<R: Route>(&self, site: u64, route: &mut R) -> bool {
+        const { assert!(SLOTS as u64 <= Entry::OWNER / Entry::PATH, "the cache has too many slots") };
+        let site = mix(R::KIND, site);
+        let Some(mut entry) = self.entry(site) else { return false };
+        let (mut key, mut tries, is_counted) = (site, 0, entry.debt() != 0 && entry.count() < MAX_COUNT);
         let outcome = loop {
-            let Some(path) = entry.and_then(|entry| self.path(entry, route)) else { break None };
+            let Some(path) = self.path(entry, route) else { break Outcome::Differs(0) };
             // SAFETY: `path` has checked the kind and the start.
             match unsafe { route.follow(path) } {
-                Outcome::Differs(difference) => {
+                Outcome::Followed if !is_counted => return true,
+                Outcome::Differs(difference) if tries + 1 < TRIES => {
                     (key, tries) = (mix(key, difference), tries + 1);
-                    entry = if tries < TRIES { self.entry(key) } else { None };
+                    let Some(next) = self.entry(key) else { break Outcome::Differs(0) };
+                    entry = next;
                 }
-                outcome => break Some(outcome),
+                outcome => break outcome,
             }
         };
-        let followed = matches!(outcome, Some(Outcome::Followed));
-        if let (Some(Outcome::Stale), Some(entry)) = (outcome, entry) {
-            // The site starts a new trial.
-            [site, entry].iter().for_each(|entry| entry.place.store(0, Relaxed));
-        } else if site.uses() < TRIAL {
-            self.learn(site, entry.filter(|_| !followed), followed, route);
-        }
-        followed
+        self.learn(site, key, outcome, route);
+        outcome == Outcome::Followed
     }
 
     /// `None` if the entry is another key's.
     #[inline(always)]
     fn entry(&self, key: u64) -> Option<Entry<'_>> {
         let place = self.path_words.get(key as usize & Self::INDEX.wrapping_sub(1))?;
-        let (bits, owner) = (place.load(Acquire), (key / Entry::OWNER | 1) * Entry::OWNER);
+        let (bits, owner) = (place.load(Acquire), ((key / Entry::OWNER) | 1) * Entry::OWNER);
         let bits = if bits == 0 { owner } else { bits };
         (bits ^ owner < Entry::OWNER).then_some(Entry { place, bits })
     }
 
     #[inline(always)]
     fn path<R: Route>(&self, entry: Entry<'_>, route: &R) -> Option<Path<'_>> {
-        let ([kind, start], rest) = self.path_words.get(Some(entry.path()).filter(|&at| at != 0)?..)?.split_first_chunk()?;
-        (kind.load(Relaxed) == R::KIND && start.load(Relaxed) == route.start()).then_some(Path(rest))
+        let at = Some(entry.path()).filter(|&at| at != 0)?;
+        let mut path = Path { next: self.path_words.as_ptr().wrapping_add(at), words: PhantomData };
+        // SAFETY: `learn` put that number there, after it had written a path that starts with these two.
+        let [kind, start] = unsafe { path.take() };
+        (kind == R::KIND && start == route.start()).then_some(path)
     }
 
-    /// Counts a use of `site`. `vacant` is the entry under which a path was looked for in vain.
+    /// Counts a use of the site with the key `site`, whose last try had the key `last`.
     #[cold]
     #[inline(never)]
-    fn learn<R: Route>(&self, mut site: Entry<'_>, vacant: Option<Entry<'_>>, followed: bool, route: &R) {
-        site.count(!followed);
-        let Some(mut entry) = vacant.filter(|entry| entry.path() == 0 && site.bits != Entry::FAILED) else { return };
+    fn learn<R: Route>(&self, site: u64, last: u64, outcome: Outcome, route: &R) {
+        let (Some(mut site), last) = (self.entry(site), self.entry(last)) else { return };
+        if outcome == Outcome::Stale {
+            // The site starts afresh.
+            return last.iter().chain([&site]).for_each(|entry| entry.place.store(0, Relaxed));
+        } else if site.count() == MAX_COUNT {
+            return;
+        }
+        if outcome == Outcome::Followed {
+            return site.set(site.bits + Entry::COUNT - site.debt().min(1) * Entry::DEBT);
+        } else if site.debt() == MAX_DEBT {
+            return site.set(Entry::FAILED);
+        }
+        site.set(site.bits + Entry::COUNT + Entry::DEBT);
+        let Some(mut entry) = last.filter(|entry| entry.path() == 0) else { return };
         if core::ptr::eq(entry.place, site.place) {
             entry = site;
-        } else if entry.uses() < TRIAL - 1 {
-            entry.set(entry.bits + Entry::USE);
+        } else if entry.count() < MAX_COUNT {
+            entry.set(entry.bits + Entry::COUNT);
         }
-        if entry.uses() < HOT || !entry.uses().is_power_of_two() {
+        if entry.count() < HOT || !entry.count().is_power_of_two() {
             return;
         }
         // Nobody waits: to another thread or a signal handler, the memory seems to be full.

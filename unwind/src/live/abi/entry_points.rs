@@ -69,7 +69,7 @@ unsafe fn walk_both_phases<T: Tables, const SLOTS: usize>(
     // SAFETY: the thrower's frame outlives this call, and it vouches for the exception.
     unsafe {
         let mut trusted = unwinder.trusted_stamp();
-        if SLOTS != 0 && unwinder.throw_by_path(caller, exception, &mut trusted) {
+        if unwinder.throw_by_path(caller, exception, &mut trusted) {
             return (Reason::INSTALL_CONTEXT, 0);
         }
         let mut walk = Walk::trusting(unwinder, caller, trusted);

@@ -1,24 +1,25 @@
 //! The [paths](crate::live::paths) of an exception: from a throw to its first landing, and from one
-//! cleanup past idle frames towards the next.
+//! cleanup to the next.
 //!
 //! A path is a list of checks, and then what to do if they all pass. A return address that matches
 //! proves what the next frame is, and so that the next check reads a part of the stack that exists. So the
 //! checks are made in order, and the first that fails ends them. No check needs the result of another,
 //! which is the whole gain: the processor makes many at once.
 //!
-//! Each check is two words. The first has its kind in the low three bits, and above them a distance from
-//! the first stack pointer, an address or a register. The second is what should be found.
+//! Each check is two words, of which the second is what should be found. The first is the distance from
+//! the first stack pointer to a return address or, if it is negative, what [`pack_check`] makes.
+
+use core::sync::atomic::Ordering::Relaxed;
 
 use super::itanium::Exception;
 use super::record::Recorder;
+use crate::live::arch::ABI;
 use crate::live::cxx::{Catch, Family, Thrown};
 use crate::live::paths::{Outcome, Path, Route, Writer};
 use crate::live::tables::{Stamp, Tables};
-use crate::live::walk::{Context, FRAMES_LEFT, Flags, STACK_POINTER, Scout, restore};
+use crate::live::walk::{Context, FRAMES_LEFT, STACK_POINTER, Scout, restore};
 use crate::live::{Unwinder, load};
 
-/// A word of the stack has this return address.
-pub(super) const RETURN_ADDRESS: u64 = 0;
 /// A word of the stack has a frame pointer that is at this distance, so its frame has the same size.
 pub(super) const SAVED_FRAME_POINTER: u64 = 1;
 /// The same for a register that no frame has saved.
@@ -29,16 +30,27 @@ pub(super) const STAMP: u64 = 3;
 pub(super) const TYPE: u64 = 4;
 /// The `type_info` at an address has this vtable.
 pub(super) const VTABLE: u64 = 5;
-/// There are no more checks. The second word is the number of frames to leave.
+/// There are no more checks. It says whether the path ends in a landing, and how many frames it leaves.
 pub(super) const END: u64 = 6;
-pub(super) const KIND_BITS: u32 = 3;
 
-/// An exception's way up the stack: to its first landing if `IS_THROW`, and otherwise past idle frames.
+/// A check of one of these kinds, of a distance, an address or a register. `None` if that is too large.
+pub(super) fn pack_check(kind: u64, operand: u64) -> Option<u64> {
+    Some(1 << 63 | operand << 3 | kind).filter(|&check| unpack_check(check).1 == operand)
+}
+
+#[inline(always)]
+pub(super) fn unpack_check(check: u64) -> (u64, u64) {
+    (check % 8, ((check << 1) as i64 >> 4) as u64)
+}
+
+/// An exception's way up the stack: from its throw if `IS_THROW`, and otherwise from a cleanup.
 struct Unwinding<'a, T, const SLOTS: usize, const IS_THROW: bool> {
     unwinder: &'a Unwinder<T, SLOTS>,
     context: &'a mut Context,
     exception: *mut Exception,
     trusted: Stamp,
+    /// Whether the path that was followed has ended in a landing.
+    has_landed: bool,
 }
 
 impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
@@ -50,10 +62,52 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// The context is this thread's, and has just been begun. The exception is valid, and the stamp current.
     #[inline(always)]
     pub(crate) unsafe fn throw_by_path(&self, context: &mut Context, exception: *mut Exception, trusted: &mut Stamp) -> bool {
-        // The first frame is the runtime's, which is the same for every throw.
-        // SAFETY: the caller's promise is the same.
-        unsafe { self.pass_idle_frames(context, trusted, Some(1)) };
-        self.take_path(&mut Unwinding::<_, _, true> { unwinder: self, context, exception, trusted: *trusted })
+        self.uses_paths() && {
+            // SAFETY: the caller's promise is the same.
+            let site = unsafe { self.throw_site(context, trusted) };
+            let mut route = Unwinding::<_, _, true> { unwinder: self, context, exception, trusted: *trusted, has_landed: false };
+            self.take_path(site, &mut route)
+        }
+    }
+
+    /// The return address of the first frame, which is a runtime's and so the same for every throw.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::throw_by_path`].
+    #[inline(always)]
+    unsafe fn throw_site(&self, context: &mut Context, trusted: &mut Stamp) -> u64 {
+        // Each of these has a first frame that never changes, and the distance to its return address.
+        let throwers = &self.path_usage.throwers;
+        let thrower = &throwers[context.ip as usize / 32 % throwers.len()];
+        let known = thrower.load(Relaxed);
+        // SAFETY: the frame is that one. For the rest, the caller's promise is the same.
+        unsafe {
+            if known >> 16 == context.ip {
+                return load(context.registers[STACK_POINTER] + u64::from(known as u16));
+            } else if known == 0 {
+                thrower.store(self.thrower(context), Relaxed);
+            }
+            self.pass_idle_frames(context, trusted, Some(1));
+        }
+        context.ip
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::throw_by_path`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn thrower(&self, context: &Context) -> u64 {
+        /// Matches no address that is mapped.
+        const NONE: u64 = 1;
+        // SAFETY: the caller vouches for the context.
+        let mut scout = unsafe { Scout::new(context) };
+        let Some(frame) = &scout.frame(self) else { return 0 };
+        let is_fixed = frame.step.stamp == Stamp::FOREVER && frame.step.recipe.cfa_register == ABI.stack_pointer;
+        // SAFETY: the scout has just given this frame.
+        let distance = unsafe { scout.leave(frame) }.and_then(|at| u16::try_from(at).ok());
+        distance.filter(|_| is_fixed && context.ip >> 48 == 0).map_or(NONE, |at| context.ip << 16 | u64::from(at))
     }
 
     /// The usual course of `_Unwind_Resume`: on to a frame that has nothing but a cleanup. Says whether
@@ -64,30 +118,16 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// As for [`Self::throw_by_path`].
     #[inline(always)]
     pub(crate) unsafe fn reach_cleanup(&self, context: &mut Context, exception: *mut Exception, trusted: &mut Stamp) -> bool {
-        /// The next cleanup is seldom further away, and a path would be no quicker.
-        const NEAR: u64 = 2;
-        let mut limit = NEAR;
-        let next = loop {
+        let mut route = Unwinding::<_, _, false> { unwinder: self, context, exception, trusted: *trusted, has_landed: false };
+        let has_landed = self.is_warm() && self.take_path(route.start(), &mut route) && route.has_landed;
+        if !has_landed {
             // SAFETY: the caller's promise is the same.
-            match unsafe { self.pass_idle_frames(context, trusted, Some(limit)) } {
-                Some(frame) => break frame,
-                None if context.registers[FRAMES_LEFT] != limit => return false,
-                None => self.pass_by_path(context, exception, *trusted),
-            }
-            limit = u64::MAX;
-        };
-        let flags = next.step.flags;
-        let is_plain = flags.any(Flags::CLEANS_UP) && !flags.any(Flags::CATCHES) && next.args_size == 0;
-        if is_plain {
-            context.ip = next.landing_pad;
-            context.pass_to_landing_pad(exception.expose_provenance() as u64, 0);
+            let next = unsafe { self.pass_idle_frames(context, trusted, None) };
+            let Some(frame) = next.filter(|frame| frame.only_cleans_up() && frame.args_size == 0) else { return false };
+            context.ip = frame.landing_pad;
         }
-        is_plain
-    }
-
-    #[inline(never)]
-    fn pass_by_path(&self, context: &mut Context, exception: *mut Exception, trusted: Stamp) {
-        self.take_path(&mut Unwinding::<_, _, false> { unwinder: self, context, exception, trusted });
+        context.pass_to_landing_pad(exception.expose_provenance() as u64, 0);
+        true
     }
 }
 
@@ -107,10 +147,11 @@ impl<T: Tables, const SLOTS: usize, const IS_THROW: bool> Route for Unwinding<'_
         unsafe {
             let frames = loop {
                 let [check, expected] = path.take();
-                let (kind, operand) = (check % (1 << KIND_BITS), (check as i64 >> KIND_BITS) as u64);
-                let found = if kind == RETURN_ADDRESS {
-                    load(base.wrapping_add(operand))
+                let (kind, operand) = unpack_check(check);
+                let found = if check as i64 >= 0 {
+                    load(base + check)
                 } else if kind == END {
+                    self.has_landed = operand != 0;
                     break expected;
                 } else if kind == VTABLE || kind == STAMP {
                     let holds = match kind {
@@ -150,7 +191,7 @@ impl<T: Tables, const SLOTS: usize, const IS_THROW: bool> Route for Unwinding<'_
         // SAFETY: whoever made this route was promised the context, and the exception.
         unsafe {
             let mut recorder = Recorder { unwinder: self.unwinder, scout: Scout::new(self.context), path };
-            if IS_THROW { recorder.throw(self.exception) } else { recorder.idle_frames() }
+            if IS_THROW { recorder.throw(self.exception) } else { recorder.resume() }
         }
     }
 }

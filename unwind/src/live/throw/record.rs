@@ -2,7 +2,7 @@
 
 use super::answer::Answer;
 use super::itanium::Exception;
-use super::path::{END, FRAME_POINTER, KIND_BITS, RETURN_ADDRESS, SAVED_FRAME_POINTER, STAMP, TYPE, VTABLE};
+use super::path::{END, FRAME_POINTER, SAVED_FRAME_POINTER, STAMP, TYPE, VTABLE, pack_check, unpack_check};
 use crate::live::Unwinder;
 use crate::live::arch::ABI;
 use crate::live::cxx::{Family, Thrown};
@@ -41,7 +41,7 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
                 Answer::Ask => return None,
                 Answer::Catch(catch) => {
                     let selector = if cleanup.is_some() { 0 } else { catch.selector as u64 };
-                    self.arrive(&cleanup.unwrap_or_else(|| self.landing(frame)))?;
+                    self.arrive(&cleanup.unwrap_or_else(|| self.landing(frame)), true)?;
                     let handler = self.scout.distance(self.scout.stack_pointer);
                     let offsets = u64::from(catch.action_offset) << 32 | u64::from(catch.adjustment);
                     return self.path.push(&[selector, handler, frame.lsda, frame.landing_pad, catch.selector as u64, offsets]);
@@ -53,18 +53,23 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
         }
     }
 
-    /// As many frames as have nothing to do for any exception.
+    /// To the next cleanup or, failing that, past as many frames as have nothing to do.
     #[inline(always)]
-    pub(super) fn idle_frames(&mut self) -> Option<()> {
+    pub(super) fn resume(&mut self) -> Option<()> {
         /// The most that one frame and the arrival can take.
         const WORDS: usize = 13 + ABI.callee_saved.len();
-        while self.path.room() >= WORDS
-            && let Some(frame) = &self.frame()
-            && !frame.step.flags.any(Flags::CATCHES | Flags::CLEANS_UP)
-            && self.leave(frame).is_some()
-        {}
+        while self.path.room() >= WORDS {
+            let frame = &self.frame()?;
+            if frame.only_cleans_up() {
+                return self.arrive(&self.landing(frame), true);
+            } else if frame.step.flags.any(Flags::UNSETTLED) {
+                return None;
+            } else if frame.step.flags.any(Flags::CATCHES) || self.leave(frame).is_none() {
+                break;
+            }
+        }
         let Scout { ip, stack_pointer, saves, frames, .. } = self.scout;
-        self.arrive(&Arrival { ip, stack_pointer, saves, frames }).filter(|()| frames > 1)
+        self.arrive(&Arrival { ip, stack_pointer, saves, frames }, false).filter(|()| frames != 0)
     }
 
     fn landing(&self, frame: &Frame) -> Arrival {
@@ -75,12 +80,10 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
     /// Adds a check, unless it has been made already.
     #[inline(never)]
     fn check(&mut self, kind: u64, operand: u64, expected: u64) -> Option<()> {
-        let check = [operand << KIND_BITS | kind, expected];
-        (check[0] as i64 >> KIND_BITS == operand as i64).then_some(())?;
-        if kind != RETURN_ADDRESS && self.path.has(|made| made == check || kind == STAMP && made[0] % (1 << KIND_BITS) == STAMP && made[1] == expected) {
-            return Some(());
-        }
-        self.path.push(&check)
+        let check = [pack_check(kind, operand)?, expected];
+        let is_stamp = |made: u64| (made as i64) < 0 && unpack_check(made).0 == STAMP;
+        let is_same = |made: [u64; 2]| made == check || kind == STAMP && is_stamp(made[0]) && made[1] == expected;
+        if self.path.has(is_same) { Some(()) } else { self.path.push(&check) }
     }
 
     fn check_stamp(&mut self, address: u64, stamp: Stamp) -> Option<()> {
@@ -123,13 +126,13 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
         }
         // SAFETY: `frame` gave this one.
         let place = unsafe { self.scout.leave(frame) }?;
-        self.check(RETURN_ADDRESS, place as u64, self.scout.ip)
+        self.path.push(&[place as u64, self.scout.ip])
     }
 
     #[inline(never)]
-    fn arrive(&mut self, arrival: &Arrival) -> Option<()> {
+    fn arrive(&mut self, arrival: &Arrival, is_landing: bool) -> Option<()> {
         let (distance, saves) = (self.scout.distance(arrival.stack_pointer), arrival.saves.iter().count());
-        self.path.push(&[END, arrival.frames, arrival.ip, distance, saves as u64])?;
+        self.path.push(&[pack_check(END, is_landing.into())?, arrival.frames, arrival.ip, distance, saves as u64])?;
         arrival.saves.iter().try_for_each(|(register, at)| self.path.push(&[pack_save(register, at)]))
     }
 }

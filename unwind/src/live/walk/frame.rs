@@ -126,6 +126,12 @@ impl Frame {
         }
     }
 
+    /// Whether its landing pad is to be run for any exception, and can stop none.
+    #[inline(always)]
+    pub(crate) fn only_cleans_up(&self) -> bool {
+        self.step.flags.any(Flags::CLEANS_UP) && !self.step.flags.any(Flags::CATCHES)
+    }
+
     /// Whose the personality routine is, if it is one that we know.
     #[inline(always)]
     pub(crate) fn family(&self) -> Option<Family> {

@@ -90,7 +90,7 @@ impl<'a> Scout<'a> {
         let (distance, mut saves) = (self.distance(cfa) as i32, self.saves);
         recipe.saved(&ABI).for_each(|(index, offset)| saves.0[index] = distance + offset);
         let return_address = if ABI.call_pushes { distance - 8 } else { saves.of(ABI.return_address)? };
-        let first = self.context.registers[STACK_POINTER];
+        let first = Some(self.context.registers[STACK_POINTER]).filter(|_| return_address >= 0)?;
         // SAFETY: the frame's recipe says that its return address is there.
         self.ip = unsafe { load(first.wrapping_add_signed(return_address.into())) };
         (self.stack_pointer, self.saves, self.frames) = (cfa, saves, self.frames + 1);

@@ -4,7 +4,6 @@ use core::ops::ControlFlow;
 use core::{fmt, mem};
 
 use super::context::{Context, STACK_POINTER};
-use super::trace_path::Tracing;
 use super::{Flags, Walk};
 use crate::error::Result;
 use crate::live::tables::Tables;
@@ -82,13 +81,13 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         mut visit: impl FnMut(&mut Context) -> ControlFlow<()>,
     ) -> Result<()> {
         start.begin();
+        let mut trusted = self.trusted_stamp();
         // SAFETY: the caller's promise is the same.
-        let mut walk = unsafe { Walk::new(self, start) };
-        let mut route = Tracing { walk: &mut walk, visit: &mut visit, is_over: false };
-        self.take_path(&mut route);
-        if route.is_over {
+        if self.uses_paths() && unsafe { self.trace_by_path(start, &mut trusted, &mut visit) }.is_break() {
             return Ok(());
         }
+        // SAFETY: as above.
+        let mut walk = unsafe { Walk::trusting(self, start, trusted) };
         loop {
             if walk.visit_cached(&mut visit).is_break() {
                 return Ok(());

@@ -8,32 +8,47 @@ use core::ops::ControlFlow;
 
 use super::context::{Context, FRAMES_LEFT, STACK_POINTER};
 use super::scout::{Scout, pack_save, restore};
-use super::{Flags, Walk};
+use super::Flags;
 use crate::live::arch::ABI;
-use crate::live::load;
+use crate::live::{Unwinder, load};
 use crate::live::paths::{Outcome, Path, Route, Writer};
 use crate::live::tables::{Stamp, Tables};
 
-pub(super) struct Tracing<'w, 'a, T, F, const SLOTS: usize> {
-    /// Its context is not interrupted.
-    pub(super) walk: &'w mut Walk<'a, T, SLOTS>,
-    pub(super) visit: F,
-    /// Whether `visit` has ended the backtrace.
-    pub(super) is_over: bool,
+struct Tracing<'a, T, F, const SLOTS: usize> {
+    unwinder: &'a Unwinder<T, SLOTS>,
+    context: &'a mut Context,
+    trusted: &'a mut Stamp,
+    visit: F,
+    /// What `visit` last said.
+    flow: ControlFlow<()>,
 }
 
-impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> Route for Tracing<'_, '_, T, F, SLOTS> {
+impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
+    /// Shows `visit` as many frames as a path has, and leaves the context at the next.
+    ///
+    /// # Safety
+    ///
+    /// The context is this thread's, and has just been begun. `trusted` is current.
+    #[inline(always)]
+    pub(super) unsafe fn trace_by_path(&self, context: &mut Context, trusted: &mut Stamp, visit: impl FnMut(&mut Context) -> ControlFlow<()>) -> ControlFlow<()> {
+        let mut route = Tracing { unwinder: self, context, trusted, visit, flow: ControlFlow::Continue(()) };
+        self.take_path(route.start(), &mut route);
+        route.flow
+    }
+}
+
+impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> Route for Tracing<'_, T, F, SLOTS> {
     const KIND: u64 = 1;
 
     #[inline(always)]
     fn start(&self) -> u64 {
-        self.walk.context.ip
+        self.context.ip
     }
 
     #[inline(always)]
     unsafe fn follow(&mut self, mut path: Path<'_>) -> Outcome {
-        (self.walk.context.text_base, self.walk.context.data_base) = (0, 0);
-        let (mut ip, mut stack_pointer) = (self.start(), self.walk.context.registers[STACK_POINTER]);
+        (self.context.text_base, self.context.data_base) = (0, 0);
+        let (mut ip, mut stack_pointer) = (self.start(), self.context.registers[STACK_POINTER]);
         loop {
             // SAFETY: the words are those that `record` wrote. A frame that has the same return address
             // under a stamp that is current has the same recipe.
@@ -44,10 +59,13 @@ impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> R
                     _ => {}
                 }
                 let [stamp, function, lsda, rule] = path.take();
-                if !self.walk.trusts(ip - 1, Stamp(stamp)) {
-                    return Outcome::Stale;
+                if Stamp(stamp) != Stamp::FOREVER && Stamp(stamp) != *self.trusted {
+                    if !self.unwinder.ask_tables(ip - 1, Stamp(stamp)) {
+                        return Outcome::Stale;
+                    }
+                    *self.trusted = Stamp(stamp);
                 }
-                let context = &mut *self.walk.context;
+                let context = &mut *self.context;
                 let base = if rule as u8 == ABI.stack_pointer { stack_pointer } else { context.registers[usize::from(rule as u8)] };
                 let cfa = base.wrapping_add_signed(rule as i64 >> 32);
                 if cfa <= stack_pointer {
@@ -55,7 +73,7 @@ impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> R
                 }
                 (context.function, context.lsda) = (function, lsda);
                 if (self.visit)(context).is_break() {
-                    self.is_over = true;
+                    self.flow = ControlFlow::Break(());
                     return Outcome::Followed;
                 }
                 for _ in 0..(rule >> 8) as u8 {
@@ -72,9 +90,9 @@ impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> R
     fn record(&self, path: &mut Writer<'_>) -> Option<()> {
         /// The most that one frame and the end can take.
         const WORDS: usize = 6 + ABI.callee_saved.len();
-        // SAFETY: the walk was promised its context.
-        let mut scout = unsafe { Scout::new(self.walk.context) };
-        while let Some(frame) = &scout.frame(self.walk.unwinder) {
+        // SAFETY: `trace_by_path` was promised the context.
+        let mut scout = unsafe { Scout::new(self.context) };
+        while let Some(frame) = &scout.frame(self.unwinder) {
             let (ip, recipe) = (scout.ip, &frame.step.recipe);
             // SAFETY: the scout has just given this frame.
             if path.room() < WORDS || frame.step.flags.any(Flags::HIDDEN) || unsafe { scout.leave(frame) }.is_none() {
