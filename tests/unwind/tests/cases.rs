@@ -10,7 +10,7 @@ use support::Deployment::{
     Archive, Hosted, Interpreter, LibraryPath, LoaderCommand, Preload, Rpath, Static, StaticPie,
 };
 use support::cases::trials;
-use support::{Build, Plugins, Program, generator};
+use support::{Build, Plugins, Program, generator, routes};
 use xtask::Target;
 
 fn main() -> ExitCode {
@@ -66,6 +66,7 @@ fn other_builds_and_deployments() -> Vec<Vec<Trial>> {
         trials(Program::Reload(Plugins::NoRoom), Build::USUAL, &[LibraryPath, Interpreter]),
         trials(Program::Reload(Plugins::OwnUnwinder), Build::USUAL, &[LibraryPath]),
         trials(Program::Rust, Build::USUAL, &[Archive, Static]),
+        routes::trials(0..8, &[Build::USUAL, fixed, framed, Build::gcc("Os", &["-Os"])]),
         generator::trials(0..8, &[Build::USUAL, fixed, plain, Build::gcc("Os", &["-Os"])]),
     ]
 }
@@ -78,5 +79,6 @@ fn signed_return_addresses() -> Vec<Vec<Trial>> {
         trials(Program::LlvmCursor, key_a, &[LibraryPath]),
         trials(Program::LlvmJit, key_a, &[LibraryPath]),
         generator::trials(0..2, &[key_a, key_b]),
+        routes::trials(0..3, &[Build::USUAL, Build::USUAL, key_a]),
     ]
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use libtest_mimic::{Arguments, Failed, Trial};
 use support::Deployment::{Archive, Interpreter, LibraryPath, Newest, Preload, Static, System};
 use support::cases::trials;
-use support::{Build, Plugins, Program, generator, libunwind, rust_library};
+use support::{Build, Plugins, Program, generator, libunwind, routes, rust_library};
 use xtask::{Compiler, Fixture, Run, dist, fixture_path, paths, tool};
 
 const fn clang(name: &'static str, flags: &'static [&'static str]) -> Build {
@@ -60,6 +60,7 @@ fn main() -> ExitCode {
         )]);
     }
     groups.extend([
+        routes::trials(100..106, &[CLANG[0], CLANG[2], libcxx]),
         generator::trials(204..208, &[with_libunwind]),
         trials(Program::Language, Build::USUAL, &[Newest]),
         trials(Program::Reload(Plugins::NoBuildId), Build::USUAL, &[Newest]),
@@ -123,7 +124,7 @@ fn gdb_steps_over_a_throw() -> Result<(), Failed> {
             format!("break {line}"),
         ];
         // The first throw finds nothing in the cache, and the last finds everything.
-        let steps = ["run", "next", "continue", "continue 4", "next", "continue"];
+        let steps = ["run", "next", "continue", "continue 30", "next", "continue"];
         let commands =
             setup.iter().map(String::as_str).chain(steps).flat_map(|command| ["-ex", command]);
         let gdb = Run::host(tool::require("gdb", "gdb")).args(["--batch", "--nx"]).args(commands);

@@ -133,8 +133,8 @@ impl Entry<'_> {
     const DEBT: u64 = MAX_COUNT + 1;
     const PATH: u64 = Self::DEBT * (MAX_DEBT + 1);
     const OWNER: u64 = Self::PATH << 24;
-    /// Has an owner that no key has.
-    const FAILED: u64 = Self::COUNT;
+    /// The count and the debt of a site that is never tried again.
+    const FAILED: u64 = Self::PATH - 1;
 
     fn count(self) -> u64 {
         self.bits % Self::DEBT
@@ -178,7 +178,8 @@ impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
     pub(super) fn take_path<R: Route>(&self, site: u64, route: &mut R) -> bool {
         const { assert!(SLOTS as u64 <= Entry::OWNER / Entry::PATH, "the cache has too many slots") };
         let site = mix(R::KIND, site);
-        let Some(mut entry) = self.entry(site) else { return false };
+        let is_tried = |entry: &Entry<'_>| entry.bits % Entry::PATH != Entry::FAILED;
+        let Some(mut entry) = self.entry(site).filter(is_tried) else { return false };
         let (mut key, mut tries, is_counted) = (site, 0, entry.debt() != 0 && entry.count() < MAX_COUNT);
         let outcome = loop {
             let Some(path) = self.path(entry, route) else { break Outcome::Differs(0) };
@@ -197,13 +198,18 @@ impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
         outcome == Outcome::Followed
     }
 
-    /// `None` if the entry is another key's.
+    /// `None` if both of the words that the key may have are other keys'.
     #[inline(always)]
     fn entry(&self, key: u64) -> Option<Entry<'_>> {
-        let place = self.path_words.get(key as usize & Self::INDEX.wrapping_sub(1))?;
-        let (bits, owner) = (place.load(Acquire), ((key / Entry::OWNER) | 1) * Entry::OWNER);
-        let bits = if bits == 0 { owner } else { bits };
-        (bits ^ owner < Entry::OWNER).then_some(Entry { place, bits })
+        let owner = ((key / Entry::OWNER) | 1) * Entry::OWNER;
+        (0..2).find_map(|way| {
+            let place = self.path_words.get((key as usize ^ way) & Self::INDEX.wrapping_sub(1))?;
+            match place.load(Acquire) {
+                bits if bits ^ owner < Entry::OWNER => Some(Entry { place, bits }),
+                0 => Some(Entry { place, bits: owner }),
+                _ => None,
+            }
+        })
     }
 
     #[inline(always)]
@@ -229,7 +235,7 @@ impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
         if outcome == Outcome::Followed {
             return site.set(site.bits + Entry::COUNT - site.debt().min(1) * Entry::DEBT);
         } else if site.debt() == MAX_DEBT {
-            return site.set(Entry::FAILED);
+            return site.set(site.bits | Entry::FAILED);
         }
         site.set(site.bits + Entry::COUNT + Entry::DEBT);
         let Some(mut entry) = last.filter(|entry| entry.path() == 0) else { return };

@@ -7,6 +7,7 @@ mod deployment;
 pub mod generator;
 pub mod newest_gcc;
 mod programs;
+pub mod routes;
 
 pub use deployment::{Deployment, Executable, witnessed};
 pub use programs::{Build, Plugins, Program, libunwind, rust_library, rustc};

@@ -91,11 +91,14 @@ fn static_library_defines_only_the_unwinding_interface() {
 }
 
 #[test]
-fn cache_takes_at_most_two_mebibytes_and_none_of_the_file() {
+fn cache_and_paths_take_a_fixed_size_and_none_of_the_file() {
     let bytes = paths::read(dist::libgcc_s());
     let segments = Elf::parse(&bytes).unwrap().segments();
     let data: Vec<_> = segments.loads().filter(|segment| segment.permissions.write).collect();
     let other_data = 16 << 10;
-    assert!(data.iter().map(|segment| segment.mem_size).sum::<u64>() <= (2 << 20) + other_data);
+    assert!(
+        data.iter().map(|segment| segment.mem_size).sum::<u64>()
+            <= (2 << 20) + (256 << 10) + other_data
+    );
     assert!(data.iter().map(|segment| segment.file_size).sum::<u64>() <= other_data);
 }
