@@ -1,13 +1,8 @@
-// Prints the nanoseconds that a warm throw from a plugin takes. The build chooses the loader.
+// Prints the nanoseconds that a warm throw from a plugin takes.
 
 #include "demo.h"
 #include <chrono>
 #include <dlfcn.h>
-#ifdef UNDERPIN
-#include <underpin.h>
-#define dlopen underpin_dlopen
-#define dlsym underpin_dlsym
-#endif
 
 int main(int argc, char **argv) {
     require(argc == 3, "usage: throw_cost PLUGIN DEPTH");

@@ -86,8 +86,8 @@ pub fn interpreter() -> &'static Path {
     built(&FILE)
 }
 
-/// The libraries in `lib/underpin/` through which `underpin run` takes a process over.
-fn handover() {
+/// As [`libgcc_dir`], with the libraries through which `underpin run` takes a process over.
+pub fn handover_dir() -> &'static Path {
     static FILES: LazyLock<Vec<Result<PathBuf, Error>>> = LazyLock::new(|| {
         let build = |name| link(Builder::handover, "cli/handover", &format!("lib/underpin/{name}"));
         Builder::handover_files(&Target::CURRENT.triple()).iter().map(build).collect()
@@ -95,6 +95,7 @@ fn handover() {
     if let Some(error) = FILES.iter().find_map(|file| file.as_ref().err()) {
         panic!("{error}");
     }
+    libgcc_dir()
 }
 
 /// `include/`, with `underpin.h` and `underpin_unwind.h` in it.
@@ -115,9 +116,8 @@ pub fn include_dir() -> &'static Path {
 /// `bin/underpin`, with the run-time files that it needs beside it.
 pub fn cli() -> &'static Path {
     static FILE: LazyLock<PathBuf> = LazyLock::new(|| install("bin/underpin", &command(&[])));
-    libgcc_dir();
     interpreter();
-    handover();
+    handover_dir();
     counting_unwinders();
     &FILE
 }

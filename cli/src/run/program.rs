@@ -62,14 +62,15 @@ impl Program {
 }
 
 /// The ELF file that a name stands for: a program on `PATH`, a script's interpreter, or just the file.
-pub fn binary_behind(name: &Path) -> Result<PathBuf> {
+/// With it comes whether the name was a script's.
+pub fn binary_behind(name: &Path) -> Result<(PathBuf, bool)> {
     let path = search::find(name.as_os_str()).unwrap_or_else(|_| name.into());
     // A pipe can be read only once.
     if !path.is_file() || !Input::open(&path)?.bytes().starts_with(b"#!") {
-        return Ok(path);
+        return Ok((path, false));
     }
     let program = Program::for_command(vec![Path::new(".").join(path).into()]);
-    program.map(|program| program.binary).map_err(|why| why.with_status(1))
+    program.map(|program| (program.binary, true)).map_err(|why| why.with_status(1))
 }
 
 enum Examined {

@@ -38,6 +38,8 @@ struct Report {
     /// The shared unwinder that it gets without `underpin run`.
     unwinder: Option<Unwinder>,
     obstacles: Vec<Obstacle>,
+    #[serde(skip)]
+    is_script: bool,
 }
 
 #[derive(Serialize)]
@@ -63,8 +65,9 @@ impl Obstacle {
 
 /// Prints the report, and fails after it if the answer is no.
 pub fn show(options: &Options) -> Result<()> {
-    let graph = Graph::of(&run::binary_behind(&options.file)?)?;
-    let report = Report::new(&graph)?;
+    let (binary, is_script) = run::binary_behind(&options.file)?;
+    let graph = Graph::of(&binary)?;
+    let report = Report::new(&graph, is_script)?;
     options.print(graph.modules[0].elf()?.machine(), &report)?;
     match report.ours {
         true => Ok(()),
@@ -73,7 +76,7 @@ pub fn show(options: &Options) -> Result<()> {
 }
 
 impl Report {
-    fn new(graph: &Graph) -> Result<Self> {
+    fn new(graph: &Graph, is_script: bool) -> Result<Self> {
         let root = &graph.modules[0];
         let role =
             |it: &Module| Role::of(&it.elf()?).map_err(|why| Failure::new(&it.input.path, why));
@@ -131,6 +134,7 @@ impl Report {
             throws: roles.iter().any(|&role| role != Role::None),
             unwinder,
             obstacles,
+            is_script,
         })
     }
 }
@@ -241,7 +245,12 @@ impl super::Report for Report {
                 page.faint(format!("({reason})"))
             )?;
         }
-        if self.ours && !self.throws {
+        if self.is_script {
+            writeln!(
+                page,
+                "  That is the script's interpreter. Check what the script starts too."
+            )?;
+        } else if self.ours && !self.throws {
             writeln!(
                 page,
                 "  Nothing that it starts with throws. Check the libraries that it opens too."

@@ -131,6 +131,7 @@ fn takes_a_name_on_the_path_and_a_script() {
     let script = scratch.write("script", format!("#!{}\n", whose_runtime().display()));
     Run::host("chmod").arg("+x").arg(&script).stdout();
     assert_eq!(json("check", &script, &[])["path"], whose_runtime().to_str().unwrap());
+    assert!(underpin(&["check"]).arg(&script).stdout().contains("the script's interpreter"));
 
     let outcome = underpin(&["check", "no-such-program"]).outcome();
     assert!(outcome.status.code() == Some(1) && outcome.stderr.contains("No such file"));

@@ -20,6 +20,8 @@ fn assert_command_works(prefix: &Path) {
         let expected = format!("caught\n{}/lib/underpin/libgcc_s.so.1\n", prefix.display());
         assert!(outcome.stdout.starts_with(&expected) && outcome.stderr.is_empty(), "{outcome:?}");
     }
+    let counted = underpin.clone().arg("stat").arg(whose_runtime()).outcome();
+    assert!(counted.stderr.starts_with("underpin: 1 throw"), "{counted:?}");
     assert!(underpin.arg("check").arg(whose_runtime()).stdout().contains(": yes, "));
 }
 
