@@ -1,7 +1,7 @@
 //! The dist tree, away from where it was built.
 
-use crate::support::whose_runtime;
-use xtask::paths::Scratch;
+use crate::support::{binutils, whose_runtime};
+use xtask::paths::{self, Scratch};
 use xtask::{Run, dist};
 
 #[test]
@@ -31,6 +31,18 @@ fn tree_that_glibc_cannot_load_from_leaves_the_program_working() {
         let outcome = run.arg(whose_runtime()).outcome();
         assert_eq!(outcome.stdout, Run::new(whose_runtime()).stdout());
         assert!(outcome.stderr.contains("runs as it is: glibc cannot load from"), "{outcome:?}");
+    }
+}
+
+/// One unmarked file would turn the shadow stack off for its process. Our code has no `endbr64`.
+#[test]
+fn every_file_is_marked_for_the_shadow_stack_and_nothing_else() {
+    let files = Run::host("find").arg(dist::whole()).args(["-type", "f"]).stdout();
+    let files = Vec::from_iter(files.lines().filter(|file| paths::read(file).starts_with(b"\x7fELF")));
+    assert!(files.len() >= 12, "{files:?}");
+    for file in files {
+        let notes = binutils("readelf", &["--notes"], file);
+        assert!(notes.contains("x86 feature: SHSTK"), "{file}: {notes}");
     }
 }
 

@@ -103,6 +103,13 @@ helpers! {
     fn __truncdfhf2(x: Double) -> Half { convert(x) }
 }
 
+// GCC 12 added these two, under an old version.
+helpers! {
+    "GCC_3.0";
+    fn __extendsfdf2(x: Single) -> Double { convert(x) }
+    fn __truncdfsf2(x: Double) -> Single { convert(x) }
+}
+
 // C passes a `long double` on the stack and returns it in an x87 register, and Rust can do neither.
 // So assembly moves it to and from the integer registers of these three.
 extern "C" fn convert_in_registers<From: Float, To: Float>(x: From) -> To {
