@@ -38,7 +38,8 @@ fn tree_that_glibc_cannot_load_from_leaves_the_program_working() {
 #[test]
 fn every_file_is_marked_for_the_shadow_stack_and_nothing_else() {
     let files = Run::host("find").arg(dist::whole()).args(["-type", "f"]).stdout();
-    let files = Vec::from_iter(files.lines().filter(|file| paths::read(file).starts_with(b"\x7fELF")));
+    let files =
+        Vec::from_iter(files.lines().filter(|file| paths::read(file).starts_with(b"\x7fELF")));
     assert!(files.len() >= 12, "{files:?}");
     for file in files {
         let notes = binutils("readelf", &["--notes"], file);
