@@ -148,8 +148,9 @@ impl Builder {
         cc.arg("-Wl,-z,nopack-relative-relocs");
         // The unwinder's weak references to a C++ runtime are for static links. Here they could bind
         // to a plugin's own runtime, which the loader would then never unload.
-        let is_cxx =
-            |name: &&String| ["_Z", "__cxa_", "__gxx_"].iter().any(|p| name.starts_with(p));
+        let is_cxx = |name: &&String| {
+            ["_Z", "__cxa_", "__gxx_", "__wrap_"].iter().any(|p| name.starts_with(p))
+        };
         let symbols = global_symbols(object)?;
         cc.args(symbols.iter().filter(is_cxx).map(|name| format!("-Wl,--defsym={name}=0")));
         Ok(cc)

@@ -29,6 +29,8 @@ const TRIES: usize = 4;
 /// One word in this many is an entry of the index, and the rest hold paths.
 const INDEX_SHARE: usize = 8;
 const MAX_WORDS: usize = 2048;
+/// A path starts with its kind and its first return address.
+const HEADER: usize = 2;
 
 /// A way of going up the stack that can be remembered.
 pub(super) trait Route {
@@ -40,7 +42,7 @@ pub(super) trait Route {
 
     /// # Safety
     ///
-    /// `path` is all that a route of this kind wrote when it was at the same start, and perhaps more.
+    /// `path` is all that a route of this kind wrote when it was at the same start.
     unsafe fn follow(&mut self, path: Path<'_>) -> Outcome;
 
     /// Writes down the route from here, without taking it. `None` if it cannot be remembered.
@@ -93,8 +95,8 @@ impl Writer<'_> {
 
     /// Whether the route has written a pair of words that `matches`. So far it has written only pairs.
     pub(super) fn has(&self, matches: impl Fn([u64; 2]) -> bool) -> bool {
-        let (pairs, _) = self.room[..self.len].as_chunks();
-        pairs.iter().skip(1).any(|[first, second]| matches([first.load(Relaxed), second.load(Relaxed)]))
+        let (pairs, _) = self.room[HEADER..self.len].as_chunks();
+        pairs.iter().any(|[first, second]| matches([first.load(Relaxed), second.load(Relaxed)]))
     }
 
     /// How many more words there is room for.
@@ -115,7 +117,11 @@ pub(super) struct Usage {
 
 impl Usage {
     pub(super) const fn new() -> Self {
-        Self { walks: AtomicUsize::new(0), words: AtomicUsize::new(0), throwers: [const { AtomicU64::new(0) }; _] }
+        Self {
+            walks: AtomicUsize::new(0),
+            words: AtomicUsize::new(0),
+            throwers: [const { AtomicU64::new(0) }; _],
+        }
     }
 }
 
@@ -180,7 +186,8 @@ impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
         let site = mix(R::KIND, site);
         let is_tried = |entry: &Entry<'_>| entry.bits % Entry::PATH != Entry::FAILED;
         let Some(mut entry) = self.entry(site).filter(is_tried) else { return false };
-        let (mut key, mut tries, is_counted) = (site, 0, entry.debt() != 0 && entry.count() < MAX_COUNT);
+        let (mut key, mut tries, is_counted) =
+            (site, 0, entry.debt() != 0 && entry.count() < MAX_COUNT);
         let outcome = loop {
             let Some(path) = self.path(entry, route) else { break Outcome::Differs(0) };
             // SAFETY: `path` has checked the kind and the start.
@@ -217,7 +224,7 @@ impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
         let at = Some(entry.path()).filter(|&at| at != 0)?;
         let mut path = Path { next: self.path_words.as_ptr().wrapping_add(at), words: PhantomData };
         // SAFETY: `learn` put that number there, after it had written a path that starts with these two.
-        let [kind, start] = unsafe { path.take() };
+        let [kind, start] = unsafe { path.take::<HEADER>() };
         (kind == R::KIND && start == route.start()).then_some(path)
     }
 
@@ -225,23 +232,23 @@ impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
     #[cold]
     #[inline(never)]
     fn learn<R: Route>(&self, site: u64, last: u64, outcome: Outcome, route: &R) {
-        let (Some(mut site), last) = (self.entry(site), self.entry(last)) else { return };
-        if outcome == Outcome::Stale {
-            // The site starts afresh.
-            return last.iter().chain([&site]).for_each(|entry| entry.place.store(0, Relaxed));
-        } else if site.count() == MAX_COUNT {
-            return;
+        // The counts stay, so code that is reloaded again and again gets a new path ever more seldom.
+        if outcome == Outcome::Stale
+            && let Some(mut stale) = self.entry(last)
+        {
+            stale.set(stale.bits - stale.path() as u64 * Entry::PATH);
         }
+        let Some(mut site) = self.entry(site).filter(|site| site.count() < MAX_COUNT) else {
+            return;
+        };
         if outcome == Outcome::Followed {
             return site.set(site.bits + Entry::COUNT - site.debt().min(1) * Entry::DEBT);
         } else if site.debt() == MAX_DEBT {
             return site.set(site.bits | Entry::FAILED);
         }
         site.set(site.bits + Entry::COUNT + Entry::DEBT);
-        let Some(mut entry) = last.filter(|entry| entry.path() == 0) else { return };
-        if core::ptr::eq(entry.place, site.place) {
-            entry = site;
-        } else if entry.count() < MAX_COUNT {
+        let Some(mut entry) = self.entry(last).filter(|entry| entry.path() == 0) else { return };
+        if !core::ptr::eq(entry.place, site.place) && entry.count() < MAX_COUNT {
             entry.set(entry.bits + Entry::COUNT);
         }
         if entry.count() < HOT || !entry.count().is_power_of_two() {
@@ -252,7 +259,8 @@ impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
         let start = Self::INDEX + used;
         let room = self.path_words.get(start..).unwrap_or_default();
         let mut path = Writer { room: &room[..room.len().min(MAX_WORDS)], len: 0 };
-        let is_written = path.push(&[R::KIND, route.start()]).and_then(|()| route.record(&mut path)).is_some();
+        let is_written =
+            path.push(&[R::KIND, route.start()]).and_then(|()| route.record(&mut path)).is_some();
         if is_written {
             entry.set(entry.bits + start as u64 * Entry::PATH);
         }

@@ -87,6 +87,25 @@ fn plugin_with_its_own_cpp_runtime_is_unloaded() {
 }
 
 #[test]
+fn plugin_that_hides_its_last_page_throws() {
+    let host =
+        Build::USUAL.apply(Fixture::program("unload")).source(fixture_path!("reload/unload.c"));
+    let plugins = Build::USUAL.plugins(&["reload/guarded_plugin.cpp"], &["-Wl,-z,now"]);
+    let link = |way: Deployment| way.link(host.clone()).with_files(plugins.clone());
+    assert_agree(&link(Deployment::LibraryPath), &link(Deployment::System));
+}
+
+#[test]
+fn wrapper_of_the_personality_routine_sees_every_call() {
+    let program = Build::USUAL.apply(Fixture::program("wrapped"));
+    let program = program.source(fixture_path!("interposed/wrap.cpp"));
+    let program = program.link_arg("-Wl,--wrap=__gxx_personality_v0");
+    for way in [Deployment::LibraryPath, Deployment::Static] {
+        assert_agree(&way.link(program.clone()), &way.reference().link(program.clone()));
+    }
+}
+
+#[test]
 fn interposer_of_raise_exception_sees_rethrows() {
     let program = Build::USUAL.apply(Fixture::program("interposer"));
     let program = program.source(fixture_path!("interposed/raise.cpp"));

@@ -7,11 +7,11 @@ use core::ffi::{c_int, c_void};
 
 use gimli::constants::{self as dw, DwEhPe};
 
+use crate::cursor::Bases;
+use crate::error::Result;
 use crate::live::arch::EXCEPTION_DATA;
 use crate::live::memory;
 use crate::live::throw::itanium::{Exception, Reason, VERSION, action};
-use crate::cursor::Bases;
-use crate::error::Result;
 use crate::lsda::Lsda;
 
 /// Calls an accessor through the global offset table, even if this very file defines it.

@@ -44,11 +44,11 @@ macro_rules! debugger_probe {
 mod native;
 
 pub use native::land;
+#[allow(unused_imports, reason = "only Linux needs it")]
+pub(super) use native::system_call;
 pub(super) use native::{
     ABI, EXCEPTION_DATA, SIGRETURN, authenticate, capture, leave_signal_frame, pseudo_register,
 };
-#[allow(unused_imports, reason = "only Linux needs it")]
-pub(super) use native::system_call;
 
 pub(super) const RECIPE_WORDS: usize = ABI.callee_saved.len().div_ceil(8);
 

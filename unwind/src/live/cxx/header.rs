@@ -42,6 +42,18 @@ pub(crate) struct Catch {
     pub(crate) action_offset: u32,
 }
 
+impl Catch {
+    /// Both offsets, as one word.
+    pub(crate) fn offsets(self) -> u64 {
+        u64::from(self.action_offset) << 32 | u64::from(self.adjustment)
+    }
+
+    #[inline(always)]
+    pub(crate) fn unpack(selector: i32, offsets: u64) -> Self {
+        Self { selector, adjustment: offsets as u32, action_offset: (offsets >> 32) as u32 }
+    }
+}
+
 /// Each `unsafe` method here needs the exception to be valid, and to be this thread's alone.
 impl Thrown {
     /// `exception` is an `_Unwind_Exception`. `None` if it is foreign to this family.

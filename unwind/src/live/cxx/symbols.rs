@@ -59,6 +59,10 @@ pub(super) enum Routine {
 /// The image is loaded and relocated.
 #[inline(never)]
 pub(super) unsafe fn look_up(image: &Elf<'_>, routine: u64, found: &mut [u64; COUNT]) -> Routine {
+    // The linker's `--wrap` redirects our own reference too, so the wrapper would pass for the routine.
+    if routine == weak_address!("__wrap___gxx_personality_v0") as u64 {
+        return Routine::Other;
+    }
     *found = linked();
     // SAFETY: the caller's promise is the same.
     match unsafe { exported(image, routine, found) } {

@@ -100,7 +100,13 @@ impl Watched {
     ///
     /// The LSDA stays loaded.
     #[inline(never)]
-    pub(crate) unsafe fn add_caught(&mut self, lsda: u64, bases: &Bases, pc: u64, thrown: u64) -> Option<()> {
+    pub(crate) unsafe fn add_caught(
+        &mut self,
+        lsda: u64,
+        bases: &Bases,
+        pc: u64,
+        thrown: u64,
+    ) -> Option<()> {
         // SAFETY: the caller keeps the table loaded.
         let lsda = Lsda::parse_at(unsafe { memory() }, lsda, *bases).ok()?;
         for action in lsda.actions(&lsda.call_site_at(pc).ok()??) {
@@ -126,9 +132,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     #[inline(always)]
     pub(crate) unsafe fn survey(&self, runtime: &Runtime, watched: &mut Watched) -> Option<Stamp> {
         // The thrown type and its bases, as a bit for each place in the list.
-        let (mut family, mut done, mut thrown_stamp) = (u32::from(watched.len != 0), 0, None);
-        while family != done {
-            let place = (family & !done).trailing_zeros();
+        let (mut classes, mut done, mut thrown_stamp) = (u32::from(watched.len != 0), 0, None);
+        while classes != done {
+            let place = (classes & !done).trailing_zeros();
             let type_info = watched.types[place as usize];
             done |= 1 << place;
             // SAFETY: a `type_info` is a vtable pointer and a name, and then what its kind adds: one
@@ -136,10 +142,10 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             unsafe {
                 thrown_stamp.get_or_insert(self.stamp_if_read_only(type_info)?);
                 match self.kind_of(runtime, type_info)? {
-                    Kind::ClassWithOneBase => family |= watched.add(load(type_info + 16))?,
+                    Kind::ClassWithOneBase => classes |= watched.add(load(type_info + 16))?,
                     Kind::ClassWithBases => {
                         for base in 0..load(type_info + 16) >> 32 {
-                            family |= watched.add(load(type_info + 24 + 16 * base))?;
+                            classes |= watched.add(load(type_info + 24 + 16 * base))?;
                         }
                     }
                     // A handler gets the value of these, not a pointer into the thrown object.
@@ -151,7 +157,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
                 }
             }
         }
-        for (_, &caught) in (0..).zip(watched.types()).filter(|(place, _)| family >> place & 1 == 0) {
+        for (_, &caught) in
+            (0..).zip(watched.types()).filter(|(place, _)| classes >> place & 1 == 0)
+        {
             // SAFETY: the caller's promise is the same.
             unsafe {
                 self.stamp_if_read_only(caught)?;
@@ -166,15 +174,20 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         // SAFETY: the caller keeps the type loaded, and that keeps its vtable.
         unsafe {
             let vtable = load(type_info);
-            let own = Kind::ALL.into_iter().find(|&kind| runtime.vtable(kind as usize) == Some(vtable));
-            own.or_else(|| self.stamp_if_read_only(vtable).and_then(|_| kind_of_copy(runtime, vtable)))
+            let own =
+                Kind::ALL.into_iter().find(|&kind| runtime.vtable(kind as usize) == Some(vtable));
+            own.or_else(|| {
+                self.stamp_if_read_only(vtable).and_then(|_| kind_of_copy(runtime, vtable))
+            })
         }
     }
 
     #[inline(never)]
     unsafe fn stamp_if_read_only(&self, address: u64) -> Option<Stamp> {
         // SAFETY: the caller keeps what is there loaded.
-        let Some((image, stamp)) = &(unsafe { self.tables.image(address as usize) }) else { return None };
+        let Some((image, stamp)) = &(unsafe { self.tables.image(address as usize) }) else {
+            return None;
+        };
         (address.is_multiple_of(8) && is_read_only(image, address as usize)).then_some(*stamp)
     }
 }
@@ -188,7 +201,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
 unsafe fn kind_of_copy(runtime: &Runtime, vtable: u64) -> Option<Kind> {
     let family = runtime.family?;
     // SAFETY: a vtable that has the `type_info` of one of the runtime's is as long as that one.
-    let same = |own: u64, at| unsafe { load(own.wrapping_add(at)) == load(vtable.wrapping_add(at)) };
+    let same =
+        |own: u64, at| unsafe { load(own.wrapping_add(at)) == load(vtable.wrapping_add(at)) };
     Kind::ALL.into_iter().find(|&kind| {
         runtime.vtable(kind as usize).is_some_and(|own| {
             same(own, 8_u64.wrapping_neg()) && kind.functions(family).all(|at| same(own, at))

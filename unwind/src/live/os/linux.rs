@@ -29,7 +29,8 @@ pub(super) fn is_signal_trampoline(address: u64) -> bool {
 /// `rt_sigprocmask` reads the eight bytes of its mask before it rejects an unknown operation.
 fn is_readable(address: u64) -> bool {
     // SAFETY: the call always fails, and so changes nothing.
-    let result = unsafe { arch::system_call(libc::SYS_rt_sigprocmask, [u64::MAX, address, 0, 8, 0, 0]) };
+    let result =
+        unsafe { arch::system_call(libc::SYS_rt_sigprocmask, [u64::MAX, address, 0, 8, 0, 0]) };
     result == -i64::from(libc::EINVAL)
 }
 

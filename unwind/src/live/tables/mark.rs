@@ -44,22 +44,44 @@ impl Mark {
         mix(stamp.0, self.address() as u64)
     }
 
-    /// A system call can tell. A module that fails it is read on every visit, and the call would be most
-    /// of that cost, so a page that has failed is asked about again only after many visits.
-    fn is_writable(&self) -> bool {
-        /// The address of a page, plus the number of visits to wait.
-        static REFUSED: [AtomicUsize; 8] = [const { AtomicUsize::new(0) }; _];
-        let page = self.address() & !(PAGE - 1);
-        let memo = &REFUSED[mix(0, page as u64) as usize % REFUSED.len()];
-        let wait = memo.load(Relaxed).wrapping_sub(page);
-        if (1..PAGE).contains(&wait) {
-            memo.store(page + wait - 1, Relaxed);
-            return false;
-        }
-        os::is_writable(self.address() as u64) || {
-            memo.store(page + 255, Relaxed);
-            false
-        }
+    /// The stamp, if this is a whole mark.
+    fn sealed(&self) -> Option<Stamp> {
+        let stamp = Stamp(self.stamp.load(Relaxed));
+        stamp.payload(Kind::Mark)?;
+        (self.seal.load(Relaxed) == self.seal_for(stamp)).then_some(stamp)
+    }
+}
+
+/// What the kernel last said of a mark's page. A system call on every visit would cost more than
+/// reading the FDE, so a page that has been refused is asked about again only after many visits.
+struct Page {
+    address: usize,
+    /// The address of a page, plus [`Self::WRITABLE`] or the number of visits to wait.
+    memo: &'static AtomicUsize,
+}
+
+impl Page {
+    const WRITABLE: usize = 256;
+
+    fn of(mark: &Mark) -> Self {
+        static MEMOS: [AtomicUsize; 32] = [const { AtomicUsize::new(0) }; _];
+        let address = mark.address() & !(PAGE - 1);
+        Self { address, memo: &MEMOS[mix(0, address as u64) as usize % MEMOS.len()] }
+    }
+
+    fn was_writable(&self) -> bool {
+        self.memo.load(Relaxed) == self.address + Self::WRITABLE
+    }
+
+    fn is_writable(&self, mark: &Mark) -> bool {
+        let wait = self.memo.load(Relaxed).wrapping_sub(self.address);
+        let news = match wait {
+            1..Self::WRITABLE => wait - 1,
+            _ if os::is_writable(mark.address() as u64) => Self::WRITABLE,
+            _ => Self::WRITABLE - 1,
+        };
+        self.memo.store(self.address + news, Relaxed);
+        news == Self::WRITABLE
     }
 }
 
@@ -75,7 +97,7 @@ pub(super) unsafe fn is_on(end: usize, stamp: Stamp) -> bool {
 }
 
 /// The stamp of the module that ends at `end`, which is marked if it has not been. It is
-/// [`Stamp::UNKNOWN`] if there is no room for a mark, or if the page is read-only.
+/// [`Stamp::UNKNOWN`] if there is no room for a mark, or if the page is protected.
 ///
 /// # Safety
 ///
@@ -84,16 +106,21 @@ pub(super) unsafe fn is_on(end: usize, stamp: Stamp) -> bool {
 pub(super) unsafe fn stamp(end: usize) -> Stamp {
     // SAFETY: the caller's promise is the same.
     let Some(mark) = (unsafe { Mark::after(end) }) else { return Stamp::UNKNOWN };
-    let found = Stamp(mark.stamp.load(Relaxed));
-    if found.payload(Kind::Mark).is_some() && mark.seal.load(Relaxed) == mark.seal_for(found) {
-        return found;
-    } else if !mark.is_writable() {
+    let page = Page::of(mark);
+    // The program may have protected the page, so it is not even read until the kernel has been asked.
+    if page.was_writable()
+        && let Some(stamp) = mark.sealed()
+    {
+        return stamp;
+    } else if !page.is_writable(mark) {
         return Stamp::UNKNOWN;
     }
-    let stamp = new_stamp();
-    mark.stamp.store(stamp.0, Relaxed);
-    mark.seal.store(mark.seal_for(stamp), Relaxed);
-    stamp
+    mark.sealed().unwrap_or_else(|| {
+        let stamp = new_stamp();
+        mark.stamp.store(stamp.0, Relaxed);
+        mark.seal.store(mark.seal_for(stamp), Relaxed);
+        stamp
+    })
 }
 
 /// Stamps are counted, so none repeats. The count starts from a scrambled 61-bit number, which keeps

@@ -48,10 +48,13 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
     pub(super) unsafe fn recall_answer(&mut self, thrown: Thrown) -> Option<Answer> {
         // SAFETY: the exception is valid.
         let type_info = unsafe { thrown.type_info() };
-        let (answer, premises) = self.unwinder.cached_answer(self.context.pc(), self.frame.step.stamp, type_info)?;
+        let (answer, premises) =
+            self.unwinder.cached_answer(self.context.pc(), self.frame.step.stamp, type_info)?;
         // SAFETY: once the stamps are known to be current, these are the types that were surveyed.
         let is_unchanged = |at, vtable| unsafe { load(at) } == vtable;
-        (self.trusts(type_info, premises.type_stamp) && self.unwinder.all_watched(&premises, is_unchanged)).then_some(answer)
+        (self.trusts(type_info, premises.type_stamp)
+            && self.unwinder.all_watched(&premises, is_unchanged))
+        .then_some(answer)
     }
 
     /// Before the routine is asked: what its answer will rest on, if it can be remembered. If it never
@@ -72,7 +75,8 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
                 return None;
             }
             let type_info = Some(thrown.type_info()).filter(|address| address.is_multiple_of(8))?;
-            let mut premises = Premises { type_info, type_stamp: Stamp::FOREVER, vtable: 0, watched: 0 };
+            let mut premises =
+                Premises { type_info, type_stamp: Stamp::FOREVER, vtable: 0, watched: 0 };
             let mut watched = Watched::EMPTY;
             let listed = watched.add_caught(frame.lsda, &frame.bases, self.context.pc(), type_info);
             let Some(stamp) = listed.and_then(|()| unwinder.survey(runtime, &mut watched)) else {
@@ -96,7 +100,8 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
         unsafe {
             if let Some(premises) = premises {
                 let catch = || thrown.handler(frame.lsda, frame.landing_pad);
-                let answer = if caught { catch().map_or(Answer::Ask, Answer::Catch) } else { Answer::Pass };
+                let answer =
+                    if caught { catch().map_or(Answer::Ask, Answer::Catch) } else { Answer::Pass };
                 self.remember_answer(premises, answer);
             } else if caught
                 && thrown.selector(frame.lsda, frame.landing_pad).is_some()
@@ -114,13 +119,18 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
         let (tag, offsets) = match answer {
             Answer::Ask => (-1, 0),
             Answer::Pass => (0, 0),
-            Answer::Catch(catch) => {
-                (catch.selector, u64::from(catch.action_offset) << 32 | u64::from(catch.adjustment))
-            }
+            Answer::Catch(catch) => (catch.selector, catch.offsets()),
         };
         let &Premises { type_info, type_stamp, vtable, watched } = premises;
         let (mut words, frame_stamp) = ([0; WORDS], self.frame.step.stamp);
-        words[..6].copy_from_slice(&[type_info, frame_stamp.0, type_stamp.0, offsets, vtable, watched]);
+        words[..6].copy_from_slice(&[
+            type_info,
+            frame_stamp.0,
+            type_stamp.0,
+            offsets,
+            vtable,
+            watched,
+        ]);
         self.unwinder.cache.write(key(self.context.pc(), type_info), tag as u32, &words);
     }
 }
@@ -128,14 +138,18 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
 impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// The answer that is cached for a type at a frame. Its premises are yet to be checked.
     #[inline(always)]
-    pub(super) fn cached_answer(&self, pc: u64, frame_stamp: Stamp, type_info: u64) -> Option<(Answer, Premises)> {
+    pub(super) fn cached_answer(
+        &self,
+        pc: u64,
+        frame_stamp: Stamp,
+        type_info: u64,
+    ) -> Option<(Answer, Premises)> {
         let (tag, words) = self.cache.read(key(pc, type_info))?;
         let [known_type, known_stamp, type_stamp, offsets, vtable, watched, ..] = words;
-        let (adjustment, action_offset) = (offsets as u32, (offsets >> 32) as u32);
         let answer = match tag as i32 {
             ..0 => Answer::Ask,
             0 => Answer::Pass,
-            selector => Answer::Catch(Catch { selector, adjustment, action_offset }),
+            selector => Answer::Catch(Catch::unpack(selector, offsets)),
         };
         let premises = Premises { type_info, type_stamp: Stamp(type_stamp), vtable, watched };
         (known_type == type_info && known_stamp == frame_stamp.0).then_some((answer, premises))
@@ -165,11 +179,16 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
 
     /// Whether all the watched types are still on record, and `test` accepts each with the vtable it had.
     #[inline(always)]
-    pub(super) fn all_watched(&self, premises: &Premises, mut test: impl FnMut(u64, u64) -> bool) -> bool {
+    pub(super) fn all_watched(
+        &self,
+        premises: &Premises,
+        mut test: impl FnMut(u64, u64) -> bool,
+    ) -> bool {
         if premises.vtable != 0 && !test(premises.type_info, premises.vtable) {
             return false;
         }
-        let (mut number, mut left) = (premises.watched / MAX_WATCHED, premises.watched % MAX_WATCHED);
+        let (mut number, mut left) =
+            (premises.watched / MAX_WATCHED, premises.watched % MAX_WATCHED);
         while left != 0 {
             let Some((_, words)) = self.cache.read(Subject::WatchedTypes.key(number)) else {
                 return false;

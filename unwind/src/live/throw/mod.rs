@@ -79,7 +79,10 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
             }
             self.step().map_err(Failure::in_phase1)?;
             // SAFETY: the caller vouches for the exception.
-            if search == Search::Declined && unsafe { self.ask_opaque_frames(action::SEARCH_PHASE, exception) }.map_err(Failure::in_phase1)? {
+            if search == Search::Declined
+                && unsafe { self.ask_opaque_frames(action::SEARCH_PHASE, exception) }
+                    .map_err(Failure::in_phase1)?
+            {
                 break;
             }
         }
@@ -107,9 +110,14 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
     pub(super) unsafe fn resume(&mut self, exception: *mut Exception) -> Result<(), Failure> {
         loop {
             // SAFETY: the caller vouches for the exception.
-            if unsafe { self.ask_opaque_frames(action::CLEANUP_PHASE, exception) }.map_err(Failure::in_phase2)? {
+            if unsafe { self.ask_opaque_frames(action::CLEANUP_PHASE, exception) }
+                .map_err(Failure::in_phase2)?
+            {
                 return Ok(());
-            } else if !self.advance_to(Flags::CATCHES | Flags::CLEANS_UP).map_err(Failure::in_phase2)? {
+            } else if !self
+                .advance_to(Flags::CATCHES | Flags::CLEANS_UP)
+                .map_err(Failure::in_phase2)?
+            {
                 return Err(Failure::ABANDONED);
             } else if self.frame.step.flags.any(Flags::UNSETTLED) {
                 // Phase 1 never sees the place from which a cleanup resumes.
@@ -121,7 +129,10 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
                 if flags.any(Flags::CATCHES) && self.context.identity() == (*exception).target {
                     return self.enter_handler(exception).map_err(Failure::in_phase2);
                 } else if flags.any(Flags::CATCHES) && !self.is_known_to_pass(exception) {
-                    if self.ask_to_land(action::CLEANUP_PHASE, exception).map_err(Failure::in_phase2)? {
+                    if self
+                        .ask_to_land(action::CLEANUP_PHASE, exception)
+                        .map_err(Failure::in_phase2)?
+                    {
                         return Ok(());
                     }
                 } else if flags.any(Flags::CLEANS_UP) {
@@ -136,7 +147,11 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
     /// Phase 2 with no handler to reach: `stop` sees each frame first, and ends it by not returning.
     /// It must be one that can be called with the exception's `target`.
     #[inline(always)]
-    pub(super) unsafe fn force(&mut self, exception: *mut Exception, stop: Stop) -> Result<(), Failure> {
+    pub(super) unsafe fn force(
+        &mut self,
+        exception: *mut Exception,
+        stop: Stop,
+    ) -> Result<(), Failure> {
         loop {
             let at_end = match self.describe() {
                 Err(error) if is_missing_table(&error) => true,
@@ -147,7 +162,9 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
             // SAFETY: the caller vouches for the exception and for its stop function.
             unsafe {
                 let (class, argument) = ((*exception).class, (*exception).target);
-                if stop(VERSION, actions, class, exception, self.show(), argument) != Reason::NO_REASON {
+                if stop(VERSION, actions, class, exception, self.show(), argument)
+                    != Reason::NO_REASON
+                {
                     return Err(Failure::ABANDONED);
                 } else if at_end {
                     return Err(Failure::END_OF_STACK);

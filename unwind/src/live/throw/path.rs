@@ -61,27 +61,41 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// The context is this thread's, and has just been begun. The exception is valid, and the stamp current.
     #[inline(always)]
-    pub(crate) unsafe fn throw_by_path(&self, context: &mut Context, exception: *mut Exception, trusted: &mut Stamp) -> bool {
+    pub(crate) unsafe fn throw_by_path(
+        &self,
+        context: &mut Context,
+        exception: *mut Exception,
+        trusted: &mut Stamp,
+    ) -> bool {
         self.uses_paths() && {
             // SAFETY: the caller's promise is the same.
             let site = unsafe { self.throw_site(context, trusted) };
-            let mut route = Unwinding::<_, _, true> { unwinder: self, context, exception, trusted: *trusted, has_landed: false };
+            let mut route = Unwinding::<_, _, true> {
+                unwinder: self,
+                context,
+                exception,
+                trusted: *trusted,
+                has_landed: false,
+            };
             self.take_path(site, &mut route)
         }
     }
 
-    /// The return address of the first frame, which is a runtime's and so the same for every throw.
+    /// The address that tells one `throw` from another. The context starts in the runtime's
+    /// `__cxa_throw`, which all of them share, so it is that function's return address. To find it, the
+    /// context may be moved up one frame.
     ///
     /// # Safety
     ///
     /// As for [`Self::throw_by_path`].
     #[inline(always)]
     unsafe fn throw_site(&self, context: &mut Context, trusted: &mut Stamp) -> u64 {
-        // Each of these has a first frame that never changes, and the distance to its return address.
+        // Each holds what `Self::thrower` gave for a function that has raised exceptions.
         let throwers = &self.path_usage.throwers;
         let thrower = &throwers[context.ip as usize / 32 % throwers.len()];
         let known = thrower.load(Relaxed);
-        // SAFETY: the frame is that one. For the rest, the caller's promise is the same.
+        // SAFETY: a frame at the same address has its return address at the same distance. For the
+        // rest, the caller's promise is the same.
         unsafe {
             if known >> 16 == context.ip {
                 return load(context.registers[STACK_POINTER] + u64::from(known as u16));
@@ -93,6 +107,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         context.ip
     }
 
+    /// The context's address, and in the low 16 bits the distance to its return address, if neither can
+    /// ever change. Zero if the frame is not cached yet.
+    ///
     /// # Safety
     ///
     /// As for [`Self::throw_by_path`].
@@ -104,10 +121,13 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         // SAFETY: the caller vouches for the context.
         let mut scout = unsafe { Scout::new(context) };
         let Some(frame) = &scout.frame(self) else { return 0 };
-        let is_fixed = frame.step.stamp == Stamp::FOREVER && frame.step.recipe.cfa_register == ABI.stack_pointer;
+        let is_fixed = frame.step.stamp == Stamp::FOREVER
+            && frame.step.recipe.cfa_register == ABI.stack_pointer;
         // SAFETY: the scout has just given this frame.
         let distance = unsafe { scout.leave(frame) }.and_then(|at| u16::try_from(at).ok());
-        distance.filter(|_| is_fixed && context.ip >> 48 == 0).map_or(NONE, |at| context.ip << 16 | u64::from(at))
+        distance
+            .filter(|_| is_fixed && context.ip >> 48 == 0)
+            .map_or(NONE, |at| context.ip << 16 | u64::from(at))
     }
 
     /// The usual course of `_Unwind_Resume`: on to a frame that has nothing but a cleanup. Says whether
@@ -117,13 +137,28 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// As for [`Self::throw_by_path`].
     #[inline(always)]
-    pub(crate) unsafe fn reach_cleanup(&self, context: &mut Context, exception: *mut Exception, trusted: &mut Stamp) -> bool {
-        let mut route = Unwinding::<_, _, false> { unwinder: self, context, exception, trusted: *trusted, has_landed: false };
-        let has_landed = self.is_warm() && self.take_path(route.start(), &mut route) && route.has_landed;
+    pub(crate) unsafe fn reach_cleanup(
+        &self,
+        context: &mut Context,
+        exception: *mut Exception,
+        trusted: &mut Stamp,
+    ) -> bool {
+        let mut route = Unwinding::<_, _, false> {
+            unwinder: self,
+            context,
+            exception,
+            trusted: *trusted,
+            has_landed: false,
+        };
+        let has_landed =
+            self.is_warm() && self.take_path(route.start(), &mut route) && route.has_landed;
         if !has_landed {
             // SAFETY: the caller's promise is the same.
             let next = unsafe { self.pass_idle_frames(context, trusted, None) };
-            let Some(frame) = next.filter(|frame| frame.only_cleans_up() && frame.args_size == 0) else { return false };
+            let Some(frame) = next.filter(|frame| frame.only_cleans_up() && frame.args_size == 0)
+            else {
+                return false;
+            };
             context.ip = frame.landing_pad;
         }
         context.pass_to_landing_pad(exception.expose_provenance() as u64, 0);
@@ -131,7 +166,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     }
 }
 
-impl<T: Tables, const SLOTS: usize, const IS_THROW: bool> Route for Unwinding<'_, T, SLOTS, IS_THROW> {
+impl<T: Tables, const SLOTS: usize, const IS_THROW: bool> Route
+    for Unwinding<'_, T, SLOTS, IS_THROW>
+{
     const KIND: u64 = 2 + IS_THROW as u64;
 
     #[inline(always)]
@@ -156,11 +193,17 @@ impl<T: Tables, const SLOTS: usize, const IS_THROW: bool> Route for Unwinding<'_
                 } else if kind == VTABLE || kind == STAMP {
                     let holds = match kind {
                         VTABLE => load(operand) == expected,
-                        _ => expected == self.trusted.0 || self.unwinder.ask_tables(operand, Stamp(expected)),
+                        _ => {
+                            expected == self.trusted.0
+                                || self.unwinder.ask_tables(operand, Stamp(expected))
+                        }
                     };
                     if holds { continue } else { return Outcome::Stale }
                 } else if IS_THROW && kind == TYPE {
-                    thrown = Thrown::of(self.exception.cast(), if operand == 0 { Family::Gnu } else { Family::Llvm });
+                    thrown = Thrown::of(
+                        self.exception.cast(),
+                        if operand == 0 { Family::Gnu } else { Family::Llvm },
+                    );
                     let Some(thrown) = thrown else { return Outcome::Differs(check) };
                     thrown.type_info()
                 } else if kind == SAVED_FRAME_POINTER {
@@ -178,10 +221,12 @@ impl<T: Tables, const SLOTS: usize, const IS_THROW: bool> Route for Unwinding<'_
             self.context.registers[FRAMES_LEFT] += frames;
             if IS_THROW {
                 let [selector, handler, lsda, landing_pad, chosen, offsets] = path.take();
-                let catch = Catch { selector: chosen as i32, adjustment: offsets as u32, action_offset: (offsets >> 32) as u32 };
+                let catch = Catch::unpack(chosen as i32, offsets);
                 thrown.unwrap_unchecked().set_handler(lsda, landing_pad, catch);
-                ((*self.exception).stop, (*self.exception).target) = (None, (base + handler) as usize);
-                self.context.pass_to_landing_pad(self.exception.expose_provenance() as u64, selector);
+                ((*self.exception).stop, (*self.exception).target) =
+                    (None, (base + handler) as usize);
+                self.context
+                    .pass_to_landing_pad(self.exception.expose_provenance() as u64, selector);
             }
         }
         Outcome::Followed
@@ -190,7 +235,8 @@ impl<T: Tables, const SLOTS: usize, const IS_THROW: bool> Route for Unwinding<'_
     fn record(&self, path: &mut Writer<'_>) -> Option<()> {
         // SAFETY: whoever made this route was promised the context, and the exception.
         unsafe {
-            let mut recorder = Recorder { unwinder: self.unwinder, scout: Scout::new(self.context), path };
+            let mut recorder =
+                Recorder { unwinder: self.unwinder, scout: Scout::new(self.context), path };
             if IS_THROW { recorder.throw(self.exception) } else { recorder.resume() }
         }
     }

@@ -2,7 +2,9 @@
 
 use super::answer::Answer;
 use super::itanium::Exception;
-use super::path::{END, FRAME_POINTER, SAVED_FRAME_POINTER, STAMP, TYPE, VTABLE, pack_check, unpack_check};
+use super::path::{
+    END, FRAME_POINTER, SAVED_FRAME_POINTER, STAMP, TYPE, VTABLE, pack_check, unpack_check,
+};
 use crate::live::Unwinder;
 use crate::live::arch::ABI;
 use crate::live::cxx::{Family, Thrown};
@@ -36,17 +38,29 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
         loop {
             let frame = &self.frame()?;
             // SAFETY: the caller's promise is the same.
-            let answer = if frame.step.flags.any(Flags::CATCHES) { unsafe { self.answer(frame, exception) }? } else { Answer::Pass };
+            let answer = if frame.step.flags.any(Flags::CATCHES) {
+                unsafe { self.answer(frame, exception) }?
+            } else {
+                Answer::Pass
+            };
             match answer {
                 Answer::Ask => return None,
                 Answer::Catch(catch) => {
                     let selector = if cleanup.is_some() { 0 } else { catch.selector as u64 };
                     self.arrive(&cleanup.unwrap_or_else(|| self.landing(frame)), true)?;
                     let handler = self.scout.distance(self.scout.stack_pointer);
-                    let offsets = u64::from(catch.action_offset) << 32 | u64::from(catch.adjustment);
-                    return self.path.push(&[selector, handler, frame.lsda, frame.landing_pad, catch.selector as u64, offsets]);
+                    return self.path.push(&[
+                        selector,
+                        handler,
+                        frame.lsda,
+                        frame.landing_pad,
+                        catch.selector as u64,
+                        catch.offsets(),
+                    ]);
                 }
-                Answer::Pass if frame.step.flags.any(Flags::CLEANS_UP) => _ = cleanup.get_or_insert_with(|| self.landing(frame)),
+                Answer::Pass if frame.step.flags.any(Flags::CLEANS_UP) => {
+                    _ = cleanup.get_or_insert_with(|| self.landing(frame))
+                }
                 Answer::Pass => {}
             }
             self.leave(frame)?;
@@ -56,8 +70,8 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
     /// To the next cleanup or, failing that, past as many frames as have nothing to do.
     #[inline(always)]
     pub(super) fn resume(&mut self) -> Option<()> {
-        /// The most that one frame and the arrival can take.
-        const WORDS: usize = 13 + ABI.callee_saved.len();
+        /// The most that one frame and the arrival can take: four checks, five words, and the saves.
+        const WORDS: usize = 4 * 2 + 5 + ABI.callee_saved.len();
         while self.path.room() >= WORDS {
             let frame = &self.frame()?;
             if frame.only_cleans_up() {
@@ -74,7 +88,12 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
 
     fn landing(&self, frame: &Frame) -> Arrival {
         let Scout { stack_pointer, saves, frames, .. } = self.scout;
-        Arrival { ip: frame.landing_pad, stack_pointer: stack_pointer + frame.args_size, saves, frames }
+        Arrival {
+            ip: frame.landing_pad,
+            stack_pointer: stack_pointer + frame.args_size,
+            saves,
+            frames,
+        }
     }
 
     /// Adds a check, unless it has been made already.
@@ -82,7 +101,9 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
     fn check(&mut self, kind: u64, operand: u64, expected: u64) -> Option<()> {
         let check = [pack_check(kind, operand)?, expected];
         let is_stamp = |made: u64| (made as i64) < 0 && unpack_check(made).0 == STAMP;
-        let is_same = |made: [u64; 2]| made == check || kind == STAMP && is_stamp(made[0]) && made[1] == expected;
+        let is_same = |made: [u64; 2]| {
+            made == check || kind == STAMP && is_stamp(made[0]) && made[1] == expected
+        };
         if self.path.has(is_same) { Some(()) } else { self.path.push(&check) }
     }
 
@@ -107,10 +128,13 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
         let (family, unwinder) = (frame.family()?, self.unwinder);
         // SAFETY: the exception is valid, and the frame's routine would read its type too.
         let type_info = unsafe { Thrown::of(exception.cast(), family)?.type_info() };
-        let (answer, premises) = unwinder.cached_answer(self.scout.ip - 1, frame.step.stamp, type_info)?;
+        let (answer, premises) =
+            unwinder.cached_answer(self.scout.ip - 1, frame.step.stamp, type_info)?;
         self.check(TYPE, (family == Family::Llvm).into(), type_info)?;
         self.check_stamp(type_info, premises.type_stamp)?;
-        unwinder.all_watched(&premises, |at, vtable| self.check(VTABLE, at, vtable).is_some()).then_some(answer)
+        unwinder
+            .all_watched(&premises, |at, vtable| self.check(VTABLE, at, vtable).is_some())
+            .then_some(answer)
     }
 
     /// Moves the scout on, with checks that the frame has the same size and the same caller.
@@ -131,8 +155,18 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
 
     #[inline(never)]
     fn arrive(&mut self, arrival: &Arrival, is_landing: bool) -> Option<()> {
-        let (distance, saves) = (self.scout.distance(arrival.stack_pointer), arrival.saves.iter().count());
-        self.path.push(&[pack_check(END, is_landing.into())?, arrival.frames, arrival.ip, distance, saves as u64])?;
-        arrival.saves.iter().try_for_each(|(register, at)| self.path.push(&[pack_save(register, at)]))
+        let (distance, saves) =
+            (self.scout.distance(arrival.stack_pointer), arrival.saves.iter().count());
+        self.path.push(&[
+            pack_check(END, is_landing.into())?,
+            arrival.frames,
+            arrival.ip,
+            distance,
+            saves as u64,
+        ])?;
+        arrival
+            .saves
+            .iter()
+            .try_for_each(|(register, at)| self.path.push(&[pack_save(register, at)]))
     }
 }

@@ -60,7 +60,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             (None, _) => Ok(None),
             (_, 0) => Ok(Some(Verdict::default())),
             // SAFETY: the caller keeps the tables loaded.
-            (_, lsda) => Lsda::parse_at(unsafe { memory() }, lsda, frame.bases).and_then(|lsda| Verdict::of(&lsda, pc)),
+            (_, lsda) => Lsda::parse_at(unsafe { memory() }, lsda, frame.bases)
+                .and_then(|lsda| Verdict::of(&lsda, pc)),
         };
         frame.step.flags = frame.step.flags.without(Flags::UNSETTLED);
         if let Ok(Some(verdict)) = verdict {

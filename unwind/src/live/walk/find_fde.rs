@@ -2,9 +2,9 @@
 
 use super::describe::parse;
 use crate::cfi::UsualFde;
-use crate::live::{Unwinder, memory};
 use crate::live::cache::{Subject, WORDS};
 use crate::live::tables::{Stamp, Tables};
+use crate::live::{Unwinder, memory};
 
 /// Where an FDE is, and a `struct dwarf_eh_bases`: the text base, the data base and the function.
 type Place = (u64, [u64; 3]);

@@ -9,8 +9,8 @@ use crate::cursor::Bases;
 use crate::live::arch::{ABI, RECIPE_WORDS};
 use crate::live::cache::{Reading, WORDS};
 use crate::live::cxx::Family;
-use crate::live::tables::Stamp;
 use crate::live::load;
+use crate::live::tables::Stamp;
 
 pub(crate) type Recipe = crate::plan::Recipe<RECIPE_WORDS>;
 pub(crate) type Columns = crate::plan::Columns<{ ABI.columns() }>;

@@ -60,16 +60,30 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
     ///
     /// As for [`Self::new`], and `trusted` is current.
     #[inline(always)]
-    pub(crate) unsafe fn trusting(unwinder: &'a Unwinder<T, SLOTS>, context: &'a mut Context, trusted: Stamp) -> Self {
+    pub(crate) unsafe fn trusting(
+        unwinder: &'a Unwinder<T, SLOTS>,
+        context: &'a mut Context,
+        trusted: Stamp,
+    ) -> Self {
         let frame = Frame::bare(Flags::OUTERMOST);
-        Self { unwinder, context, frame, trusted, trusted_before: trusted, unidentified: 0, doubts_layout: false, progress: None }
+        Self {
+            unwinder,
+            context,
+            frame,
+            trusted,
+            trusted_before: trusted,
+            unidentified: 0,
+            doubts_layout: false,
+            progress: None,
+        }
     }
 
     /// Starts again from where the walk began.
     #[inline(always)]
     pub(crate) fn restart(&mut self, start: &Checkpoint) {
         self.context.go_back_to(start);
-        self.context.begin();
+        self.context.arrive(start.ip, start.stack_pointer);
+        self.context.set_interrupted(false);
         self.progress = None;
     }
 
@@ -107,7 +121,8 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
     #[inline(always)]
     fn check(&mut self, address: u64, stamp: Stamp) -> bool {
         // SAFETY: the frame or the exception keeps what is there loaded.
-        let current = stamp == self.trusted_before || unsafe { self.unwinder.ask_tables(address, stamp) };
+        let current =
+            stamp == self.trusted_before || unsafe { self.unwinder.ask_tables(address, stamp) };
         if current {
             (self.trusted_before, self.trusted) = (self.trusted, stamp);
         }
@@ -158,7 +173,8 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
         if self.context.is_interrupted() {
             // Runtimes differ on which call site such a frame is at, so its routine decides. A
             // profiler looks for the instruction that it interrupted, so the frame is always shown.
-            let flags = self.frame.step.flags.without(Flags::CLEANS_UP | Flags::HIDDEN | Flags::UNSETTLED);
+            let flags =
+                self.frame.step.flags.without(Flags::CLEANS_UP | Flags::HIDDEN | Flags::UNSETTLED);
             let has_routine = self.frame.personality != 0;
             self.frame.step.flags = flags | (Flags::OPAQUE | Flags::CATCHES).only_if(has_routine);
         }
@@ -190,5 +206,4 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
         self.context.set_interrupted(false);
         Ok(())
     }
-
 }

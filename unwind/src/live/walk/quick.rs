@@ -65,17 +65,25 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// Passes frames that have nothing to do for an exception, as [`Self::pass_frames`] does, but also
     /// checks stamps, and leaves the last in `trusted`. Gives the next frame, if it is cached.
     #[inline(always)]
-    pub(crate) unsafe fn pass_idle_frames(&self, context: &mut Context, trusted: &mut Stamp, limit: Option<u64>) -> Option<Frame> {
+    pub(crate) unsafe fn pass_idle_frames(
+        &self,
+        context: &mut Context,
+        trusted: &mut Stamp,
+        limit: Option<u64>,
+    ) -> Option<Frame> {
         loop {
             // SAFETY: the caller vouches for the context.
-            let reading = unsafe { self.pass_frames(context, Flags::CATCHES | Flags::CLEANS_UP, *trusted, limit) }?;
+            let reading = unsafe {
+                self.pass_frames(context, Flags::CATCHES | Flags::CLEANS_UP, *trusted, limit)
+            }?;
             let pc = context.ip.wrapping_sub(1);
             let frame = Frame::unpack(reading, pc);
             if is_sound(reading, &frame.step, *trusted) {
                 return Some(frame);
             }
             // SAFETY: the frame keeps its code loaded.
-            (reading.is_intact() && unsafe { self.ask_tables(pc, frame.step.stamp) }).then_some(())?;
+            (reading.is_intact() && unsafe { self.ask_tables(pc, frame.step.stamp) })
+                .then_some(())?;
             *trusted = frame.step.stamp;
         }
     }
@@ -100,11 +108,15 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             let frame = Frame::unpack(reading, ip.wrapping_sub(1));
             let (step, is_opaque) = (&frame.step, frame.step.flags.any(Flags::OPAQUE));
             let needs_care = Flags::NO_RECIPE | if is_opaque { Flags::UNSETTLED } else { flags };
-            if step.flags.any(needs_care) || frame.args_size != 0 || !is_sound(reading, step, trusted) {
+            if step.flags.any(needs_care)
+                || frame.args_size != 0
+                || !is_sound(reading, step, trusted)
+            {
                 return None;
             }
             let stack_pointer = context.registers[STACK_POINTER];
-            let cfa = Some(step.recipe.cfa(&ABI, stack_pointer, &context.registers)).filter(|&cfa| cfa > stack_pointer)?;
+            let cfa = Some(step.recipe.cfa(&ABI, stack_pointer, &context.registers))
+                .filter(|&cfa| cfa > stack_pointer)?;
             // SAFETY: the record is current, and is this frame's.
             unsafe {
                 if is_opaque {
@@ -137,7 +149,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             let step = Step::unpack(reading);
             (context.function, context.lsda) =
                 Frame::unpack_function_and_lsda(reading, ip.wrapping_sub(1));
-            if step.flags.any(Flags::NO_RECIPE | Flags::HIDDEN) || !is_sound(reading, &step, trusted) {
+            if step.flags.any(Flags::NO_RECIPE | Flags::HIDDEN)
+                || !is_sound(reading, &step, trusted)
+            {
                 break;
             }
             let stack_pointer = context.registers[STACK_POINTER];

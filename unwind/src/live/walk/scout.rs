@@ -53,11 +53,16 @@ impl<'a> Scout<'a> {
 
     /// The frame that it is at, if that is cached and current.
     #[inline(never)]
-    pub(crate) fn frame<T: Tables, const SLOTS: usize>(&self, unwinder: &Unwinder<T, SLOTS>) -> Option<Frame> {
-        let (reading, pc) = (unwinder.cache.find(self.ip, unwinder.cache.mask())?, self.ip.wrapping_sub(1));
+    pub(crate) fn frame<T: Tables, const SLOTS: usize>(
+        &self,
+        unwinder: &Unwinder<T, SLOTS>,
+    ) -> Option<Frame> {
+        let (reading, pc) =
+            (unwinder.cache.find(self.ip, unwinder.cache.mask())?, self.ip.wrapping_sub(1));
         let frame = Frame::unpack(reading, pc);
         // SAFETY: the frame is on this thread's stack.
-        (reading.is_intact() && unsafe { unwinder.is_current(pc, frame.step.stamp) }).then_some(frame)
+        (reading.is_intact() && unsafe { unwinder.is_current(pc, frame.step.stamp) })
+            .then_some(frame)
     }
 
     /// The value that a register has in the frame that it is at, if that can be known.
@@ -66,7 +71,9 @@ impl<'a> Scout<'a> {
         match self.saves.of(register) {
             _ if register == ABI.stack_pointer => Some(self.stack_pointer),
             // SAFETY: a frame that is on the stack saved the register there.
-            Some(distance) => Some(unsafe { load(first[STACK_POINTER].wrapping_add_signed(distance.into())) }),
+            Some(distance) => {
+                Some(unsafe { load(first[STACK_POINTER].wrapping_add_signed(distance.into())) })
+            }
             None => ABI.callee_saved.contains(&register).then(|| first[usize::from(register)]),
         }
     }
@@ -83,13 +90,15 @@ impl<'a> Scout<'a> {
         const MAX_DISTANCE: u64 = 1 << 30;
         let recipe = &frame.step.recipe;
         // A signed return address differs with the stack pointer, so it cannot be compared.
-        (!frame.step.flags.any(Flags::NO_RECIPE) && frame.step.signing_key.is_none()).then_some(())?;
+        (!frame.step.flags.any(Flags::NO_RECIPE) && frame.step.signing_key.is_none())
+            .then_some(())?;
         let cfa = self.register(recipe.cfa_register)?.wrapping_add_signed(recipe.cfa_offset.into());
         (cfa > self.stack_pointer && self.distance(cfa) < MAX_DISTANCE).then_some(())?;
 
         let (distance, mut saves) = (self.distance(cfa) as i32, self.saves);
         recipe.saved(&ABI).for_each(|(index, offset)| saves.0[index] = distance + offset);
-        let return_address = if ABI.call_pushes { distance - 8 } else { saves.of(ABI.return_address)? };
+        let return_address =
+            if ABI.call_pushes { distance - 8 } else { saves.of(ABI.return_address)? };
         let first = Some(self.context.registers[STACK_POINTER]).filter(|_| return_address >= 0)?;
         // SAFETY: the frame's recipe says that its return address is there.
         self.ip = unsafe { load(first.wrapping_add_signed(return_address.into())) };
@@ -112,6 +121,7 @@ pub(crate) fn pack_save(register: u8, distance: i32) -> u64 {
 pub(crate) unsafe fn restore(context: &mut Context, base: u64, save: u64) {
     // SAFETY: the caller vouches for both the register and the place.
     unsafe {
-        *context.registers.get_unchecked_mut(usize::from(save as u8)) = load(base.wrapping_add_signed(save as i64 >> 32));
+        *context.registers.get_unchecked_mut(usize::from(save as u8)) =
+            load(base.wrapping_add_signed(save as i64 >> 32));
     }
 }

@@ -83,7 +83,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         start.begin();
         let mut trusted = self.trusted_stamp();
         // SAFETY: the caller's promise is the same.
-        if self.uses_paths() && unsafe { self.trace_by_path(start, &mut trusted, &mut visit) }.is_break() {
+        if self.uses_paths()
+            && unsafe { self.trace_by_path(start, &mut trusted, &mut visit) }.is_break()
+        {
             return Ok(());
         }
         // SAFETY: as above.

@@ -6,13 +6,13 @@
 
 use core::ops::ControlFlow;
 
+use super::Flags;
 use super::context::{Context, FRAMES_LEFT, STACK_POINTER};
 use super::scout::{Scout, pack_save, restore};
-use super::Flags;
 use crate::live::arch::ABI;
-use crate::live::{Unwinder, load};
 use crate::live::paths::{Outcome, Path, Route, Writer};
 use crate::live::tables::{Stamp, Tables};
+use crate::live::{Unwinder, load};
 
 struct Tracing<'a, T, F, const SLOTS: usize> {
     unwinder: &'a Unwinder<T, SLOTS>,
@@ -30,14 +30,22 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// The context is this thread's, and has just been begun. `trusted` is current.
     #[inline(always)]
-    pub(super) unsafe fn trace_by_path(&self, context: &mut Context, trusted: &mut Stamp, visit: impl FnMut(&mut Context) -> ControlFlow<()>) -> ControlFlow<()> {
-        let mut route = Tracing { unwinder: self, context, trusted, visit, flow: ControlFlow::Continue(()) };
+    pub(super) unsafe fn trace_by_path(
+        &self,
+        context: &mut Context,
+        trusted: &mut Stamp,
+        visit: impl FnMut(&mut Context) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
+        let mut route =
+            Tracing { unwinder: self, context, trusted, visit, flow: ControlFlow::Continue(()) };
         self.take_path(route.start(), &mut route);
         route.flow
     }
 }
 
-impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> Route for Tracing<'_, T, F, SLOTS> {
+impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> Route
+    for Tracing<'_, T, F, SLOTS>
+{
     const KIND: u64 = 1;
 
     #[inline(always)]
@@ -66,7 +74,11 @@ impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> R
                     *self.trusted = Stamp(stamp);
                 }
                 let context = &mut *self.context;
-                let base = if rule as u8 == ABI.stack_pointer { stack_pointer } else { context.registers[usize::from(rule as u8)] };
+                let base = if rule as u8 == ABI.stack_pointer {
+                    stack_pointer
+                } else {
+                    context.registers[usize::from(rule as u8)]
+                };
                 let cfa = base.wrapping_add_signed(rule as i64 >> 32);
                 if cfa <= stack_pointer {
                     return Outcome::Followed;
@@ -79,7 +91,11 @@ impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> R
                 for _ in 0..(rule >> 8) as u8 {
                     restore(context, cfa, path.take::<1>()[0]);
                 }
-                ip = if ABI.call_pushes { load(cfa - 8) } else { context.registers[usize::from(ABI.return_address)] };
+                ip = if ABI.call_pushes {
+                    load(cfa - 8)
+                } else {
+                    context.registers[usize::from(ABI.return_address)]
+                };
                 stack_pointer = cfa;
                 context.arrive(ip, cfa);
                 context.registers[FRAMES_LEFT] += 1;
@@ -95,10 +111,14 @@ impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> R
         while let Some(frame) = &scout.frame(self.unwinder) {
             let (ip, recipe) = (scout.ip, &frame.step.recipe);
             // SAFETY: the scout has just given this frame.
-            if path.room() < WORDS || frame.step.flags.any(Flags::HIDDEN) || unsafe { scout.leave(frame) }.is_none() {
+            if path.room() < WORDS
+                || frame.step.flags.any(Flags::HIDDEN)
+                || unsafe { scout.leave(frame) }.is_none()
+            {
                 break;
             }
-            let rule = pack_save(recipe.cfa_register, recipe.cfa_offset) | (recipe.saved(&ABI).count() as u64) << 8;
+            let rule = pack_save(recipe.cfa_register, recipe.cfa_offset)
+                | (recipe.saved(&ABI).count() as u64) << 8;
             path.push(&[ip, frame.step.stamp.0, frame.bases.function, frame.lsda, rule])?;
             for (index, offset) in recipe.saved(&ABI) {
                 path.push(&[pack_save(ABI.callee_saved[index], offset)])?;
