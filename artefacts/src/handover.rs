@@ -43,6 +43,7 @@ impl Builder {
         let source = "unsigned la_version(unsigned version) { return version; }\n";
         let mut cc = self.cc();
         cc.args(["-m32", "-O2", "-fPIC", "-shared", "-nostdlib", "-s", "-Wl,-z,noseparate-code"]);
+        cc.args(self.hardening());
         run(cc.arg(self.write_scratch("idle_auditor.c", source)?).arg("-o").arg(output)).map(drop)
     }
 }

@@ -99,8 +99,11 @@ impl Launch {
             self.trace.then_some(protocol::TRACE),
         ];
         let mut settings = OsString::from(Vec::from_iter(words.into_iter().flatten()).join(","));
-        if let Some(path) = &self.unwinder {
-            settings.extend([":".as_ref(), path.as_os_str()]);
+        // A run inside `underpin stat` keeps the unwinder that counts.
+        let outer = env::var_os(SETTINGS).unwrap_or_default();
+        let outer = outer.as_bytes().splitn(2, |&byte| byte == b':').nth(1).map(OsStr::from_bytes);
+        if let Some(path) = self.unwinder.as_deref().map(Path::as_os_str).or(outer) {
+            settings.extend([":".as_ref(), path]);
         }
         settings
     }

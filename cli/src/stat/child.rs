@@ -52,8 +52,10 @@ pub unsafe fn run(become_command: impl FnOnce() -> Failure) -> io::Result<ExitSt
         let (mut status, mut info) = (0, MaybeUninit::<libc::siginfo_t>::zeroed());
         while libc::waitpid(child, &mut status, libc::WNOHANG) == 0 {
             let signal = libc::sigwaitinfo(&awaited, info.as_mut_ptr());
-            // What a terminal sends has reached the child too.
-            if PASSED_ON.contains(&signal) && info.assume_init_ref().si_code != libc::SI_KERNEL {
+            // What a terminal sends has reached the child too, but for the hang-up of a session's leader.
+            let is_ours_alone = info.assume_init_ref().si_code != libc::SI_KERNEL
+                || signal == libc::SIGHUP && libc::getsid(0) == libc::getpid();
+            if PASSED_ON.contains(&signal) && is_ours_alone {
                 libc::kill(child, signal);
             }
         }

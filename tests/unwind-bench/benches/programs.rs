@@ -121,7 +121,17 @@ fn wheels() -> PathBuf {
 }
 
 fn nix() -> Program {
-    let nix = Run::host(tool::require("nix-instantiate", "nix-bin"));
+    let root = tool::unpacked(&[
+        "nix-bin",
+        "libarchive13",
+        "libboost-context1.74.0",
+        "libcpuid16",
+        "libgc1",
+        "libsodium23",
+    ]);
+    let folders = ["usr/lib", "usr/lib/x86_64-linux-gnu"].map(|folder| root.join(folder));
+    let folders = std::env::join_paths(folders).expect("the checkout's path has no colon");
+    let nix = Run::host(root.join("usr/bin/nix-instantiate")).env("LD_LIBRARY_PATH", folders);
     let nix = nix.args(["--store", "dummy://", "--eval", "--readonly-mode"]);
     Program { run: nix.arg(fixture_path!("whole/packages.nix")), prints_time: false }
 }

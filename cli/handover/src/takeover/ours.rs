@@ -6,7 +6,7 @@ use core::convert::Infallible;
 use core::ffi::c_char;
 use core::{ptr, slice};
 
-use underpin_elf::{Elf, Name, Text, Wanted};
+use underpin_elf::{Dynamic, Name, Text, Wanted};
 
 use super::image::Image;
 use super::stack::string;
@@ -75,7 +75,7 @@ fn obstacle(process: &Process) -> Option<&'static str> {
         Some("its auditor needs glibc's loader")
     } else if ["LD_DEBUG", "LD_PROFILE", "LD_DYNAMIC_WEAK"].into_iter().any(is_set) {
         Some("LD_DEBUG, LD_PROFILE and LD_DYNAMIC_WEAK need glibc's loader")
-    } else if contains_sanitiser(&program) || libraries.any(system::is_sanitiser) {
+    } else if contains_sanitiser(&table) || libraries.any(system::is_sanitiser) {
         Some("its sanitiser or valgrind reads the tables of glibc's loader")
     } else if process.glibc_loader.has_breakpoints() {
         Some("a debugger is watching glibc's loader")
@@ -84,11 +84,22 @@ fn obstacle(process: &Process) -> Option<&'static str> {
     }
 }
 
-/// Whether a sanitiser's runtime is linked into the program itself, as clang does it.
-fn contains_sanitiser(program: &Elf<'_>) -> bool {
-    let symbols = program.dynamic().ok().flatten().and_then(|table| table.symbols().ok());
-    let name = Name::new(b"__sanitizer_set_report_path");
-    symbols.is_some_and(|symbols| symbols.find(&name, Wanted::Default).is_some())
+/// Whether a sanitiser's runtime is linked into the program itself.
+fn contains_sanitiser(table: &Dynamic<'_>) -> bool {
+    const DT_PREINIT_ARRAY: i64 = 32;
+    let exported = Name::new(b"__sanitizer_set_report_path");
+    // GCC's exports no such name, but asks for an optional one. Imports have no index, so only a
+    // program that has a pre-initialiser, as these do, is searched.
+    let has_import = || {
+        table.entries().find(|&(tag, _)| tag == DT_PREINIT_ARRAY)?;
+        let symbols = table.all_symbols().ok()?;
+        let mut imports = symbols.iter().filter(|(_, symbol)| !symbol.is_defined());
+        imports.find(|(_, symbol)| {
+            symbols.name(symbol).is_ok_and(|it| it == c"__sanitizer_symbolize_code")
+        })
+    };
+    table.symbols().is_ok_and(|symbols| symbols.find(&exported, Wanted::Default).is_some())
+        || has_import().is_some()
 }
 
 /// The interpreter calls this if it finds that it cannot serve.

@@ -14,8 +14,11 @@ use super::request::Request;
 use super::stack::{Start, list, string, strings, value_of};
 use super::{Process, arch, file, needs};
 
-/// The last of the added entries. Its value is the entry of `LD_AUDIT` to put back, if there is one.
+/// The last of the added entries. Its value is not empty if `LD_AUDIT` has been hidden.
 const RESTORE: &str = "UNDERPIN_RESTORE";
+/// `LD_AUDIT` is hidden by a change to its first letter. It must stay where it is: a program that sets
+/// its title for `ps` takes all the strings for one block of memory.
+const HIDDEN_AUDIT: &str = "_D_AUDIT";
 /// How many entries are added. It is even, so that their words can become auxiliary entries.
 const ADDED: usize = 4;
 
@@ -68,6 +71,7 @@ pub fn execute_again(mut start: Start, request: &Request) {
     let call = [path.as_ptr().cast(), arguments.as_ptr(), environment.as_ptr(), ptr::null()];
     // SAFETY: the kernel only reads the path and the two terminated lists of strings.
     unsafe { arch::system_call(arch::EXECVE, call.map(|it| it.expose_provenance())) };
+    rename(&mut start, HIDDEN_AUDIT, "LD_AUDIT");
 }
 
 /// Changes the environment so that glibc's loader has no auditor of ours, and preloads `libraries`
@@ -80,12 +84,23 @@ fn give_orders(
 ) {
     let own = string(&[request.folder, arch::LIBRARY.as_bytes()]);
     let [preload, library_path] = preloading(start, sanitiser, &[libraries, &[own]].concat());
-    let audit = start.position("LD_AUDIT").map_or(c"", |index| {
-        let without_us = string(&[b"LD_AUDIT=", &request.other_auditors]);
-        core::mem::replace(&mut start.environment[index], without_us)
-    });
-    let restore = string(&[RESTORE.as_bytes(), b"=", audit.to_bytes()]);
-    start.environment.extend::<[_; ADDED]>([preload, library_path, restore, restore]);
+    let is_hidden = rename(start, "LD_AUDIT", HIDDEN_AUDIT);
+    let audit = string(&[b"LD_AUDIT=", &request.other_auditors]);
+    let restore = string(&[RESTORE.as_bytes(), b"=", if is_hidden { b"1" } else { b"" }]);
+    start.environment.extend::<[_; ADDED]>([preload, library_path, audit, restore]);
+}
+
+/// Gives a variable a name that differs in the first letter, and says whether there was one.
+fn rename(start: &mut Start, old: &str, new: &str) -> bool {
+    let Some(index) = start.position(old) else { return false };
+    let text = start.environment[index].as_ptr().expose_provenance();
+    let text = ptr::with_exposed_provenance_mut::<u8>(text);
+    // SAFETY: the string is writable, and no other reference to it is used again.
+    start.environment[index] = unsafe {
+        text.write(new.as_bytes()[0]);
+        CStr::from_ptr(text.cast())
+    };
+    true
 }
 
 /// Whether a library's name or path is that of a sanitiser's runtime, or of valgrind's.
@@ -130,21 +145,20 @@ fn preloading(start: &Start, sanitiser: Option<&[u8]>, ours: &[&CStr]) -> [&'sta
 pub unsafe fn restore_environment(arguments: *mut *const c_char) {
     const AT_IGNORE: usize = 1;
     // SAFETY: by the contract. Each word that is written is an entry of the list, or its terminator.
-    // `audit` is the end of a string.
+    // The strings are writable.
     unsafe {
         let list = arguments.add(strings(arguments).count() + 1);
-        let Some(audit) = strings(list).last().and_then(|last| value_of(last, RESTORE)) else {
+        let Some(hidden) = strings(list).last().and_then(|last| value_of(last, RESTORE)) else {
             return;
         };
         let Some(kept) = strings(list).count().checked_sub(ADDED) else { return };
-        let slots = strings(list).enumerate().filter(|it| value_of(it.1, "LD_AUDIT").is_some());
-        let entries = list.cast::<usize>();
-        if let Some((slot, _)) = slots.last().filter(|_| !audit.is_empty()) {
-            entries.add(slot).write(audit.as_ptr().expose_provenance());
+        let audit = strings(list).filter(|entry| value_of(entry, HIDDEN_AUDIT).is_some()).last();
+        if let Some(entry) = audit.filter(|_| !hidden.is_empty()) {
+            ptr::with_exposed_provenance_mut::<u8>(entry.as_ptr().expose_provenance()).write(b'L');
         }
         // Some runtimes expect the auxiliary vector just after the list, but glibc knows where the
         // vector is now. So it stays, and the gap is filled with entries that mean nothing.
-        entries.add(kept).cast::<[usize; ADDED + 1]>().write([0, AT_IGNORE, 0, AT_IGNORE, 0]);
+        list.add(kept).cast::<[usize; ADDED + 1]>().write([0, AT_IGNORE, 0, AT_IGNORE, 0]);
     }
 }
 

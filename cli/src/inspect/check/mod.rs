@@ -124,13 +124,18 @@ impl Report {
         let private = with(Role::Private).map(|it| it.0).filter(|it| is_served && !is_ours(it));
         obstacles.extend(private.map(|module| {
             let reason = "it has its own copy of an unwinder, which cannot be swapped";
-            let advice = format!("{LINK_WITH_OURS}, or without -static-libgcc");
-            Obstacle::new("static_unwinder", module, reason, &advice)
+            let advice = match module.is_program().unwrap_or(false) {
+                true => &format!("{LINK_WITH_OURS}, or without -static-libgcc"),
+                false => "link it again without -static-libgcc",
+            };
+            Obstacle::new("static_unwinder", module, reason, advice)
         }));
+        // What a library merely offers loses to the unwinder of the program that opens it.
+        let can_lose = !root.is_program()? && provider.is_some_and(|it| !is_replaced(it));
         Ok(Self {
             path: root.input.path.as_path().into(),
             ours: obstacles.is_empty(),
-            already_ours: has_ours && obstacles.is_empty(),
+            already_ours: has_ours && !can_lose && obstacles.is_empty(),
             throws: roles.iter().any(|&role| role != Role::None),
             unwinder,
             obstacles,

@@ -3,6 +3,7 @@
 
 use underpin_elf::Elf;
 
+use crate::inspect::eh::report::{Action, CallSite};
 use crate::inspect::eh::tables::Tables;
 use crate::inspect::{Cause, names};
 
@@ -45,10 +46,11 @@ impl Role {
         if exports_raise {
             return Ok(Self::Provider);
         }
-        // Code with handlers needs an unwinder, and an unwinder must ask the loader for tables.
+        // An unwinder must ask the loader for tables.
         let is_named = names::symbols_of(elf)?.iter().any(|(name, _)| *name == RAISE);
         let finds_tables = is_static || imports(&["_dl_find_object", "dl_iterate_phdr"]);
-        Ok(if is_named || contains_ours(elf) || finds_tables && has_handlers(elf) {
+        let has_routine = !imports(&["__gxx_personality_"]);
+        Ok(if is_named || contains_ours(elf) || finds_tables && calls_unwinder(elf, has_routine) {
             Self::Private
         } else if imports(&["__cxa_throw", "__gxx_personality_"]) {
             Self::User
@@ -63,7 +65,16 @@ pub fn contains_ours(elf: &Elf<'_>) -> bool {
     elf.notes().flatten().any(|note| note.owner == b"Underpin")
 }
 
-fn has_handlers(elf: &Elf<'_>) -> bool {
-    let fdes = Tables::new(elf).and_then(|tables| tables.fdes()).unwrap_or_default();
-    fdes.iter().any(|fde| fde.personality().is_some())
+/// A personality routine calls the unwinder, and so does a landing pad that may pass an exception on.
+/// `has_routine` says whether the routines that the tables name are the file's own.
+fn calls_unwinder(elf: &Elf<'_>, has_routine: bool) -> bool {
+    let Ok(tables) = Tables::new(elf) else { return false };
+    let passes_on = |site: &CallSite| {
+        site.target.is_some() && !matches!(site.actions.last(), Some(Action::CatchAll))
+    };
+    let fdes = tables.fdes().unwrap_or_default();
+    fdes.iter().filter(|fde| fde.personality().is_some()).any(|fde| {
+        has_routine
+            || tables.function(fde, false).is_ok_and(|it| it.call_sites.iter().any(passes_on))
+    })
 }

@@ -1,6 +1,6 @@
 //! `underpin eh`: exception tables and unwind rules.
 
-mod report;
+pub(super) mod report;
 mod rules;
 mod select;
 pub(super) mod tables;

@@ -21,6 +21,7 @@ use super::check::role::Role;
 use super::label::Label;
 use super::names::Names;
 use crate::input::Input;
+use crate::runtime::INTERPRETER;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -102,7 +103,11 @@ impl Records {
             let words =
                 Vec::from_iter(contents.as_chunks().0.iter().copied().map(u64::from_ne_bytes));
             match (kind, &words[..]) {
-                (Some(kind::MODULE), _) => _ = records.modules.insert(id, contents[..].into()),
+                (Some(kind::MODULE), _) => {
+                    let path = Path::new(OsStr::from_bytes(&contents));
+                    let real = path.canonicalize().ok().filter(|_| path.is_absolute());
+                    records.modules.insert(id, real.as_deref().unwrap_or(path).into());
+                }
                 (Some(kind::CXX_TYPE), _) => {
                     *records.types.entry(Label::cxx_type(&contents)).or_default() += count;
                 }
@@ -245,9 +250,13 @@ fn missed(records: &Records, files: &BTreeMap<Id, Elf<'_>>) -> Vec<Missed> {
             missed.push(Missed { module, kind, reason, count: Some(count) });
         }
     }
-    for (id, _) in
-        files.iter().filter(|(_, elf)| Role::of(elf).is_ok_and(|role| role == Role::Private))
-    {
+    // A program's own unwinder comes before the one that counts.
+    let has_its_own = |elf: &Elf<'_>| match Role::of(elf) {
+        Ok(Role::Provider) => matches!(elf.interpreter(), Ok(Some(_))),
+        role => matches!(role, Ok(Role::Private)),
+    };
+    let is_our_loader = |id| records.modules[id].as_bytes().ends_with(INTERPRETER.as_bytes());
+    for (id, _) in files.iter().filter(|(id, elf)| has_its_own(elf) && !is_our_loader(id)) {
         missed.push(Missed {
             module: records.modules.get(id).cloned(),
             kind: "static_unwinder",
@@ -256,6 +265,7 @@ fn missed(records: &Records, files: &BTreeMap<Id, Elf<'_>>) -> Vec<Missed> {
         });
     }
     missed.sort_by_cached_key(|it| (it.count.map(Reverse), it.module.clone(), it.kind));
+    missed.dedup_by(|a, b| a.count.is_none() && (a.count, &a.module) == (b.count, &b.module));
     missed
 }
 

@@ -81,6 +81,21 @@ fn static_libgcc_is_found_in_a_library_and_through_its_user() {
 }
 
 #[test]
+fn program_that_lists_modules_and_catches_everything_has_no_unwinder() {
+    let source = "#include <link.h>
+        int main() { dl_iterate_phdr([](auto...) { return 0; }, 0); try { throw 1; } catch (...) {} }";
+    let program = Fixture::program("lister").generated("lister.cc", source).flag("-O2");
+    assert_eq!(obstacles(&program.build()), [""; 0]);
+}
+
+/// The program that opens it may have libgcc's, which then comes first.
+#[test]
+fn library_that_only_offers_our_unwinder_needs_a_run() {
+    let report = check(&library().link_arg(dist::static_unwinder()).build());
+    assert!(report["ours"] == true && report["already_ours"] == false, "{report}");
+}
+
+#[test]
 fn library_path_is_seen_to_work_or_to_lose_to_an_rpath() {
     let report = |file: &Path| {
         let run =

@@ -144,6 +144,22 @@ fn sanitised_program_runs_and_still_reports() {
     }
 }
 
+/// It takes all that lies between its first argument and its last variable for the title.
+#[test]
+fn program_that_sets_its_title_runs() {
+    let program = Fixture::program("title").source(fixture_path!("title.c")).build();
+    for mode in MODES {
+        assert_eq!(underpin(mode).arg(&program).stdout(), "worker\n");
+        assert_eq!(as_child(underpin(mode), &program).stdout(), "worker\n");
+    }
+}
+
+#[test]
+fn sanitiser_that_gcc_linked_in_keeps_glibcs_loader() {
+    let program = whose("sanitised").flags(["-fsanitize=address", "-static-libasan"]).build();
+    assert_told(&underpin(&["run"]).arg(program).outcome(), "unwinder alone: its sanitiser");
+}
+
 #[test]
 fn static_program_runs_as_it_is_and_its_children_are_served() {
     for flag in ["-static", "-static-pie"] {

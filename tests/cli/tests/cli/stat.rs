@@ -50,6 +50,20 @@ fn threads_and_children_are_counted_even_if_they_are_killed() {
 }
 
 #[test]
+fn run_inside_the_command_is_counted() {
+    let (_, report) =
+        stat(|run| run.arg(dist::cli()).arg("run").arg(counted().build()).arg("usual"));
+    assert_usual_counts(&report);
+}
+
+#[test]
+fn program_in_a_sandbox_is_counted() {
+    let (_, report) = stat(|run| run.arg(counted().build()).arg("sandbox").arg(library().build()));
+    assert_eq!(report["status"], 0);
+    assert_eq!(rows(&report["functions"]), [("shop::buy", 100)]);
+}
+
+#[test]
 fn stripped_program_has_addresses_for_names() {
     let (scratch, program) = (Scratch::new("stat"), counted().build());
     let stripped = scratch.copy(&program, "stripped \x1b[2J");
@@ -98,9 +112,11 @@ fn opened_library_is_listed_only_if_it_misses() {
 
 #[test]
 fn program_that_cannot_be_counted_is_not_reported_as_quiet() {
-    let own = counted().flags(["-static-libgcc", "-static-libstdc++"]).build();
-    let (_, report) = stat(|run| run.arg(&own).arg("usual"));
-    assert_eq!(misses(&report), [("static_unwinder", own, None)]);
+    let ours = counted().link_arg(dist::static_unwinder());
+    for own in [counted().flags(["-static-libgcc", "-static-libstdc++"]).build(), ours.build()] {
+        let (_, report) = stat(|run| run.arg(&own).arg("usual"));
+        assert_eq!(misses(&report), [("static_unwinder", own, None)]);
+    }
 
     let (outcome, report) = stat(|run| run.arg(counted().flag("-static").build()).arg("usual"));
     assert!(outcome.status.success() && outcome.stdout == "done\n" && report["counted"] == false);

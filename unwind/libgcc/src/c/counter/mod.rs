@@ -1,6 +1,6 @@
 //! Counts the unwinder's work for `underpin stat`. Only the files that it runs programs on have this.
 //!
-//! Like the unwinder, it takes no lock, does not call `malloc` and leaves `errno` alone.
+//! It does not call `malloc`, and leaves `errno` alone. Its only lock is the loader's, once for each module.
 
 mod clock;
 mod modules;

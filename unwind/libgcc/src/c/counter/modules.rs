@@ -1,6 +1,9 @@
-//! Which file an address is in. The kernel's list says, whichever loader mapped the file and whatever
-//! the working directory is now.
+//! Which file an address is in.
+//!
+//! The loader's list says so with no system call, which matters to a program that has entered a sandbox.
+//! The kernel's list is read for the rest: the program itself, a relative path, a file of another loader.
 
+use core::ffi::{CStr, c_int, c_void};
 use core::ops::{ControlFlow, Range};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::{ptr, slice};
@@ -22,9 +25,13 @@ static AT_EXIT: extern "C" fn() = list_all;
 
 extern "C" fn list_all() {
     if let Some(counts) = shared::counts() {
-        each_file_of_code(|_, path| {
-            counts.add(kind::MODULE, path, 0);
-            ControlFlow::<()>::Continue(())
+        each_module(|code, path| {
+            match path {
+                Some(path) => _ = counts.add(kind::MODULE, path, 0),
+                // SAFETY: the loader keeps the module while it is being listed.
+                None => _ = unsafe { locate(counts, code.start) },
+            }
+            ControlFlow::Continue(())
         });
     }
 }
@@ -58,11 +65,50 @@ pub(super) unsafe fn locate(counts: &Counts, pc: u64) -> [u64; 2] {
 
 #[cold]
 fn find(counts: &Counts, pc: u64) -> Id {
-    let found = each_file_of_code(|range, path| match range.contains(&pc) {
-        true => ControlFlow::Break(counts.add(kind::MODULE, path, 0)),
+    let mut listed = None;
+    each_module(|code, path| match code.contains(&pc) {
+        true => {
+            listed = path.map(|path| counts.add(kind::MODULE, path, 0));
+            ControlFlow::Break(())
+        }
         false => ControlFlow::Continue(()),
     });
-    found.unwrap_or(0)
+    let mapped = || {
+        each_file_of_code(|range, path| match range.contains(&pc) {
+            true => ControlFlow::Break(counts.add(kind::MODULE, path, 0)),
+            false => ControlFlow::Continue(()),
+        })
+    };
+    listed.or_else(mapped).unwrap_or(0)
+}
+
+/// Shows `visit` each segment of code that the loader lists, with its file's path if that is absolute.
+fn each_module<F: FnMut(Range<u64>, Option<&[u8]>) -> ControlFlow<()>>(mut visit: F) {
+    unsafe extern "C" fn show<F: FnMut(Range<u64>, Option<&[u8]>) -> ControlFlow<()>>(
+        module: *mut libc::dl_phdr_info,
+        _size: usize,
+        visit: *mut c_void,
+    ) -> c_int {
+        // SAFETY: the loader describes a module, and passes on the pointer that it was given below.
+        let (module, visit) = unsafe { (&*module, &mut *visit.cast::<F>()) };
+        // SAFETY: it has a name and that many headers.
+        let (name, headers) = unsafe {
+            (
+                CStr::from_ptr(module.dlpi_name),
+                slice::from_raw_parts(module.dlpi_phdr, module.dlpi_phnum.into()),
+            )
+        };
+        let path = Some(name.to_bytes()).filter(|name| name.starts_with(b"/"));
+        let mut code =
+            headers.iter().filter(|it| it.p_type == libc::PT_LOAD && it.p_flags & libc::PF_X != 0);
+        let flow = code.try_for_each(|segment| {
+            let start = module.dlpi_addr.wrapping_add(segment.p_vaddr);
+            visit(start..start + segment.p_memsz, path)
+        });
+        flow.is_break().into()
+    }
+    // SAFETY: `show` is for this type, and `visit` outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(show::<F>), (&raw mut visit).cast()) };
 }
 
 /// Shows `visit` each executable mapping that has a name, until it breaks.
