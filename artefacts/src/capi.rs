@@ -16,6 +16,9 @@ impl Builder {
             // Loaded code points into this library, so it must never be unloaded. It needs
             // libgcc_s so that the process has one unwinder, and that one is the host's.
             cc.args(["-Wl,-z,nodelete,-Bsymbolic,--no-as-needed", "-lgcc_s", "-lc"]);
+            // `fork` prepares in the reverse order of registration. Starting first puts our handler
+            // last, so that no other waits for a lock of its own while we hold ours.
+            cc.arg("-Wl,-z,initfirst");
             run(&mut cc).map(drop)
         })
     }

@@ -8,9 +8,7 @@ use underpin_elf::{Class, FileKind, Machine, RelocationKind, Text, Vaddr};
 
 use crate::platform::OsError;
 use crate::search::Reason;
-use crate::support::byte_string::ByteString;
-use crate::support::fallible::{Box, OutOfMemory, try_box};
-use crate::support::limits::Limit;
+use crate::support::{Box, ByteString, Limit, OutOfMemory, try_box};
 
 /// A failure of the loader. It prints as one line:
 /// `libfoo.so: undefined symbol bar, version FOO_2 (needed by ./plugin.so)`.

@@ -2,11 +2,10 @@
 
 use underpin_tls::Runtime;
 
-use crate::state::loader::Loader;
-use crate::state::object::Stage;
+use crate::state::{Loader, Stage};
 #[cfg(feature = "start")]
-use crate::support::heap::Heap;
-use crate::support::lock::LongLock;
+use crate::support::Heap;
+use crate::support::LongLock;
 
 /// The three moments at which a C library calls its `fork` handlers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +106,9 @@ impl Loader {
             tables.collector.forget_operation();
             self.mend_list();
             let objects = tables.objects.borrow();
-            for object in objects.iter().filter(|object| object.stage() != Stage::Ready) {
+            // The start-up objects are initialised with no lock held, perhaps by this very thread.
+            for object in objects.iter().filter(|it| it.stage() != Stage::Ready && !it.is_startup())
+            {
                 object.withdraw(&tables);
                 object.links(&tables).permanent.set(true);
             }

@@ -6,9 +6,8 @@ use core::{mem, ptr};
 use underpin_elf::{FunctionArray, Vaddr};
 
 use crate::error::{AddressUse, ErrorKind};
-use crate::state::embedder::Event;
-use crate::state::object::{Memory, Object, Stage};
-use crate::support::shared::Shared;
+use crate::state::{Event, Memory, Object, Stage};
+use crate::support::Shared;
 use crate::support::unwinding::may_throw;
 
 type Initialiser = may_throw!(fn(c_int, *const *const c_char, *const *const c_char));

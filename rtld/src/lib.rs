@@ -74,16 +74,14 @@ pub use port::{
     Access, Arguments, DebugInterface, Embedder, Event, File, FileIdentity, FileStatus, Handle,
     LinkMap, Loader, Location, MapRequest, Object, Pin, Placement, Platform,
 };
-pub use state::namespace::Namespace;
+pub use state::Namespace;
 
 /// The details inside an [`ErrorKind`] or a [`Closed`]. Each is also at the root of the crate.
 pub mod detail {
     pub use crate::close::reasons::Retention;
     pub use crate::error::{AddressUse, Attempt, SymbolName};
     pub use crate::platform::OsError;
-    pub use crate::support::byte_string::ByteString;
-    pub use crate::support::fallible::OutOfMemory;
-    pub use crate::support::limits::Limit;
+    pub use crate::support::{ByteString, Limit, OutOfMemory};
 }
 
 /// All that a port to another operating system, or a runtime of your own, needs. Each item is also
@@ -99,12 +97,9 @@ pub mod port {
     pub use crate::platform::{
         Access, File, FileIdentity, FileStatus, MapRequest, OsError, Placement, Platform,
     };
-    pub use crate::state::address_map::Location;
-    pub use crate::state::collector::Pin;
-    pub use crate::state::embedder::{Arguments, Embedder, Event};
-    pub use crate::state::link_map::{DebugInterface, LinkMap};
-    pub use crate::state::loader::Loader;
-    pub use crate::state::object::Object;
+    pub use crate::state::{
+        Arguments, DebugInterface, Embedder, Event, LinkMap, Loader, Location, Object, Pin,
+    };
     #[doc(inline)]
     pub use crate::{dl, search};
     #[cfg(feature = "start")]
@@ -118,7 +113,8 @@ pub mod port {
 #[doc(hidden)]
 pub mod __private {
     pub use crate::fork::{Fork, ForkStep};
-    pub use crate::state::thread::ThreadRecord;
-    pub use crate::support::lock::{CMutex, LongLock};
-    pub use crate::support::once::Once;
+    pub use crate::state::ThreadRecord;
+    pub use crate::support::Once;
+    pub use crate::support::{CMutex, LongLock};
+    pub use crate::support::{directory, file_name};
 }

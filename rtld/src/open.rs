@@ -12,14 +12,8 @@ use crate::link::relocate::{Binding, Unfinished, relocate};
 use crate::map::source::{Candidate, Source};
 use crate::map::{Load, Need};
 use crate::search::Requester;
-use crate::state::host::Sought;
-use crate::state::loader::{Loader, Tables};
-use crate::state::namespace::{Namespace, Space};
-use crate::state::object::{Object, Stage};
-use crate::state::object_set::ObjectSet;
-use crate::support::byte_string::ByteString;
-use crate::support::fallible::List;
-use crate::support::shared::Shared;
+use crate::state::{Loader, Namespace, Object, ObjectSet, Sought, Space, Stage, Tables};
+use crate::support::{ByteString, List, Shared};
 
 /// How to open a library. The default is `RTLD_NOW | RTLD_LOCAL`, in the main namespace.
 #[derive(Clone, Copy, Default)]
@@ -295,13 +289,13 @@ impl Load {
 
 /// An open library. Dropping the last one unloads it, unless something else holds it.
 pub struct Handle {
-    pub(crate) object: Shared<Object>,
+    pub(crate) object: ManuallyDrop<Shared<Object>>,
 }
 
 impl Handle {
     pub(crate) fn new(object: &Shared<Object>, tables: &Tables) -> Self {
         tables.collector.count_up(&object.links(tables).opens);
-        Self { object: object.clone() }
+        Self { object: ManuallyDrop::new(object.clone()) }
     }
 
     /// The library itself.
@@ -325,10 +319,10 @@ impl Handle {
 
     /// Turns it into the pointer that `dlopen` would return, for `dlclose` to close.
     pub fn into_raw(self) -> *mut c_void {
-        let handle = ManuallyDrop::new(self);
+        let mut handle = ManuallyDrop::new(self);
         // SAFETY: the field is moved out once, and the handle's own `Drop` never runs. The count
         // of opens that stays behind keeps the object in the loader's tables.
-        let object = unsafe { core::ptr::read(&raw const handle.object) };
+        let object = unsafe { ManuallyDrop::take(&mut handle.object) };
         core::ptr::with_exposed_provenance_mut(object.address())
     }
 
@@ -343,7 +337,7 @@ impl Handle {
         let object = tables
             .object_by_handle(raw.addr())
             .filter(|object| object.links(&tables).opens.get() != 0)?;
-        Some(Self { object })
+        Some(Self { object: ManuallyDrop::new(object) })
     }
 }
 
@@ -355,16 +349,20 @@ impl Clone for Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let loader = self.object.loader;
-        loader.operate(|| {
-            let tables = loader.tables();
-            tables.collector.count_down(&self.object.links(&tables).opens, &self.object, &tables);
+        // SAFETY: the field is not used again.
+        let object = unsafe { ManuallyDrop::take(&mut self.object) };
+        // The closure drops this pointer. One that outlived the lock would let the next open begin
+        // while the library still had its memory and its part of the TLS reserve.
+        object.loader.operate(move || {
+            let object = object;
+            let tables = object.loader.tables();
+            tables.collector.count_down(&object.links(&tables).opens, &object, &tables);
         });
     }
 }
 
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Handle({})", *self.object)
+        write!(f, "Handle({})", self.object())
     }
 }

@@ -101,7 +101,7 @@ pub unsafe trait Platform: Sync {
     /// A number, never 0, that no other live thread has, and that a child of `fork` inherits. The
     /// default is the thread pointer, which must then be set before the loader is first called.
     fn thread_id(&self) -> usize {
-        crate::arch::thread_pointer()
+        underpin_tls::thread_pointer().addr()
     }
 
     /// Sleeps while `word` holds `expected`, and may return early. The default spins, which assumes

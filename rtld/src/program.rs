@@ -13,13 +13,8 @@ use crate::initialise::initialise;
 use crate::link::relocate::{Binding, relocate};
 use crate::map::source::{Candidate, OpenFile, Source};
 use crate::map::{Load, Need};
-use crate::state::loader::Loader;
-use crate::state::namespace::Key;
-use crate::state::object::{Blueprint, Memory, Object, Stage};
-use crate::state::object_set::ObjectSet;
-use crate::support::byte_string::ByteString;
-use crate::support::fallible::List;
-use crate::support::shared::Shared;
+use crate::state::{Blueprint, Key, Loader, Memory, Object, ObjectSet, Stage};
+use crate::support::{ByteString, List, Shared};
 
 /// An object that the kernel has mapped, and that stays for the life of the process.
 #[derive(Clone, Copy, Debug)]

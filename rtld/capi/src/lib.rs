@@ -1,86 +1,50 @@
 //! The functions of `underpin.h`, which documents them, packaged as `libunderpin.so`.
 //!
-//! They are exported only from the real artefact, which is built to abort on panic.
+//! They exist only in the real artefact, which is built to abort on panic.
 
 #![no_std]
+#![cfg(all(panic = "abort", not(test)))]
 #![allow(missing_docs, clippy::missing_safety_doc, reason = "the contracts are in underpin.h")]
 
 extern crate alloc;
 
-#[cfg(all(panic = "abort", not(test)))]
 mod runtime;
 
 use alloc::boxed::Box;
 use core::alloc::Layout;
-use core::ffi::{CStr, c_char, c_int, c_long, c_void};
+use core::ffi::{CStr, c_char, c_int, c_void};
 use core::fmt::{self, Write};
 use core::{ptr, slice};
 
 use underpin_rtld::dl::{self, AddressInfo, PhdrInfo};
 use underpin_rtld::hosted::loader;
-use underpin_rtld::{
-    Closed, Error, ErrorKind, Import, Namespace, OpenOptions, Resolution, pass_caller,
-};
+use underpin_rtld::{Closed, Error, ErrorKind, Import, Namespace, OpenOptions, Resolution};
 
-/// Exports functions that need to know who called them.
-macro_rules! export_with_caller {
-    ($($name:ident($($argument:ident: $type:ty),*) = $count:tt, $target:path;)*) => {$(
-        #[cfg_attr(panic = "abort", unsafe(no_mangle))]
-        #[unsafe(naked)]
-        pub unsafe extern "C" fn $name($($argument: $type),*) -> *mut c_void {
-            pass_caller!($count, $target)
-        }
-    )*};
+underpin_rtld::__export_with_caller! {
+    underpin_dlopen = 2, dl::dlopen_from;
+    underpin_dlmopen = 3, dl::dlmopen_from;
+    underpin_dlopen_with = 3, open_with;
+    underpin_dlsym = 2, dl::dlsym_from;
+    underpin_dlvsym = 3, dl::dlvsym_from;
 }
 
-export_with_caller! {
-    underpin_dlopen(name: *const c_char, flags: c_int) = 2, dl::dlopen_from;
-    underpin_dlmopen(namespace: c_long, name: *const c_char, flags: c_int) = 3, dl::dlmopen_from;
-    underpin_dlopen_with(name: *const c_char, flags: c_int, options: *const Options) = 3, open_with;
-    underpin_dlsym(handle: *mut c_void, name: *const c_char) = 2, dl::dlsym_from;
-    underpin_dlvsym(handle: *mut c_void, name: *const c_char, version: *const c_char) = 3, dl::dlvsym_from;
-}
+type Visit = unsafe extern "C-unwind" fn(*mut PhdrInfo, usize, *mut c_void) -> c_int;
 
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
-pub unsafe extern "C-unwind" fn underpin_dlclose(handle: *mut c_void) -> c_int {
-    // SAFETY: the header states the same contract.
-    unsafe { dl::dlclose(handle) }
-}
-
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
-pub extern "C" fn underpin_dlerror() -> *mut c_char {
-    dl::dlerror()
-}
-
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
-pub unsafe extern "C" fn underpin_dladdr(address: *const c_void, info: *mut AddressInfo) -> c_int {
-    // SAFETY: the header states the same contract.
-    unsafe { dl::dladdr(address, info) }
-}
-
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
-pub unsafe extern "C" fn underpin_dlinfo(
-    handle: *mut c_void,
-    request: c_int,
-    answer: *mut c_void,
-) -> c_int {
-    // SAFETY: the header states the same contract.
-    unsafe { dl::dlinfo(handle, request, answer) }
-}
-
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
-pub unsafe extern "C-unwind" fn underpin_dl_iterate_phdr(
-    visit: unsafe extern "C-unwind" fn(*mut PhdrInfo, usize, *mut c_void) -> c_int,
-    data: *mut c_void,
-) -> c_int {
-    // SAFETY: the header states the same contract.
-    unsafe { dl::dl_iterate_phdr(visit, data) }
-}
-
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
-pub unsafe extern "C" fn underpin_add_tls_reserve(start: *mut c_void, size: usize) -> c_int {
-    // SAFETY: the header's macro passes what this needs.
-    if unsafe { underpin_rtld::add_tls_reserve(start.cast(), size) } { 0 } else { -1 }
+underpin_rtld::__c_symbols! {
+    fn underpin_dlclose(handle: *mut c_void) -> c_int { dl::dlclose(handle) }
+    fn underpin_dlerror() -> *mut c_char { dl::dlerror() }
+    fn underpin_dladdr(address: *const c_void, info: *mut AddressInfo) -> c_int {
+        dl::dladdr(address, info)
+    }
+    fn underpin_dlinfo(handle: *mut c_void, request: c_int, answer: *mut c_void) -> c_int {
+        dl::dlinfo(handle, request, answer)
+    }
+    fn underpin_dl_iterate_phdr(visit: Visit, data: *mut c_void) -> c_int {
+        dl::dl_iterate_phdr(visit, data)
+    }
+    fn underpin_add_tls_reserve(start: *mut u8, size: usize) -> c_int {
+        if underpin_rtld::add_tls_reserve(start, size) { 0 } else { -1 }
+    }
 }
 
 /// `struct underpin_options`. Fields are only ever added at the end.
@@ -168,7 +132,7 @@ unsafe fn read_options(given: *const Options) -> Result<Options, Error> {
     }
 }
 
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
+#[unsafe(no_mangle)]
 pub extern "C" fn underpin_namespace_new() -> *mut Namespace {
     let boxed = |namespace| {
         // SAFETY: the layout's size is not zero.
@@ -183,7 +147,7 @@ pub extern "C" fn underpin_namespace_new() -> *mut Namespace {
     dl::report(Namespace::new().and_then(boxed)).map_or(ptr::null_mut(), ptr::NonNull::as_ptr)
 }
 
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
+#[unsafe(no_mangle)]
 pub unsafe extern "C" fn underpin_namespace_share(
     namespace: *const Namespace,
     name: *const c_char,
@@ -192,7 +156,7 @@ pub unsafe extern "C" fn underpin_namespace_share(
     dl::report(unsafe { (*namespace).share(CStr::from_ptr(name).to_bytes()) }).map_or(-1, |()| 0)
 }
 
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
+#[unsafe(no_mangle)]
 pub unsafe extern "C" fn underpin_namespace_free(namespace: *mut Namespace) {
     if !namespace.is_null() {
         // SAFETY: it was allocated as a `Box` is, and the caller gives it up.
@@ -200,7 +164,7 @@ pub unsafe extern "C" fn underpin_namespace_free(namespace: *mut Namespace) {
     }
 }
 
-#[cfg_attr(panic = "abort", unsafe(no_mangle))]
+#[unsafe(no_mangle)]
 pub unsafe extern "C" fn underpin_why_loaded(
     handle: *mut c_void,
     buffer: *mut c_char,

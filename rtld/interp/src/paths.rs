@@ -4,26 +4,14 @@ use alloc::ffi::CString;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 
+pub use underpin_rtld::__private::{directory, file_name};
 use underpin_rtld::Platform;
 
 use crate::linux::{self, LINUX, PAGE};
 
 /// `path` up to and including its last slash.
 fn folder(path: &[u8]) -> &[u8] {
-    &path[..path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1)]
-}
-
-/// What comes after the last slash.
-pub fn file_name(path: &[u8]) -> &[u8] {
-    &path[folder(path).len()..]
-}
-
-/// The directory of an absolute path.
-pub fn directory(path: &[u8]) -> &[u8] {
-    match folder(path) {
-        [directory @ .., b'/'] if !directory.is_empty() => directory,
-        root => root,
-    }
+    &path[..path.len() - file_name(path).len()]
 }
 
 /// `path`, made to survive a change of the working directory.

@@ -6,16 +6,6 @@ use core::{mem, ptr};
 use super::{FirstCall, Personality};
 
 #[inline]
-pub(crate) fn thread_pointer() -> usize {
-    let pointer;
-    // SAFETY: any code may read this register.
-    unsafe {
-        asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, nomem, preserves_flags))
-    };
-    pointer
-}
-
-#[inline]
 pub(crate) fn prefetch(address: *const u8) {
     // SAFETY: a prefetch never faults, whatever the address.
     unsafe {

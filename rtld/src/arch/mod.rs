@@ -1,6 +1,6 @@
 //! What differs between processors. Each module provides the same few items:
 //!
-//! - `thread_pointer`, `prefetch`, `code_was_written` and `is_under_valgrind`;
+//! - `prefetch`, `code_was_written` and `is_under_valgrind`;
 //! - `call_resolver`, which calls an IFUNC resolver with the arguments that its ABI promises;
 //! - `lazy_trampoline`, where the PLT goes to bind a function;
 //! - `call_beneath`, which makes a call from a frame that has a given personality routine;

@@ -6,14 +6,6 @@ use core::{mem, ptr};
 use super::{FirstCall, Personality};
 
 #[inline]
-pub(crate) fn thread_pointer() -> usize {
-    let pointer;
-    // SAFETY: the TLS ABI has the first word of the thread control block point to itself.
-    unsafe { asm!("mov {}, fs:0", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
-    pointer
-}
-
-#[inline]
 pub(crate) fn prefetch(address: *const u8) {
     // SAFETY: a prefetch never faults, whatever the address.
     unsafe {

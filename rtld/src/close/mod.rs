@@ -7,11 +7,8 @@ use core::mem;
 use core::ops::ControlFlow;
 use core::sync::atomic::Ordering::Relaxed;
 
-use crate::state::collector::sort_for_finalising;
-use crate::state::loader::{Loader, Tables};
-use crate::state::object::{Object, Stage};
-use crate::support::lock::LongLock;
-use crate::support::shared::Shared;
+use crate::state::{Loader, Object, Stage, Tables, sort_for_finalising};
+use crate::support::{LongLock, Shared};
 
 /// An object whose finalisers are running. If one throws, the exception may be of a type that the
 /// object defines, so the object must stay for good.

@@ -5,10 +5,8 @@ use core::ffi::c_void;
 use core::fmt;
 
 use crate::open::Handle;
-use crate::state::loader::Loader;
-use crate::state::object::Object;
-use crate::support::byte_string::ByteString;
-use crate::support::fallible::{List, TryVec};
+use crate::state::{Loader, Object};
+use crate::support::{ByteString, List, TryVec};
 
 /// What became of a library that was closed. It prints as one line.
 #[derive(Debug, PartialEq, Eq)]
@@ -44,10 +42,11 @@ pub enum Retention {
 impl Handle {
     /// Closes the library, and says whether that unloaded it.
     pub fn close(self) -> Closed {
-        let (loader, object) = (self.object.loader, self.object.clone());
-        loader.operate(|| {
+        self.object.loader.operate(|| {
+            // This keeps the address, which is the C handle, from passing to another library.
+            let object = (*self.object).clone();
             drop(self);
-            loader.why_loaded(core::ptr::without_provenance_mut(object.address()))
+            object.loader.why_loaded(core::ptr::without_provenance_mut(object.address()))
         })
     }
 }

@@ -8,8 +8,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::loader;
 use crate::error::Error;
-use crate::state::thread::UNREAD_ERRORS;
-use crate::support::fallible::{TryVec, try_box};
+use crate::state::UNREAD_ERRORS;
+use crate::support::{TryVec, try_box};
 
 /// Leaves a failure for [`dlerror`]. A success clears an earlier one, as it does in glibc.
 #[inline]

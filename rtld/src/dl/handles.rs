@@ -9,8 +9,7 @@ use crate::error::{About, Error, ErrorKind};
 use crate::link::dlsym::{Among, query};
 use crate::open::{Handle, OpenOptions};
 use crate::pass_caller;
-use crate::state::namespace::Namespace;
-use crate::state::object::Object;
+use crate::state::{Namespace, Object};
 
 /// See [`OpenOptions::lazy`].
 pub const RTLD_LAZY: c_int = 1;

@@ -7,7 +7,7 @@ use super::handles::BAD_HANDLE;
 use super::{loader, report};
 use crate::error::{About, ErrorKind};
 use crate::search::{self, Files, Reason};
-use crate::state::object::Object;
+use crate::state::Object;
 
 const RTLD_DI_LMID: c_int = 1;
 const RTLD_DI_LINKMAP: c_int = 2;
@@ -133,7 +133,7 @@ fn for_each_directory(object: &Object, visit: &mut dyn FnMut(&[u8])) -> Result<(
         type Found = ();
 
         fn try_file(&mut self, path: &CStr, _: Reason) -> Option<()> {
-            self.0(crate::support::byte_string::directory(path.to_bytes()));
+            self.0(crate::support::directory(path.to_bytes()));
             None
         }
     }

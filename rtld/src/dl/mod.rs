@@ -26,10 +26,9 @@ pub use self::info::dlinfo;
 pub use self::objects::{dl_find_object, dl_iterate_phdr, dladdr, dladdr1};
 #[doc(hidden)]
 pub use self::{error::report, handles::open_with};
-pub use crate::state::c_types::{AddressInfo, FoundObject, PhdrInfo};
-use crate::state::collector::Pin;
-use crate::state::loader::Loader;
-pub use crate::state::thread::ErrorSlot;
+pub use crate::state::ErrorSlot;
+pub use crate::state::{AddressInfo, FoundObject, PhdrInfo};
+use crate::state::{Loader, Pin};
 
 static INSTALLED: AtomicPtr<Loader> = AtomicPtr::new(ptr::null_mut());
 

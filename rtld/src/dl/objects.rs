@@ -8,8 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use underpin_elf::{Symbol, SymbolKind};
 
 use super::loader;
-use crate::state::c_types::{AddressInfo, FoundObject, PhdrInfo};
-use crate::state::object::Object;
+use crate::state::{AddressInfo, FoundObject, Object, PhdrInfo};
 use crate::support::unwinding::may_throw;
 
 const RTLD_DL_SYMENT: c_int = 1;

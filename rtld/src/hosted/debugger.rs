@@ -6,9 +6,8 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::{iter, ptr};
 
-use crate::state::link_map::DebugInterface;
-use crate::state::object::Object;
-use crate::support::shared::Shared;
+use crate::state::{DebugInterface, Object};
+use crate::support::Shared;
 
 static HOSTS: AtomicUsize = AtomicUsize::new(0);
 

@@ -12,9 +12,8 @@ use super::process::process;
 use super::startup;
 use super::system_loader::{self, Listed, hold};
 use crate::error::ErrorKind;
-use crate::state::host::HostLibrary;
-use crate::support::byte_string::ByteString;
-use crate::support::fallible::{OutOfMemory, TryVec};
+use crate::state::HostLibrary;
+use crate::support::{ByteString, OutOfMemory, TryVec};
 
 /// Visits them in order, without asking about the library whose bias is `known_local`.
 pub(super) fn for_each(

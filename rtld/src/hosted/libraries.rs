@@ -13,9 +13,8 @@ use super::{globals, startup, tls, unwinder};
 use crate::error::ErrorKind;
 use crate::linux;
 use crate::platform::FileIdentity;
-use crate::state::c_types::{AddressInfo, FoundObject, PhdrInfo};
-use crate::state::host::{Host, HostLibrary, Sought};
-use crate::support::byte_string::{ByteString, file_name};
+use crate::state::{AddressInfo, FoundObject, Host, HostLibrary, PhdrInfo, Sought};
+use crate::support::{ByteString, file_name};
 
 /// Whether a library shares private state with glibc's loader or with `libc.so.6`. libgcc_s does in
 /// effect: glibc opens it by name to cancel a thread, and two copies of it cannot unwind one stack.

@@ -28,17 +28,10 @@ use crate::error::Error;
 use crate::fork::{Fork, ForkStep};
 use crate::linux::Linux;
 use crate::search::Settings;
-use crate::state::collector::Pin;
-use crate::state::embedder::{Arguments, Embedder, Event};
-use crate::state::host::Host;
-use crate::state::link_map::DebugInterface;
-use crate::state::loader::Loader;
-use crate::state::namespace::Namespace;
-use crate::state::object::Object;
-use crate::support::byte_string::{ByteString, file_name};
-use crate::support::fallible::OutOfMemory;
-use crate::support::lock::{CMutex, LongLock};
-use crate::support::once::Once;
+use crate::state::{
+    Arguments, DebugInterface, Embedder, Event, Host, Loader, Namespace, Object, Pin, Stage,
+};
+use crate::support::{ByteString, CMutex, LongLock, Once, OutOfMemory, file_name};
 
 static LOADER: Loader = Loader::beside(Some(&Glibc), &LINUX, &Guest);
 
@@ -150,11 +143,11 @@ unsafe impl Embedder for Guest {
     }
 
     fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
-        thread::with_error_slot(action);
+        thread::with_record(|record| action(&record.error));
     }
 
     fn thread_destructor_ran(&self, pin: Pin) {
-        thread::keep_until_exit(pin);
+        thread::with_record(|record| record.keep(pin));
     }
 
     fn loaded(&self, object: &Object) -> Result<(), Error> {
@@ -164,7 +157,7 @@ unsafe impl Embedder for Guest {
     fn unloading(&self, object: &Object) {
         // libstdc++ never expects to be unloaded, and frees its emergency pool only when asked.
         if object.soname() == Some(c"libstdc++.so.6")
-            && object.stage() == crate::state::object::Stage::Finalised
+            && object.stage() == Stage::Finalised
             && let Some(free_resources) = object.definition(b"_ZN9__gnu_cxx9__freeresEv")
         {
             // SAFETY: that is `void __gnu_cxx::__freeres()`, and nothing uses the library any more.

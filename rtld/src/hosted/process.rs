@@ -10,10 +10,8 @@ use underpin_elf::Elf;
 use super::LOADER;
 use crate::error::ErrorKind;
 use crate::glibc::{self, Library};
-use crate::state::link_map::LinkMap;
-use crate::support::byte_string::{directory, file_name};
-use crate::support::lock::{CMutex, LongLock};
-use crate::support::once::Once;
+use crate::state::LinkMap;
+use crate::support::{CMutex, LongLock, Once, directory, file_name};
 
 unsafe extern "C" {
     /// `struct r_debug`: a version, the first link map, two more words, and the loader's address.

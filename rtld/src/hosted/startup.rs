@@ -13,12 +13,10 @@ use super::system_loader::{self, Listed};
 use super::{Environment, LOADER, debugger, unwinder, watch_forks};
 use crate::error::ErrorKind;
 use crate::linux;
-use crate::state::host::HostLibrary;
-use crate::state::link_map::LinkMap;
-use crate::support::byte_string::{ByteString, directory, file_name};
-use crate::support::fallible::{OutOfMemory, TryVec, try_with_capacity};
-use crate::support::lock::LongLock;
-use crate::support::once::Once;
+use crate::state::{HostLibrary, LinkMap};
+use crate::support::{
+    ByteString, LongLock, Once, OutOfMemory, TryVec, directory, file_name, try_with_capacity,
+};
 
 /// How many objects, at the front of glibc's list, the program started with; and the last of them.
 static EXTENT: Once<(usize, &LinkMap)> = Once::new();

@@ -11,13 +11,8 @@ use underpin_elf::{Dynamic, Elf, SegmentKind, Segments};
 use super::LOADER;
 use super::process::{Process, process};
 use crate::error::ErrorKind;
-use crate::state::c_types::PhdrInfo;
-use crate::state::host::{Hold, HostLibrary};
-use crate::state::link_map::LinkMap;
-use crate::state::loader::Tables;
-use crate::support::byte_string::ByteString;
-use crate::support::fallible::OutOfMemory;
-use crate::support::lock::LongLock;
+use crate::state::{Hold, HostLibrary, LinkMap, PhdrInfo, Tables};
+use crate::support::{ByteString, LongLock, OutOfMemory};
 
 /// An object in glibc's list. It stays mapped while this is borrowed, but may not be relocated yet.
 pub(super) struct Listed<'a>(pub &'a PhdrInfo);

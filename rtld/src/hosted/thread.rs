@@ -1,93 +1,53 @@
-//! What the loader keeps for each thread, under a pthread key.
+//! What the loader keeps for each thread, and the pthread key by which it hears of the thread's end.
 
-use core::cell::Cell;
 use core::ffi::c_void;
-use core::mem;
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Relaxed;
+use core::ptr;
 
-use super::LOADER;
-use crate::state::collector::Pin;
-use crate::state::thread::{ErrorSlot, ThreadRecord};
-use crate::support::allocator::LockSafe;
-use crate::support::fallible::{Box, try_box};
-use crate::support::once::Once;
+use super::{LOADER, tls};
+use crate::state::ThreadRecord;
+use crate::support::Once;
 
-struct Thread {
-    record: ThreadRecord,
-    has_waited: Cell<bool>,
+static KEY: Once<libc::pthread_key_t> = Once::new();
+
+/// The key's values. glibc calls key destructors in rounds, for as long as they set values again.
+const FIRST_ROUND: usize = 1;
+const LATER_ROUND: usize = 2;
+
+/// The key, unless the process has none to spare just now.
+#[inline]
+pub(super) fn key() -> Option<libc::pthread_key_t> {
+    KEY.get().copied().or_else(|| {
+        let (_tables, mut key) = (LOADER.tables(), 0);
+        // SAFETY: `key` is writable, and `at_exit` suits any thread.
+        let mut create = || unsafe { libc::pthread_key_create(&raw mut key, Some(at_exit)) } == 0;
+        (KEY.get().is_some() || create()).then(|| *KEY.set(key))
+    })
 }
 
-/// A pthread key, which is deleted when this is dropped.
-pub(super) struct Key(pub libc::pthread_key_t);
-
-impl Key {
-    pub fn new(destructor: unsafe extern "C" fn(*mut c_void)) -> Option<Self> {
-        let mut key = 0;
-        // SAFETY: `key` is writable. Whoever sets a value vouches for the destructor's call.
-        (unsafe { libc::pthread_key_create(&raw mut key, Some(destructor)) } == 0)
-            .then(|| Self(key))
-    }
+/// Has [`at_exit`] called when this thread ends, and says whether it will be.
+pub(super) fn watch() -> bool {
+    key().is_some_and(|key| set(key, FIRST_ROUND))
 }
 
-impl Drop for Key {
-    fn drop(&mut self) {
-        // SAFETY: the key is ours.
-        unsafe { libc::pthread_key_delete(self.0) };
-    }
+fn set(key: libc::pthread_key_t, round: usize) -> bool {
+    // SAFETY: the key is never deleted, and its value is only a number.
+    unsafe { libc::pthread_setspecific(key, ptr::without_provenance(round)) == 0 }
 }
 
-static KEY: Once<Key> = Once::new();
-
-/// The calling thread's record, unless there is no room for one. It must not be kept.
-#[inline(always)]
-fn record<'a>() -> Option<&'a ThreadRecord> {
-    let key = LOADER.once(&KEY, || Key::new(at_exit).ok_or(())).ok()?.0;
-    // SAFETY: the key's value is null, or a `Thread` that lives until this thread's `at_exit`.
-    unsafe {
-        if let Some(thread) = libc::pthread_getspecific(key).cast::<Thread>().as_ref() {
-            return Some(&thread.record);
-        }
-        let thread =
-            try_box(Thread { record: ThreadRecord::new(), has_waited: Cell::new(false) }).ok()?;
-        let is_set = libc::pthread_setspecific(key, (&raw const *thread).cast()) == 0;
-        is_set.then(|| &Box::leak(thread).record)
-    }
+/// Runs `action` on the calling thread's record, which is cleared when the thread ends.
+pub(super) fn with_record(action: impl FnOnce(&ThreadRecord)) {
+    watch();
+    // SAFETY: the record lasts as long as this thread, and all zeros is a fresh one.
+    action(unsafe { &(*tls::own_fixed()).record });
 }
 
-unsafe extern "C" fn at_exit(value: *mut c_void) {
-    // SAFETY: the value is a leaked box, and glibc has just taken it out of the key.
-    unsafe {
-        let thread = &*value.cast::<Thread>();
-        // Setting the key again asks for another round, by when every other key has had its first.
-        let must_wait = thread.record.has_pins() && !thread.has_waited.replace(true);
-        if !(must_wait && KEY.get().is_some_and(|key| libc::pthread_setspecific(key.0, value) == 0))
-        {
-            Box::from_raw_in(value.cast::<Thread>(), LockSafe).record.clear();
-        }
-    }
-}
-
-pub(super) fn with_error_slot(action: &mut dyn FnMut(&ErrorSlot)) {
-    // A thread that has no memory for a record uses this slot, and moves its error out once it has one.
-    static SPARE: ErrorSlot = ErrorSlot::new();
-    static SPARE_USER: AtomicUsize = AtomicUsize::new(0);
-    let me = LOADER.platform.thread_id();
-    let Some(record) = record() else {
-        SPARE_USER.store(me, Relaxed);
-        return action(&SPARE);
-    };
-    if SPARE_USER.load(Relaxed) == me {
-        SPARE_USER.store(0, Relaxed);
-        record.error.replace(SPARE.replace(None));
-    }
-    action(&record.error);
-}
-
-/// Drops `pin` once this exiting thread has run its key destructors, or else never.
-pub(super) fn keep_until_exit(pin: Pin) {
-    match record() {
-        Some(record) => record.keep(pin),
-        None => mem::forget(pin),
+extern "C" fn at_exit(round: *mut c_void) {
+    tls::RUNTIME.thread_is_exiting();
+    // SAFETY: as above.
+    let record = unsafe { &(*tls::own_fixed()).record };
+    // The destructors of other keys may be code of a pinned library, so they get their round first.
+    let must_wait = record.has_pins() && round.addr() == FIRST_ROUND;
+    if !(must_wait && key().is_some_and(|key| set(key, LATER_ROUND))) {
+        record.clear();
     }
 }

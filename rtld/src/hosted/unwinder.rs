@@ -17,13 +17,8 @@ use super::libraries::Glibc;
 use crate::dl::{self, FoundObject};
 use crate::error::ErrorKind;
 use crate::glibc::{Library, Relro};
-use crate::state::host::{Host, Sought};
-use crate::state::loader::Guarded;
-use crate::state::namespace::Key;
-use crate::state::object::Object;
-use crate::support::fallible::List;
-use crate::support::pages::unmappable;
-use crate::support::shared::Shared;
+use crate::state::{Guarded, Host, Key, Object, Sought};
+use crate::support::{List, Shared, unmappable};
 
 type FindObject = unsafe extern "C" fn(*const c_void, *mut FoundObject) -> c_int;
 type Register = unsafe extern "C" fn(start: usize, end: usize, eh_frame_hdr: usize) -> c_int;
@@ -152,33 +147,24 @@ fn find_slots(object: &Shared<Object>, slots: &mut List<Slot>) -> Result<(), Err
     if holds(UNDERPINS[0].load(Acquire)) {
         return Ok(());
     }
-    let before = slots.len();
+    let Some(library) = Library::of(object.dynamic) else { return Ok(()) };
+    let mut add_imports = |name: &[u8]| {
+        let (before, value) = (slots.len(), dl::symbol(name).unwrap_or_default());
+        for address in library.import_slots(name) {
+            let (object, was_written) = (object.clone(), Cell::new(false));
+            slots.try_push(Slot { object, address, value, was_written })?;
+        }
+        Ok::<_, ErrorKind>(slots.len() > before)
+    };
     // A program or library with a static libgcc has an unwinder too, but does not export it.
-    if object.dynamic.versions()?.needed().flatten().any(|version| version.name == c"GLIBC_2.35") {
-        find_imports(object, b"_dl_find_object", slots)?;
-    }
-    if slots.len() == before
+    let is_recent =
+        object.dynamic.versions()?.needed().flatten().any(|it| it.name == c"GLIBC_2.35");
+    let has_imports = is_recent && add_imports(b"_dl_find_object")?;
+    if !has_imports
         && !holds(add as *const () as usize)
         && object.definition(b"_Unwind_RaiseException").is_some()
     {
-        find_imports(object, b"dl_iterate_phdr", slots)?;
-    }
-    Ok(())
-}
-
-fn find_imports(
-    object: &Shared<Object>,
-    name: &[u8],
-    slots: &mut List<Slot>,
-) -> Result<(), ErrorKind> {
-    let (library, value) = (Library::of(object.dynamic), dl::symbol(name).unwrap_or_default());
-    for address in library.iter().flat_map(|library| library.import_slots(name)) {
-        slots.try_push(Slot {
-            object: object.clone(),
-            address,
-            value,
-            was_written: Cell::new(false),
-        })?;
+        add_imports(b"dl_iterate_phdr")?;
     }
     Ok(())
 }

@@ -8,8 +8,7 @@ use core::ptr;
 use underpin_tls::Destructor;
 
 use super::{process, run_thread_destructors};
-use crate::support::fallible::{OutOfMemory, TryVec};
-use crate::support::lock::Lock;
+use crate::support::{Lock, OutOfMemory, TryVec};
 
 struct Registered {
     destructor: Destructor,

@@ -13,12 +13,8 @@ use crate::dl::ErrorSlot;
 use crate::program::{LoadedProgram, MappedProgram};
 use crate::search::Settings;
 use crate::start::{self, Heap, Hooks, Request, Stack, ThreadPlan};
-use crate::state::collector::Pin;
-use crate::state::embedder::{Arguments, Embedder};
-use crate::state::link_map::DebugInterface;
-use crate::state::object::Object;
-use crate::support::fallible::TryVec;
-use crate::support::once::Once;
+use crate::state::{Arguments, DebugInterface, Embedder, Object, Pin};
+use crate::support::{Once, TryVec};
 
 /// What [`Hooks::begin`] asked for.
 static SEARCH: Once<Settings<'static>> = Once::new();

@@ -43,7 +43,7 @@ macro_rules! interpreter {
 
         // Apart, so that these imports do not hide the caller's names.
         const _: () = {
-            use ::core::ffi::{c_char, c_int, c_long, c_void};
+            use ::core::ffi::{c_char, c_int, c_void};
             use $crate::dl;
 
             $crate::__libc_functions!($crate::libc_support::__private::locate);
@@ -76,32 +76,11 @@ macro_rules! interpreter {
                 }
             }
 
-            #[unsafe(naked)]
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void {
-                $crate::pass_caller!(2, dl::dlopen_from)
-            }
-
-            #[unsafe(naked)]
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn dlmopen(_: c_long, _: *const c_char, _: c_int) -> *mut c_void {
-                $crate::pass_caller!(3, dl::dlmopen_from)
-            }
-
-            #[unsafe(naked)]
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-                $crate::pass_caller!(2, dl::dlsym_from)
-            }
-
-            #[unsafe(naked)]
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn dlvsym(
-                _: *mut c_void,
-                _: *const c_char,
-                _: *const c_char,
-            ) -> *mut c_void {
-                $crate::pass_caller!(3, dl::dlvsym_from)
+            $crate::__export_with_caller! {
+                dlopen = 2, dl::dlopen_from;
+                dlmopen = 3, dl::dlmopen_from;
+                dlsym = 2, dl::dlsym_from;
+                dlvsym = 3, dl::dlvsym_from;
             }
         };
     };
@@ -220,17 +199,4 @@ macro_rules! __libc_functions {
             }
         };
     };
-}
-
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __c_symbols {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? { $($body:tt)* })*) => {$(
-        #[unsafe(no_mangle)]
-        #[allow(unused_unsafe)]
-        unsafe extern "C" fn $name($($argument: $type),*) $(-> $result)? {
-            // SAFETY: the C caller upholds the contract that `underpin_libc.h` gives this function.
-            unsafe { $($body)* }
-        }
-    )*};
 }

@@ -24,7 +24,7 @@ pub use self::fork::{after_fork_in_child, after_fork_in_parent, before_fork};
 pub use self::threads::{create_thread, destroy_thread, run_thread_destructors, thread_block};
 use crate::platform::Platform;
 use crate::start::Heap;
-use crate::support::once::Once;
+use crate::support::Once;
 
 /// The text of `underpin_libc.h`, for a build script to install.
 pub const HEADER: &str = include_str!("underpin_libc.h");

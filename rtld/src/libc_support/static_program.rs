@@ -18,7 +18,7 @@ use super::{PROCESS, Process, process};
 use crate::dl::PhdrInfo;
 use crate::platform::Platform;
 use crate::start::{Heap, Stack, ThreadPlan, set_provisional_thread_pointer};
-use crate::support::once::Once;
+use crate::support::Once;
 
 type Initialiser = unsafe extern "C" fn(c_int, *const *const c_char, *const *const c_char);
 type Finaliser = unsafe extern "C" fn();

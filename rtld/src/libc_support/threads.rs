@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 use underpin_tls::{Error, ThreadBlock};
 
 use super::{PROCESS, process};
-use crate::state::thread::ThreadRecord;
+use crate::state::ThreadRecord;
 
 /// The end of each thread block. All zeros is a fresh one.
 pub(super) struct OwnPart {

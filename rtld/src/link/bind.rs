@@ -11,13 +11,8 @@ use underpin_elf::{Binding, Name, RelocationKind, Symbol, SymbolKind, Visibility
 use crate::arch;
 use crate::error::{ErrorKind, SymbolName};
 use crate::link::index::{Hint, Index};
-use crate::state::embedder::Event;
-use crate::state::loader::Loader;
-use crate::state::object::{Object, Stage};
-use crate::state::object_set::ObjectSet;
-use crate::state::startup_filter::StartupFilter;
-use crate::support::fallible::{OutOfMemory, try_filled, try_with_capacity};
-use crate::support::shared::Shared;
+use crate::state::{Event, Loader, Object, ObjectSet, Stage, StartupFilter};
+use crate::support::{OutOfMemory, Shared, try_filled, try_with_capacity};
 
 /// Decides imports: see [`OpenOptions::resolver`](crate::OpenOptions::resolver). It may be asked
 /// about one import more than once.

@@ -9,12 +9,8 @@ use underpin_elf::{Binding, Name, Part, Symbol, SymbolKind, Wanted};
 use crate::arch;
 use crate::error::{About, AddressUse, Error, ErrorKind, SymbolName};
 use crate::link::bind::version_of;
-use crate::state::embedder::Event;
-use crate::state::loader::{Loader, Tables};
-use crate::state::object::{Object, Stage};
-use crate::state::scope::{Members, Scope};
-use crate::support::fallible::OutOfMemory;
-use crate::support::shared::Shared;
+use crate::state::{Event, Loader, Members, Object, Scope, Stage, Tables};
+use crate::support::{OutOfMemory, Shared};
 
 /// What a search under the lock comes to.
 enum Outcome {

@@ -11,9 +11,8 @@ use underpin_elf::__private::PartialHash;
 use underpin_elf::Name;
 
 use crate::arch;
-use crate::state::object::Object;
-use crate::support::fallible::try_filled;
-use crate::support::shared::Shared;
+use crate::state::Object;
+use crate::support::{Shared, try_filled};
 
 /// Adding a symbol costs about as much as asking this many objects for one.
 const PROBES_PER_INSERTION: usize = 8;

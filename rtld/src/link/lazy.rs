@@ -10,37 +10,33 @@ use underpin_elf::{Name, Part, RelocationKind};
 use crate::arch::FirstCall;
 use crate::error::{Error, ErrorKind};
 use crate::link::dlsym::Among;
-use crate::state::object::Object;
+use crate::state::Object;
 
 impl FirstCall for Object {
+    /// Where the PLT leads, through `arch::lazy_trampoline`, when a function that was undefined at load
+    /// time is first called. Returns the function, or ends the process.
     extern "C" fn bind(&self, relocation: usize) -> usize {
-        bind_at_first_call(self, relocation)
+        let slot_and_query = || {
+            let is_slot = |found: &underpin_elf::Relocation| found.kind == RelocationKind::JumpSlot;
+            let missing = underpin_elf::Error::OutsideTable(Part::Relocations, relocation as u64);
+            let found =
+                self.dynamic.plt_relocations()?.nth(relocation).filter(is_slot).ok_or(missing)?;
+            self.writable_segment(found.address, size_of::<usize>())?;
+            let name = self.symbols.name(&self.symbols.get(found.symbol)?)?;
+            Ok((
+                found.address.in_memory(self.bias),
+                Query::new(Name::new(name.to_bytes()), self.wanted(found.symbol)?),
+            ))
+        };
+        let bind = || {
+            let (slot, query) = slot_and_query().map_err(|cause: ErrorKind| self.error(cause))?;
+            let function = self.look_up(Among::Scope, &query)?;
+            // SAFETY: the slot was found aligned and outside RELRO when it was left for this call.
+            // Others only read it whole, or write the same value.
+            unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(slot)) }
+                .store(function, Release);
+            Ok(function)
+        };
+        bind().unwrap_or_else(|error: Error| self.loader.platform.abort(format_args!("{error}")))
     }
-}
-
-/// Where the PLT leads, through `arch::lazy_trampoline`, when a function that was undefined at load
-/// time is first called. Returns the function, or ends the process.
-fn bind_at_first_call(object: &Object, relocation: usize) -> usize {
-    let slot_and_query = || {
-        let is_slot = |found: &underpin_elf::Relocation| found.kind == RelocationKind::JumpSlot;
-        let missing = underpin_elf::Error::OutsideTable(Part::Relocations, relocation as u64);
-        let found =
-            object.dynamic.plt_relocations()?.nth(relocation).filter(is_slot).ok_or(missing)?;
-        object.writable_segment(found.address, size_of::<usize>())?;
-        let name = object.symbols.name(&object.symbols.get(found.symbol)?)?;
-        Ok((
-            found.address.in_memory(object.bias),
-            Query::new(Name::new(name.to_bytes()), object.wanted(found.symbol)?),
-        ))
-    };
-    let bind = || {
-        let (slot, query) = slot_and_query().map_err(|cause: ErrorKind| object.error(cause))?;
-        let function = object.look_up(Among::Scope, &query)?;
-        // SAFETY: the slot was found aligned and outside RELRO when it was left for this call.
-        // Others only read it whole, or write the same value.
-        unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(slot)) }
-            .store(function, Release);
-        Ok(function)
-    };
-    bind().unwrap_or_else(|error: Error| object.loader.platform.abort(format_args!("{error}")))
 }

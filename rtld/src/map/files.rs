@@ -9,15 +9,8 @@ use crate::map::source::{Candidate, OpenFile, Source};
 use crate::map::{Load, Need};
 use crate::platform::{Access, FileStatus, MapRequest, OsError, Placement};
 use crate::search::{self, Files, Reason, Requester};
-use crate::state::embedder::Event;
-use crate::state::host::Sought;
-use crate::state::loader::Loader;
-use crate::state::namespace::Key;
-use crate::state::object::Object;
-use crate::support::byte_string::ByteString;
-use crate::support::fallible::TryVec;
-use crate::support::pages::{PageSize, Pages, unmappable};
-use crate::support::shared::Shared;
+use crate::state::{Event, Key, Loader, Object, Sought};
+use crate::support::{ByteString, PageSize, Pages, Shared, TryVec, unmappable};
 
 pub(crate) enum Found {
     /// The search led to a file that is already loaded.

@@ -11,7 +11,7 @@ use underpin_elf::{Part, SegmentKind, Segments};
 use crate::error::ErrorKind;
 use crate::map::source::Source;
 use crate::platform::{Access, MapRequest, Placement, Platform};
-use crate::support::pages::{PageSize, unmappable};
+use crate::support::{PageSize, unmappable};
 
 /// The part of an object that is worth putting in large pages.
 pub(crate) struct LargePages {

@@ -16,19 +16,11 @@ use crate::map::files::{CacheFile, Found};
 use crate::map::source::Candidate;
 use crate::platform::FileStatus;
 use crate::search::Requester;
-use crate::state::collector::Postponed;
-use crate::state::embedder::Event;
-use crate::state::host::{HostLibrary, Sought};
-use crate::state::loader::Loader;
-use crate::state::namespace::{Key, Space};
-use crate::state::object::Mapping;
-use crate::state::object::versions::check_versions;
-use crate::state::object::{Blueprint, Memory, Object, Stage};
-use crate::state::object_set::ObjectSet;
-use crate::support::byte_string::{ByteString, directory};
-use crate::support::fallible::{List, OutOfMemory, TryVec, try_filled};
-use crate::support::limits::Limit;
-use crate::support::shared::Shared;
+use crate::state::{
+    Blueprint, Event, HostLibrary, Key, Loader, Mapping, Memory, Object, ObjectSet, Postponed,
+    Sought, Space, Stage, check_versions,
+};
+use crate::support::{ByteString, Limit, List, OutOfMemory, Shared, TryVec, directory, try_filled};
 
 /// One load in progress.
 ///

@@ -7,8 +7,8 @@ use underpin_elf::{Segment, SegmentKind, Segments};
 use crate::arch;
 use crate::error::{AddressUse, ErrorKind};
 use crate::platform::{Access, Platform};
-use crate::state::object::Object;
-use crate::support::pages::{PageSize, unmappable};
+use crate::state::Object;
+use crate::support::{PageSize, unmappable};
 
 pub(crate) fn access_of(segment: &Segment) -> Access {
     let underpin_elf::Permissions { read, write, execute } = segment.permissions;

@@ -11,9 +11,8 @@ use crate::map::large_pages::LargePages;
 use crate::map::protect::{access_of, protect_segments};
 use crate::map::source::{Candidate, OpenFile, Source};
 use crate::platform::{Access, File, MapRequest, OsError, Placement, Platform};
-use crate::state::object::{Mapping, Object};
-use crate::support::limits::Limit;
-use crate::support::pages::{PageSize, Pages, unmappable};
+use crate::state::{Mapping, Object};
+use crate::support::{Limit, PageSize, Pages, unmappable};
 
 /// For fewer pages than this, a fault each costs no more than asking for them at once.
 const MANY_PAGES: usize = 4;

@@ -7,8 +7,7 @@ use underpin_elf::{Class, Header, Machine, Part, Segments};
 
 use crate::error::ErrorKind;
 use crate::platform::{File, FileStatus, OsError, Platform};
-use crate::support::fallible::try_filled;
-use crate::support::limits::Limit;
+use crate::support::{Limit, try_filled};
 
 /// An open file, closed when this is dropped.
 pub(crate) struct OpenFile {

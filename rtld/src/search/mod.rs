@@ -34,7 +34,7 @@ use core::fmt;
 
 pub use self::requester::Requester;
 pub use self::settings::Settings;
-use crate::support::fallible::{OutOfMemory, TryVec};
+use crate::support::{OutOfMemory, TryVec};
 
 /// Why a path was tried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

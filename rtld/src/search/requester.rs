@@ -3,8 +3,7 @@
 use alloc::vec::Vec;
 
 use super::Settings;
-use crate::support::byte_string::ByteString;
-use crate::support::fallible::{OutOfMemory, TryVec};
+use crate::support::{ByteString, OutOfMemory, TryVec};
 
 /// An object that needs a library, or calls `dlopen`.
 ///

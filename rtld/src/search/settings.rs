@@ -5,7 +5,7 @@ use core::ffi::CStr;
 
 use underpin_elf::Machine;
 
-use crate::support::fallible::{OutOfMemory, TryVec};
+use crate::support::{OutOfMemory, TryVec};
 
 /// Everything about a search that does not depend on who asks.
 #[derive(Clone, Copy, Debug)]

@@ -108,43 +108,26 @@ macro_rules! __memory_functions {
                 0
             }
 
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn memmove(to: *mut u8, from: *const u8, size: usize) -> *mut u8 {
-                // SAFETY: the contract is the same.
-                unsafe { memory::copy(to, from, size) };
-                to
-            }
-
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn memcpy(to: *mut u8, from: *const u8, size: usize) -> *mut u8 {
-                // SAFETY: the contract is stricter.
-                unsafe { memory::copy(to, from, size) };
-                to
-            }
-
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn memset(to: *mut u8, byte: c_int, size: usize) -> *mut u8 {
-                // SAFETY: the contract is the same.
-                unsafe { memory::fill(to, byte as u8, size) };
-                to
-            }
-
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn memcmp(left: *const u8, right: *const u8, size: usize) -> c_int {
-                // SAFETY: the contract is the same.
-                unsafe { memory::compare(left, right, size) }
-            }
-
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn bcmp(left: *const u8, right: *const u8, size: usize) -> c_int {
-                // SAFETY: the contract is the same.
-                unsafe { memory::compare(left, right, size) }
-            }
-
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn strlen(string: *const u8) -> usize {
-                // SAFETY: the contract is the same.
-                unsafe { memory::length(string) }
+            $crate::__c_symbols! {
+                fn memmove(to: *mut u8, from: *const u8, size: usize) -> *mut u8 {
+                    memory::copy(to, from, size);
+                    to
+                }
+                fn memcpy(to: *mut u8, from: *const u8, size: usize) -> *mut u8 {
+                    memory::copy(to, from, size);
+                    to
+                }
+                fn memset(to: *mut u8, byte: c_int, size: usize) -> *mut u8 {
+                    memory::fill(to, byte as u8, size);
+                    to
+                }
+                fn memcmp(left: *const u8, right: *const u8, size: usize) -> c_int {
+                    memory::compare(left, right, size)
+                }
+                fn bcmp(left: *const u8, right: *const u8, size: usize) -> c_int {
+                    memory::compare(left, right, size)
+                }
+                fn strlen(string: *const u8) -> usize { memory::length(string) }
             }
         };
     };

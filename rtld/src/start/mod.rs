@@ -40,13 +40,9 @@ pub use self::stack::{Aux, Stack};
 use crate::error::{About, Error, ErrorKind};
 use crate::platform::{Access, Platform};
 pub use crate::program::{Image, LoadedProgram, MappedProgram};
-use crate::state::embedder::Arguments;
-use crate::state::link_map::DebugInterface;
-use crate::state::loader::Loader;
-use crate::support::byte_string::{ByteString, directory};
-pub use crate::support::heap::Heap;
-use crate::support::once::Once;
-use crate::support::pages::PageSize;
+use crate::state::{Arguments, DebugInterface, Loader};
+pub use crate::support::Heap;
+use crate::support::{ByteString, Once, PageSize, directory};
 
 /// What the macros expand to. It is no part of the API.
 #[doc(hidden)]

@@ -4,7 +4,7 @@
 use core::ffi::{CStr, c_char, c_int};
 use core::ptr;
 
-use crate::state::embedder::Arguments;
+use crate::state::Arguments;
 
 /// The kind of an entry in the auxiliary vector, which is how a kernel describes a new process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -9,11 +9,8 @@ use core::cell::{Cell, RefCell};
 use core::cmp::Reverse;
 use core::mem;
 
-use crate::state::loader::{Loader, Tables};
-use crate::state::object::{Links, Object};
-use crate::support::fallible::{List, OutOfMemory};
-use crate::support::shared::Shared;
-use crate::support::sort;
+use crate::state::{Links, Loader, Object, Tables};
+use crate::support::{List, OutOfMemory, Shared, sort};
 
 pub(crate) struct Collector {
     pub doubted: RefCell<List<Shared<Object>>>,

@@ -7,11 +7,8 @@ use underpin_elf::Text;
 
 use crate::error::{Error, ErrorKind};
 use crate::search::{Reason, Settings};
-use crate::state::collector::Pin;
-use crate::state::link_map::DebugInterface;
-use crate::state::object::Object;
-use crate::state::thread::ErrorSlot;
-use crate::support::lock::{CMutex, LongLock};
+use crate::state::{DebugInterface, ErrorSlot, Object, Pin};
+use crate::support::{CMutex, LongLock};
 
 /// The runtime that a [`Loader`](crate::Loader) is part of: an interpreter, a libc, a plugin host.
 ///

@@ -9,8 +9,8 @@ use underpin_tls::Module;
 
 use crate::error::ErrorKind;
 use crate::platform::FileIdentity;
-use crate::state::c_types::{AddressInfo, FoundObject, PhdrInfo};
-use crate::support::byte_string::ByteString;
+use crate::state::{AddressInfo, FoundObject, PhdrInfo};
+use crate::support::ByteString;
 
 /// An object that the other loader has loaded and initialised.
 pub(crate) struct HostLibrary {

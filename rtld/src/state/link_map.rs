@@ -6,12 +6,8 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, AtomicUsize};
 use core::{iter, ptr};
 
-use crate::state::address_map::Location;
-use crate::state::loader::{Loader, Tables};
-use crate::state::object::Object;
-use crate::support::fallible::OutOfMemory;
-use crate::support::lock::LongLock;
-use crate::support::shared::Shared;
+use crate::state::{Loader, Location, Object, Tables};
+use crate::support::{LongLock, OutOfMemory, Shared};
 
 /// C's `struct link_map`, as far as `<link.h>` describes it.
 #[repr(C)]

@@ -15,21 +15,14 @@ use core::sync::atomic::Ordering::Release;
 
 use crate::error::ErrorKind;
 use crate::platform::{FileStatus, Platform};
-use crate::state::address_map::{AddressMap, Location};
-use crate::state::collector::Collector;
-use crate::state::embedder::{Embedder, Event};
-use crate::state::host::Host;
-use crate::state::link_map::{DebugInterface, ListState};
-use crate::state::namespace::Space;
-use crate::state::object::Object;
-use crate::state::startup_filter::StartupFilter;
-use crate::support::allocator::LockSafe;
-use crate::support::fallible::{HashTable, List, OutOfMemory};
-use crate::support::lock::{CMutex, Held, Lock, LongLock};
-use crate::support::once::Once;
-use crate::support::pages::Pages;
-use crate::support::shared::Shared;
-use crate::support::unwinding;
+use crate::state::{
+    AddressMap, Collector, DebugInterface, Embedder, Event, Host, ListState, Location, Object,
+    Space, StartupFilter,
+};
+use crate::support::{
+    CMutex, HashTable, Held, List, Lock, LockSafe, LongLock, Once, OutOfMemory, Pages, Shared,
+    unwinding,
+};
 
 /// A dynamic loader. A process normally has one, in a `static`.
 ///
@@ -175,7 +168,7 @@ impl Loader {
         // The allocator has to know when the hosted loader's is held.
         #[cfg(feature = "hosted")]
         if self.host.is_some() {
-            return &crate::support::allocator::pool::TABLES_LOCK;
+            return &crate::support::TABLES_LOCK;
         }
         &self.tables_lock
     }

@@ -1,16 +1,36 @@
 //! What the loader knows: its objects and namespaces, the locks around them, and the traits
 //! through which it asks the program around it.
 
-pub(crate) mod address_map;
-pub(crate) mod c_types;
-pub(crate) mod collector;
-pub(crate) mod embedder;
-pub(crate) mod host;
-pub(crate) mod link_map;
-pub(crate) mod loader;
-pub(crate) mod namespace;
-pub(crate) mod object;
-pub(crate) mod object_set;
-pub(crate) mod scope;
-pub(crate) mod startup_filter;
-pub(crate) mod thread;
+mod address_map;
+mod c_types;
+mod collector;
+mod embedder;
+mod host;
+mod link_map;
+mod loader;
+mod namespace;
+mod object;
+mod object_set;
+mod scope;
+mod startup_filter;
+mod thread;
+
+pub use self::address_map::Location;
+pub use self::c_types::{AddressInfo, FoundObject, PhdrInfo};
+pub use self::collector::Pin;
+pub(crate) use self::collector::{Postponed, sort_for_finalising};
+pub use self::embedder::{Arguments, Embedder, Event};
+pub(crate) use self::host::{Hold, Host, HostLibrary, Sought};
+pub use self::link_map::{DebugInterface, LinkMap};
+pub use self::loader::Loader;
+pub(crate) use self::loader::{Guarded, Tables, spread};
+pub use self::namespace::Namespace;
+pub(crate) use self::namespace::{Key, Space};
+pub use self::object::Object;
+pub(crate) use self::object::{Blueprint, Mapping, Memory, Stage, versions::check_versions};
+pub(crate) use self::object_set::ObjectSet;
+pub(crate) use self::scope::{Members, Scope};
+pub(crate) use self::startup_filter::StartupFilter;
+pub(crate) use self::thread::UNREAD_ERRORS;
+pub use self::thread::{ErrorSlot, ThreadRecord};
+use self::{address_map::AddressMap, collector::Collector, link_map::ListState, object::Links};

@@ -8,11 +8,8 @@ use underpin_elf::{Binding, Name, Symbol, Wanted};
 
 use crate::error::{About, Error};
 use crate::platform::FileIdentity;
-use crate::state::loader::{Guarded, Loader, Tables, spread};
-use crate::state::object::Object;
-use crate::support::byte_string::ByteString;
-use crate::support::fallible::{HashTable, List, OutOfMemory};
-use crate::support::shared::Shared;
+use crate::state::{Guarded, Loader, Object, Tables, spread};
+use crate::support::{ByteString, HashTable, List, OutOfMemory, Shared};
 
 /// A set of libraries that are isolated from those of every other namespace.
 ///

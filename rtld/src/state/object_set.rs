@@ -2,10 +2,8 @@
 
 use core::ops::Deref;
 
-use crate::state::loader::{Tables, spread};
-use crate::state::object::Object;
-use crate::support::fallible::{HashTable, List, OutOfMemory};
-use crate::support::shared::Shared;
+use crate::state::{Object, Tables, spread};
+use crate::support::{HashTable, List, OutOfMemory, Shared};
 
 /// Up to this many objects, scanning beats hashing.
 const FEW: usize = 16;

@@ -9,12 +9,8 @@ use core::ops::ControlFlow;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::{ptr, slice};
 
-use crate::state::loader::Tables;
-use crate::state::namespace::Space;
-use crate::state::object::Object;
-use crate::state::object_set::ObjectSet;
-use crate::support::fallible::{List, OutOfMemory};
-use crate::support::shared::Shared;
+use crate::state::{Object, ObjectSet, Space, Tables};
+use crate::support::{List, OutOfMemory, Shared};
 
 /// A scope, described. It is walked under the tables lock.
 #[derive(Clone, Copy)]

@@ -7,10 +7,8 @@ use alloc::vec::Vec;
 
 use underpin_elf::__private::PartialHash;
 
-use crate::state::loader::Loader;
-use crate::state::object::Object;
-use crate::support::fallible::try_filled;
-use crate::support::shared::Shared;
+use crate::state::{Loader, Object};
+use crate::support::{Shared, try_filled};
 
 /// At this load, about one name in twenty passes wrongly.
 const SYMBOLS_PER_WORD: usize = 8;

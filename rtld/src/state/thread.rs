@@ -6,9 +6,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::error::{Details, Error};
-use crate::state::collector::Pin;
-use crate::support::fallible::{Box, try_box};
-use crate::support::once::Slot;
+use crate::state::Pin;
+use crate::support::{Box, Slot, try_box};
 
 /// How many slots have an error that has not been read. While none has, success touches no slot.
 pub(crate) static UNREAD_ERRORS: AtomicUsize = AtomicUsize::new(0);

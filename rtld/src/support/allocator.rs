@@ -49,7 +49,7 @@ pub(crate) mod pool {
     use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
     use core::sync::atomic::{AtomicPtr, AtomicUsize};
 
-    use crate::support::lock::Lock;
+    use crate::support::Lock;
 
     /// The hosted loader's tables lock. Only its holder allocates here, and any thread may free.
     pub static TABLES_LOCK: Lock = Lock::new();
@@ -89,7 +89,7 @@ pub(crate) mod pool {
     }
 
     fn is_locked_by_us() -> bool {
-        TABLES_LOCK.is_held_by(crate::arch::thread_pointer())
+        TABLES_LOCK.is_held_by(underpin_tls::thread_pointer().addr())
     }
 
     /// Null if there is no memory.

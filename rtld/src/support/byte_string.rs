@@ -7,8 +7,7 @@ use core::fmt;
 use allocator_api2::alloc::Allocator;
 use underpin_elf::Text;
 
-use crate::support::allocator::LockSafe;
-use crate::support::fallible::{Box, OutOfMemory};
+use crate::support::{Box, LockSafe, OutOfMemory};
 
 /// A path or a name. It prints with control characters and invalid UTF-8 escaped.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -72,13 +71,12 @@ impl fmt::Debug for ByteString {
 }
 
 /// What follows the last `/`.
-#[cfg(feature = "hosted")]
-pub(crate) fn file_name(path: &[u8]) -> &[u8] {
+pub fn file_name(path: &[u8]) -> &[u8] {
     path.rsplit(|&byte| byte == b'/').next().unwrap_or(path)
 }
 
 /// What precedes the last `/`, or `.` if there is none.
-pub(crate) fn directory(path: &[u8]) -> &[u8] {
+pub fn directory(path: &[u8]) -> &[u8] {
     match path.iter().rposition(|&byte| byte == b'/') {
         None => b".",
         Some(slash) => &path[..slash.max(1)],

@@ -8,7 +8,7 @@ use core::fmt;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
-use crate::support::allocator::LockSafe;
+use crate::support::LockSafe;
 
 /// A box that may be made and dropped under the tables lock.
 pub(crate) type Box<T> = allocator_api2::boxed::Box<T, LockSafe>;

@@ -8,7 +8,7 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::platform::Platform;
-use crate::support::lock::{Held, Lock};
+use crate::support::{Held, Lock};
 
 /// From this size on a block has pages of its own, which go back to the platform when it is freed.
 const LARGE: usize = 32 << 10;

@@ -6,8 +6,7 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU8};
 use core::{fmt, ptr};
 
-use crate::support::allocator::LockSafe;
-use crate::support::fallible::Box;
+use crate::support::{Box, LockSafe};
 
 const EMPTY: u8 = 0;
 const WRITING: u8 = 1;

@@ -6,8 +6,7 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 
-use crate::support::allocator::LockSafe;
-use crate::support::fallible::{Box, OutOfMemory};
+use crate::support::{Box, LockSafe, OutOfMemory};
 
 /// Keeps a value's memory alive. Two are equal if they point to the same value.
 pub(crate) struct Shared<T>(NonNull<Counted<T>>);

@@ -11,7 +11,7 @@ use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::arch;
-use crate::support::lock::{Lock, LongLock};
+use crate::support::{Lock, LongLock};
 
 /// The type of a pointer to a C function that may throw. Where Rust aborts on panic, calling a
 /// `C-unwind` pointer would end the process at the exception.

@@ -11,7 +11,7 @@ use xtask::paths::{self, Scratch};
 
 use crate::support::{Whose, host};
 
-/// Each with its goal, and the Debian package that has it.
+/// Each with the Debian package that has it.
 const LIBRARIES: [(&str, &str); 5] = [
     ("libz.so.1", "zlib1g"),
     ("libsqlite3.so.0", "libsqlite3-0"),

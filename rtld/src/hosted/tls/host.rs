@@ -1,15 +1,14 @@
 //! glibc as the TLS runtime's [`Host`]: which threads there are, and when they end.
 
-use core::ffi::c_void;
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use underpin_tls::kernel::{self, abi, errno};
 use underpin_tls::{Dtv, Error, Host, Region, ThreadId};
 
-use super::{RUNTIME, arch, reserve, surplus, threads};
-use crate::hosted::thread::Key;
+use super::{arch, reserve, surplus, threads};
+use crate::hosted::thread;
 
 /// The process in which a thread was last named, or 0 if none has been since a `fork`.
 static PROCESS: AtomicU32 = AtomicU32::new(0);
@@ -21,20 +20,17 @@ pub(super) fn forget_process() {
 }
 
 pub(super) struct GlibcHost {
-    /// Its destructor tells us that a thread is exiting. Without it we find out later, by asking.
-    exit_key: Option<Key>,
+    /// Whether a pthread key tells us that a thread is exiting. If not we find out later, by asking.
+    hears_of_exits: bool,
     /// Whether glibc's `dlopen` loaded us, so that the reserve grows into glibc's surplus.
     opened_late: bool,
 }
 
 impl GlibcHost {
     pub fn new(opened_late: bool) -> Self {
-        extern "C" fn exiting(_: *mut c_void) {
-            RUNTIME.thread_is_exiting();
-        }
         // The values of the first keys are in the thread's descriptor. Setting any other may call
         // `malloc`, which a signal handler must not.
-        Self { exit_key: Key::new(exiting).filter(|key| key.0 < 32), opened_late }
+        Self { hears_of_exits: thread::key().is_some_and(|key| key < 32), opened_late }
     }
 }
 
@@ -47,9 +43,8 @@ unsafe impl Host for GlibcHost {
     }
 
     fn watch_current_thread(&self) -> ThreadId {
-        if let Some(key) = &self.exit_key {
-            // SAFETY: the key is live, and any value but null has its destructor called.
-            unsafe { libc::pthread_setspecific(key.0, ptr::dangling()) };
+        if self.hears_of_exits {
+            thread::watch();
         }
         let process = kernel::process_id();
         PROCESS.store(process, Relaxed);

@@ -1,7 +1,7 @@
 //! Thread-local storage inside a glibc process, where glibc owns the thread pointer.
 //!
 //! The runtime needs some static TLS, which is at one offset from the thread pointer in every
-//! thread: six words for each thread, and a reserve for initial-exec libraries. Both are
+//! thread: a few words for each thread, and a reserve for initial-exec libraries. Both are
 //! ordinary thread-local data of the module that this code is linked into. When glibc's `dlopen`
 //! loaded that module, its data is not static, and [`surplus`] borrows from glibc's own surplus.
 
@@ -16,12 +16,13 @@ use core::ffi::{c_int, c_void};
 use core::mem::offset_of;
 use core::ops::ControlFlow::{Break, Continue};
 
-use underpin_tls::{Destructor, Dtv, Error, Linux, Module, Runtime, TlsIndex};
+use underpin_tls::{Destructor, Dtv, Error, Linux, Module, Runtime, TlsIndex, thread_pointer};
 
 use self::host::GlibcHost;
 use self::reserve::Block;
 use super::{LOADER, system_loader};
-use crate::support::once::Once;
+use crate::state::ThreadRecord;
+use crate::support::Once;
 
 static SYSTEM: Linux = Linux::new();
 pub(super) static RUNTIME: Runtime = Runtime::new(&SYSTEM);
@@ -39,9 +40,10 @@ struct OwnData {
 
 /// The part that must be at one offset from every thread pointer, if it can be anywhere.
 #[repr(C)]
-struct Fixed {
+pub(super) struct Fixed {
     dtv: Dtv,
     link: newborn::Link,
+    pub record: ThreadRecord,
 }
 
 static READY: Once<()> = Once::new();
@@ -88,6 +90,15 @@ fn fixed_offset() -> Option<isize> {
         None => surplus::load(size_of::<Fixed>(), align_of::<Fixed>()).map(|block| block.offset),
     };
     *LOADER.once(&OFFSET, || Ok::<_, ()>(find())).ok()?
+}
+
+/// The calling thread's [`Fixed`].
+#[inline]
+pub(super) fn own_fixed() -> *mut Fixed {
+    match fixed_offset() {
+        Some(offset) => thread_pointer().wrapping_offset(offset).cast(),
+        None => arch::own_data().wrapping_byte_add(offset_of!(OwnData, fixed)).cast(),
+    }
 }
 
 #[cold]

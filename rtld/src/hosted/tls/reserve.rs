@@ -14,7 +14,7 @@ use underpin_tls::{Error, Region};
 use super::threads;
 use crate::glibc::{Library, Relro};
 use crate::hosted::system_loader::{self, Listed};
-use crate::support::fallible::{Box, try_box};
+use crate::support::{Box, try_box};
 
 /// Some of the host's static TLS, and the image from which new threads get it.
 #[derive(Clone)]

@@ -11,9 +11,8 @@ use crate::glibc::ThreadList::{Used, User};
 use crate::glibc::Threads;
 use crate::hosted::process::{path_of, process};
 use crate::hosted::{LOADER, debugger};
-use crate::state::link_map::LinkMap;
-use crate::support::byte_string::file_name;
-use crate::support::once::Once;
+use crate::state::LinkMap;
+use crate::support::{Once, file_name};
 
 unsafe extern "C" {
     safe static __libc_single_threaded: AtomicU8;

@@ -6,8 +6,7 @@ use core::ptr;
 use super::write;
 use crate::arch;
 use crate::error::Error;
-use crate::state::object::Stage;
-use crate::state::object_set::ObjectSet;
+use crate::state::{ObjectSet, Stage};
 
 /// What the first pass has left for the second. Objects are named by their positions in `scope`.
 #[derive(Default)]

@@ -17,11 +17,8 @@ pub(crate) use self::finish::Unfinished;
 use self::finish::{Action, Step};
 use crate::error::{AddressUse, Error, ErrorKind};
 use crate::link::bind::{Reference, Resolver, Searcher, Target};
-use crate::state::object::{Object, Stage};
-use crate::state::object_set::ObjectSet;
-use crate::state::scope::Scope;
-use crate::support::fallible::{OutOfMemory, TryVec, try_filled, try_with_capacity};
-use crate::support::shared::Shared;
+use crate::state::{Object, ObjectSet, Scope, Stage};
+use crate::support::{OutOfMemory, Shared, TryVec, try_filled, try_with_capacity};
 
 const WORD: usize = size_of::<usize>();
 /// How many relocations have their symbols looked up together.
@@ -32,7 +29,7 @@ pub(crate) struct Binding<'a> {
     pub lazy: bool,
     pub deep_bind: bool,
     pub resolver: Option<&'a Resolver<'a>>,
-    /// See [`Host::later_globals`](crate::state::host::Host::later_globals).
+    /// See [`Host::later_globals`](crate::state::Host::later_globals).
     pub known_local: usize,
 }
 

@@ -9,7 +9,7 @@ use super::{Pass, WORD, addend, holds_address, read, write};
 use crate::arch;
 use crate::error::{AddressUse, ErrorKind};
 use crate::link::bind::Target;
-use crate::state::object::{Object, Stage};
+use crate::state::{Object, Stage};
 
 impl Pass<'_, '_> {
     /// Applies any relocation whose symbol is bound to `target`.

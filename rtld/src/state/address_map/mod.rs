@@ -11,8 +11,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicUsize, fence};
 
 use self::tree::Tree;
-use crate::support::allocator::LockSafe;
-use crate::support::fallible::{Box, OutOfMemory, try_box};
+use crate::support::{Box, LockSafe, OutOfMemory, try_box};
 
 /// Where a loaded object is: the answer of [`Loader::locate`](crate::Loader::locate).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::Location;
-use crate::state::loader::spread;
-use crate::support::fallible::{List, OutOfMemory};
+use crate::state::spread;
+use crate::support::{List, OutOfMemory};
 
 /// The index of a node, or of none if it is out of range.
 type Link = AtomicUsize;

@@ -10,12 +10,8 @@ use underpin_elf::{Dynamic, Elf, Part, Segment, SegmentKind, Segments};
 use super::{Memory, Object, Stage};
 use crate::error::ErrorKind;
 use crate::search::Requester;
-use crate::state::link_map::LinkMap;
-use crate::state::loader::{Guarded, Loader};
-use crate::state::namespace::Space;
-use crate::support::byte_string::ByteString;
-use crate::support::once::Once;
-use crate::support::shared::Shared;
+use crate::state::{Guarded, LinkMap, Loader, Space};
+use crate::support::{ByteString, Once, Shared};
 
 /// An object's memory and its place in the world, from which the rest is read.
 pub(crate) struct Blueprint<'a> {

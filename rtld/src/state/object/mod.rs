@@ -21,15 +21,8 @@ pub(crate) use self::blueprint::Blueprint;
 use self::versions::VersionNames;
 use crate::error::{AddressUse, Error, ErrorKind};
 use crate::search::Requester;
-use crate::state::host::Hold;
-use crate::state::link_map::LinkMap;
-use crate::state::loader::{Guarded, Loader, Tables};
-use crate::state::namespace::Space;
-use crate::support::byte_string::ByteString;
-use crate::support::fallible::{List, OutOfMemory};
-use crate::support::once::Once;
-use crate::support::pages::Pages;
-use crate::support::shared::Shared;
+use crate::state::{Guarded, Hold, LinkMap, Loader, Space, Tables};
+use crate::support::{ByteString, List, Once, OutOfMemory, Pages, Shared};
 
 /// A program or a shared library in memory. It prints as its path.
 // C code takes a pointer to one for a handle, and often for a `struct link_map *`.

@@ -6,10 +6,8 @@ use core::ffi::CStr;
 use underpin_elf::{Dynamic, Version};
 
 use crate::error::ErrorKind;
-use crate::state::object::Object;
-use crate::support::byte_string::ByteString;
-use crate::support::fallible::TryVec;
-use crate::support::shared::Shared;
+use crate::state::Object;
+use crate::support::{ByteString, Shared, TryVec};
 
 /// The versions that an object defines and needs, by index.
 pub(crate) struct VersionNames {

@@ -100,6 +100,31 @@ fn child_forked_at_any_moment_of_another_threads_open_or_close_can_load() {
 }
 
 #[test]
+fn fork_handler_of_an_earlier_library_may_wait_for_a_thread_that_loads() {
+    let (early, plugin) = (library("early", "early_lock.c").build(), quiet("a").build());
+    for &whose in [Whose::Glibc].iter().chain(OURS) {
+        let program = host("waiting_fork.c", whose).needs(&early).build();
+        assert_eq!(Run::new(program).arg(&plugin).stdout(), "done\n");
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn child_forked_during_start_up_and_an_open_keeps_the_start_up_libraries() {
+    let [hooked, other] = ["hooked", "other"].map(|name| library(name, "hooked.c").build());
+    for whose in [Whose::Glibc, Whose::Interpreter] {
+        let program = host("starting_fork.c", whose).link_arg("-rdynamic").needs(&hooked).build();
+        assert_eq!(Run::new(program).env("OTHER", &other).stdout(), "done\n");
+    }
+}
+
+#[test]
+fn closed_library_is_gone_before_the_next_open_can_begin() {
+    let program = host("watched_unlock.c", Whose::Underpin).build();
+    assert_eq!(Run::new(program).arg(quiet("a").build()).stdout(), "done\n");
+}
+
+#[test]
 fn panic_out_of_a_callback_leaves_the_loader_usable() {
     use underpin_rtld::dl::{PhdrInfo, dl_iterate_phdr};
     unsafe extern "C-unwind" fn visit(
