@@ -91,12 +91,13 @@ impl Loader {
     /// This thread has just called that, and is the only thread of the new process.
     pub unsafe fn after_fork_in_child(&'static self) {
         let [was_loading, _] = [LongLock::Load, LongLock::List].map(|lock| {
-            // The C library has freed its own mutex, even if this thread held it.
-            if let Some(mutex) =
-                self.holds(lock).then(|| self.embedder.c_library_mutex(lock)).flatten()
-            {
-                // SAFETY: the embedder vouches for the mutex.
-                unsafe { (mutex.lock)(mutex.address) };
+            if let Some(mutex) = self.embedder.c_library_mutex(lock) {
+                // SAFETY: the embedder vouches for the mutex, and no other thread exists.
+                unsafe {
+                    // glibc has freed its load mutex, even if this thread held it, but not the other.
+                    (lock == LongLock::List).then(|| mutex.reset());
+                    self.holds(lock).then(|| (mutex.lock)(mutex.address));
+                }
             }
             // SAFETY: the caller vouches that the other threads are gone.
             unsafe { self.long_locks[lock as usize].take_from_vanished_thread(self.platform) }

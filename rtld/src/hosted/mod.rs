@@ -232,10 +232,7 @@ fn watch_forks() {
     unsafe extern "C" fn in_child() {
         system_loader::after_fork_in_child();
         // SAFETY: as above.
-        unsafe {
-            process::after_fork_in_child();
-            FORK.take(ForkStep::InChild);
-        }
+        unsafe { FORK.take(ForkStep::InChild) };
         tls::after_fork_in_child();
     }
     static WATCHING: AtomicBool = AtomicBool::new(false);

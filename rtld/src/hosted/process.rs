@@ -34,19 +34,6 @@ pub(super) fn process() -> Result<&'static Process, ErrorKind> {
     LOADER.once(&PROCESS, || Process::find().ok_or(ErrorKind::Refused(unknown)))
 }
 
-/// Frees glibc's list lock, which a thread may have taken for us. glibc frees only its load lock.
-///
-/// # Safety
-///
-/// This is the only thread of the child of a `fork`.
-pub(super) unsafe fn after_fork_in_child() {
-    if let Some(process) = PROCESS.get() {
-        let mutex = process.list_mutex();
-        // SAFETY: by the contract, nobody else is using the mutex.
-        unsafe { mutex.write(libc::PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP) };
-    }
-}
-
 pub(super) fn path_of(map: &LinkMap) -> &[u8] {
     // SAFETY: every link map has a name, if only an empty one.
     unsafe { CStr::from_ptr(map.name()) }.to_bytes()

@@ -147,10 +147,10 @@ fn find_slots(object: &Shared<Object>, slots: &mut List<Slot>) -> Result<(), Err
     if holds(UNDERPINS[0].load(Acquire)) {
         return Ok(());
     }
-    let Some(library) = Library::of(object.dynamic) else { return Ok(()) };
+
     let mut add_imports = |name: &[u8]| {
         let (before, value) = (slots.len(), dl::symbol(name).unwrap_or_default());
-        for address in library.import_slots(name) {
+        for address in Library::of(object.dynamic).iter().flat_map(|it| it.import_slots(name)) {
             let (object, was_written) = (object.clone(), Cell::new(false));
             slots.try_push(Slot { object, address, value, was_written })?;
         }

@@ -151,7 +151,7 @@ impl Drop for Postponed {
 /// A closed library goes at the next open or close after its last pin does. Its finalisers must not
 /// run on an exiting thread, which they may want to join.
 #[derive(Debug)]
-pub struct Pin(Shared<Object>);
+pub struct Pin(pub(super) Shared<Object>);
 
 impl Drop for Pin {
     fn drop(&mut self) {

@@ -133,7 +133,6 @@ pub unsafe trait Embedder: Sync {
     fn trace(&self, _event: &Event<'_>) {}
 
     /// The C library's own mutex for the same job as one of our locks, which is then taken first.
-    /// The child of a `fork` must find it free.
     #[doc(hidden)]
     fn c_library_mutex(&self, _lock: LongLock) -> Option<CMutex> {
         None

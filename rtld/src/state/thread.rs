@@ -2,6 +2,7 @@
 //! thread has ended.
 
 use alloc::vec::Vec;
+use core::mem::{self, MaybeUninit};
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
@@ -62,7 +63,7 @@ pub struct ThreadRecord {
 }
 
 struct Kept {
-    _pin: Pin,
+    pin: Pin,
     older: Option<Box<Kept>>,
 }
 
@@ -75,13 +76,17 @@ impl ThreadRecord {
 
     /// Keeps `pin` until the record is cleared, or for good if there is no memory to note it.
     pub fn keep(&self, pin: Pin) {
-        match try_box(core::mem::MaybeUninit::uninit()) {
-            Ok(place) => {
-                let kept = Box::write(place, Kept { _pin: pin, older: self.pins.replace(None) });
-                self.pins.replace(Some(kept));
-            }
-            Err(_) => core::mem::forget(pin),
-        }
+        let older = self.pins.replace(None);
+        // One pin serves for a whole run of a library's destructors.
+        let newest = if older.as_ref().is_some_and(|kept| kept.pin.0 == pin.0) {
+            older
+        } else if let Ok(place) = try_box(MaybeUninit::uninit()) {
+            Some(Box::write(place, Kept { pin, older }))
+        } else {
+            mem::forget(pin);
+            older
+        };
+        self.pins.replace(newest);
     }
 
     /// Whether it keeps any library loaded.

@@ -116,7 +116,7 @@ pub enum LongLock {
     List,
 }
 
-/// A recursive mutex of the C library.
+/// One of the recursive mutexes of glibc's loader.
 #[derive(Clone, Copy, Debug)]
 pub struct CMutex {
     /// Where it is.
@@ -125,4 +125,16 @@ pub struct CMutex {
     pub lock: unsafe extern "C" fn(usize) -> c_int,
     /// `pthread_mutex_unlock`.
     pub unlock: unsafe extern "C" fn(usize) -> c_int,
+}
+
+impl CMutex {
+    /// Makes it free, whoever held it.
+    ///
+    /// # Safety
+    ///
+    /// This is the only thread of the child of a `fork`.
+    pub(crate) unsafe fn reset(self) {
+        // SAFETY: a mutex starts with its lock word, its depth, its owner and its count of users.
+        unsafe { core::ptr::with_exposed_provenance_mut::<[u32; 4]>(self.address).write([0; 4]) };
+    }
 }

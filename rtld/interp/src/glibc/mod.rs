@@ -60,7 +60,8 @@ struct Glibc {
     getauxval: extern "C" fn(usize) -> usize,
     /// Makes a thread's stack executable. From 2.41, glibc does that only at start-up.
     change_stack: Option<unsafe extern "C" fn(usize) -> c_int>,
-    load_mutex: CMutex,
+    /// Indexed by [`LongLock`].
+    mutexes: [CMutex; 2],
     vdso: Vdso,
     hwcap2: usize,
 }
@@ -83,10 +84,10 @@ pub fn is_present() -> bool {
     GLIBC.get().is_some()
 }
 
-/// The mutex that glibc's loader would hold while it loads. A hosted loader in the program takes it
-/// too, so the two cannot each wait for the other.
+/// The mutex that glibc's loader would hold for the job of `lock`. A hosted loader in the program
+/// takes it too, so the two cannot each wait for the other.
 pub fn mutex(lock: LongLock) -> Option<CMutex> {
-    GLIBC.get().filter(|_| lock == LongLock::Load).map(|glibc| glibc.load_mutex)
+    GLIBC.get().map(|glibc| glibc.mutexes[lock as usize])
 }
 
 /// Studies the program's glibc, if it uses one, and says what that needs in each thread. If it is
@@ -180,6 +181,8 @@ impl Glibc {
         layout::confirm_link_map(libc)?;
         // SAFETY: each function has had its type since it was added.
         unsafe {
+            let lock = libc.function("pthread_mutex_lock")?;
+            let unlock = libc.function("pthread_mutex_unlock")?;
             Ok(Self {
                 state: State::derive(libc, helper)?,
                 facts: Facts::derive(libc, helper)?,
@@ -191,11 +194,7 @@ impl Glibc {
                 at_thread_exit: libc.function("__cxa_thread_atexit_impl")?,
                 getauxval: libc.function("getauxval")?,
                 change_stack: helper.function("__nptl_change_stack_perm").ok(),
-                load_mutex: CMutex {
-                    address: loader_mutexes(helper)?[LongLock::Load as usize],
-                    lock: libc.function("pthread_mutex_lock")?,
-                    unlock: libc.function("pthread_mutex_unlock")?,
-                },
+                mutexes: loader_mutexes(helper)?.map(|address| CMutex { address, lock, unlock }),
                 vdso: Vdso::functions(stack).unwrap_or_default(),
                 hwcap2: stack.auxiliary(Aux::HARDWARE_CAPABILITIES_2).unwrap_or(0),
             })

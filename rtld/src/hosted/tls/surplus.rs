@@ -4,7 +4,7 @@
 //! relocations. So we write such a library, a *stub* with no code, and have glibc open it. Each
 //! takes just what is needed at the time, which leaves the rest to the host's own libraries.
 
-use core::ffi::{CStr, c_void};
+use core::ffi::{CStr, c_int, c_void};
 use core::mem::{offset_of, zeroed};
 use core::{ptr, slice};
 
@@ -17,6 +17,12 @@ use crate::glibc::Relro;
 use crate::hosted::{LINUX, system_loader};
 use crate::linux::page_size;
 use crate::platform::{File, Platform};
+
+unsafe extern "C" {
+    safe fn pthread_setcancelstate(new: c_int, old: Option<&mut c_int>) -> c_int;
+}
+
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
 /// Where the TLS image is in a stub, which is also the most that it can be aligned.
 const IMAGE_AT: usize = 4096;
@@ -123,7 +129,12 @@ pub(super) fn load(size: usize, align: usize) -> Option<Block> {
     // /proc/self/fd/3, for the library that it loaded from there before.
     let places = [c"/dev/shm/underpin-tls-XXXXXX", c"/tmp/underpin-tls-XXXXXX"];
     let stub = Stub::new(size, align);
-    let handle = places.into_iter().find_map(|pattern| stub.open(pattern, size))?;
+    // Making the file is a cancellation point, and an open must not be one.
+    let mut state = PTHREAD_CANCEL_DISABLE;
+    pthread_setcancelstate(state, Some(&mut state));
+    let handle = places.into_iter().find_map(|pattern| stub.open(pattern, size));
+    pthread_setcancelstate(state, None);
+    let handle = handle?;
     // SAFETY: a handle is a link map, which starts with the bias, where a stub's first byte is.
     unsafe {
         let stub = *handle.cast::<*const Stub>().as_ref()?;

@@ -20,7 +20,7 @@ fn stalled_open_stops_neither_look_ups_nor_a_forked_child_and_waiters_sleep() {
 }
 
 #[test]
-fn constructors_of_the_two_loaders_may_call_each_others_and_get_nothing_half_made() {
+fn constructors_and_callbacks_of_either_loader_may_call_the_other_and_get_nothing_half_made() {
     let program = host("crossed_locks.c", Whose::Underpin).link_arg("-rdynamic");
     let mut programs = vec![program.build()];
     // Then the other loader is ours too.
@@ -30,7 +30,7 @@ fn constructors_of_the_two_loaders_may_call_each_others_and_get_nothing_half_mad
     );
     let libraries = ["hooked", "ours"].map(|name| library(name, "hooked.c").build());
     for program in &mut programs {
-        for first in ["ours", "glibc's"] {
+        for first in ["ours", "glibc's", "callbacks"] {
             assert_eq!(Run::new(&program).arg(first).args(&libraries).stdout(), "done\n");
         }
     }

@@ -80,6 +80,13 @@ fn a_limit_on_file_size_is_an_error_and_not_a_signal() {
 }
 
 #[test]
+fn an_open_is_no_cancellation_point() {
+    for loader in [Loader::System, Loader::Linked, Loader::Opened] {
+        loader.case("opened_with_a_cancellation_pending", &[initial_exec(64)]).stdout();
+    }
+}
+
+#[test]
 fn an_opened_loader_borrows_only_what_it_needs_from_glibc() {
     agreed(&[Loader::Opened], "old_and_new_threads", &[initial_exec(1024)]);
     let libraries = [InitialExec.variables(&[]), static_tls(1024).build()];
