@@ -209,6 +209,16 @@ impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
     #[inline(always)]
     fn entry(&self, key: u64) -> Option<Entry<'_>> {
         let owner = ((key / Entry::OWNER) | 1) * Entry::OWNER;
+        let place = self.path_words.get(key as usize & Self::INDEX.wrapping_sub(1))?;
+        match place.load(Acquire) {
+            bits if bits ^ owner < Entry::OWNER => Some(Entry { place, bits }),
+            _ => self.unusual_entry(key, owner),
+        }
+    }
+
+    /// Kept apart, so that a hit is a predicted branch and not a choice that must wait for the word.
+    #[inline(never)]
+    fn unusual_entry(&self, key: u64, owner: u64) -> Option<Entry<'_>> {
         (0..2).find_map(|way| {
             let place = self.path_words.get((key as usize ^ way) & Self::INDEX.wrapping_sub(1))?;
             match place.load(Acquire) {

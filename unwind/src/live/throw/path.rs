@@ -20,27 +20,32 @@ use crate::live::tables::{Stamp, Tables};
 use crate::live::walk::{Context, FRAMES_LEFT, STACK_POINTER, Scout, restore};
 use crate::live::{Unwinder, load};
 
+// Each kind of check has a bit. Testing those is quicker than the table of jumps that numbers become.
+
 /// A word of the stack has a frame pointer that is at this distance, so its frame has the same size.
 pub(super) const SAVED_FRAME_POINTER: u64 = 1;
 /// The same for a register that no frame has saved.
 pub(super) const FRAME_POINTER: u64 = 2;
 /// What is at an address has this stamp.
-pub(super) const STAMP: u64 = 3;
+pub(super) const STAMP: u64 = 4;
 /// The exception is one of a family's own, and has this type.
-pub(super) const TYPE: u64 = 4;
+pub(super) const TYPE: u64 = 8;
 /// The `type_info` at an address has this vtable.
-pub(super) const VTABLE: u64 = 5;
+pub(super) const VTABLE: u64 = 16;
 /// There are no more checks. It says whether the path ends in a landing, and how many frames it leaves.
-pub(super) const END: u64 = 6;
+pub(super) const END: u64 = 32;
+
+/// See `Unwinder::thrower`.
+const NO_DISTANCE: u16 = u16::MAX;
 
 /// A check of one of these kinds, of a distance, an address or a register. `None` if that is too large.
 pub(super) fn pack_check(kind: u64, operand: u64) -> Option<u64> {
-    Some(1 << 63 | operand << 3 | kind).filter(|&check| unpack_check(check).1 == operand)
+    Some(1 << 63 | operand << 8 | kind).filter(|&check| unpack_check(check).1 == operand)
 }
 
 #[inline(always)]
 pub(super) fn unpack_check(check: u64) -> (u64, u64) {
-    (check % 8, ((check << 1) as i64 >> 4) as u64)
+    (check % 256, ((check << 1) as i64 >> 9) as u64)
 }
 
 /// An exception's way up the stack: from its throw if `IS_THROW`, and otherwise from a cleanup.
@@ -90,25 +95,29 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// As for [`Self::throw_by_path`].
     #[inline(always)]
     unsafe fn throw_site(&self, context: &mut Context, trusted: &mut Stamp) -> u64 {
-        // Each holds what `Self::thrower` gave for a function that has raised exceptions.
-        let throwers = &self.path_usage.throwers;
-        let thrower = &throwers[context.ip as usize / 32 % throwers.len()];
-        let known = thrower.load(Relaxed);
         // SAFETY: a frame at the same address has its return address at the same distance. For the
         // rest, the caller's promise is the same.
         unsafe {
-            if known >> 16 == context.ip {
-                return load(context.registers[STACK_POINTER] + u64::from(known as u16));
-            } else if known == 0 {
-                thrower.store(self.thrower(context), Relaxed);
+            // Each holds what `Self::thrower` gave for a function that has raised exceptions. They are
+            // tried in order, so that the processor can read the right one before it knows the address.
+            for thrower in &self.path_usage.throwers {
+                let known = thrower.load(Relaxed);
+                if known >> 16 == context.ip && known as u16 != NO_DISTANCE {
+                    return load(context.registers[STACK_POINTER] + u64::from(known as u16));
+                } else if known == 0 {
+                    thrower.store(self.thrower(context), Relaxed);
+                    break;
+                } else if known >> 16 == context.ip {
+                    break;
+                }
             }
             self.pass_idle_frames(context, trusted, Some(1));
         }
         context.ip
     }
 
-    /// The context's address, and in the low 16 bits the distance to its return address, if neither can
-    /// ever change. Zero if the frame is not cached yet.
+    /// The context's address, and in the low 16 bits the distance to its return address, or
+    /// [`NO_DISTANCE`] if that may change. Zero if the frame is not cached yet.
     ///
     /// # Safety
     ///
@@ -116,8 +125,6 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     #[cold]
     #[inline(never)]
     unsafe fn thrower(&self, context: &Context) -> u64 {
-        /// Matches no address that is mapped.
-        const NONE: u64 = 1;
         // SAFETY: the caller vouches for the context.
         let mut scout = unsafe { Scout::new(context) };
         let Some(frame) = &scout.frame(self) else { return 0 };
@@ -125,9 +132,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             && frame.step.recipe.cfa_register == ABI.stack_pointer;
         // SAFETY: the scout has just given this frame.
         let distance = unsafe { scout.leave(frame) }.and_then(|at| u16::try_from(at).ok());
-        distance
-            .filter(|_| is_fixed && context.ip >> 48 == 0)
-            .map_or(NONE, |at| context.ip << 16 | u64::from(at))
+        let distance = distance.filter(|_| is_fixed && context.ip >> 48 == 0);
+        context.ip << 16 | u64::from(distance.unwrap_or(NO_DISTANCE))
     }
 
     /// The usual course of `_Unwind_Resume`: on to a frame that has nothing but a cleanup. Says whether
@@ -183,15 +189,21 @@ impl<T: Tables, const SLOTS: usize, const IS_THROW: bool> Route
         // it have proved to be there, and the rest only what all of them have.
         unsafe {
             let frames = loop {
-                let [check, expected] = path.take();
+                let [mut check, mut expected] = path.take();
+                // Most checks are of return addresses, so they have a loop of their own.
+                while check as i64 >= 0 {
+                    let found = load(base + check);
+                    if found != expected {
+                        return Outcome::Differs(found ^ check.rotate_left(32));
+                    }
+                    [check, expected] = path.take();
+                }
                 let (kind, operand) = unpack_check(check);
-                let found = if check as i64 >= 0 {
-                    load(base + check)
-                } else if kind == END {
+                let found = if kind & END != 0 {
                     self.has_landed = operand != 0;
                     break expected;
-                } else if kind == VTABLE || kind == STAMP {
-                    let holds = match kind {
+                } else if kind & (VTABLE | STAMP) != 0 {
+                    let holds = match kind & VTABLE {
                         VTABLE => load(operand) == expected,
                         _ => {
                             expected == self.trusted.0
@@ -199,14 +211,14 @@ impl<T: Tables, const SLOTS: usize, const IS_THROW: bool> Route
                         }
                     };
                     if holds { continue } else { return Outcome::Stale }
-                } else if IS_THROW && kind == TYPE {
+                } else if IS_THROW && kind & TYPE != 0 {
                     thrown = Thrown::of(
                         self.exception.cast(),
                         if operand == 0 { Family::Gnu } else { Family::Llvm },
                     );
                     let Some(thrown) = thrown else { return Outcome::Differs(check) };
                     thrown.type_info()
-                } else if kind == SAVED_FRAME_POINTER {
+                } else if kind & SAVED_FRAME_POINTER != 0 {
                     load(base.wrapping_add(operand)).wrapping_sub(base)
                 } else {
                     self.context.registers[operand as usize].wrapping_sub(base)
