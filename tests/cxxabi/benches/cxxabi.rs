@@ -63,9 +63,10 @@ fn throws() {
         ("Depth 10, on two threads at once", "frames.cpp", "two-threads"),
         ("Rethrow", "frames.cpp", "rethrow"),
         ("`std::out_of_range` from `vector::at`", "programs.cpp", "at"),
+        ("`std::invalid_argument` from `stoi`", "programs.cpp", "stoi"),
     ] {
         let program = Fixture::program("on-underpin")
-            .flags(["-O2", "-pthread"])
+            .flags(["-O2", "-pthread", "-std=c++23"])
             .source(source(file))
             .needs(&plugin);
         let ours = Run::new(program.clone().link_arg(dist::cxxabi()).build())

@@ -2,11 +2,8 @@
 
 mod support;
 
-use std::collections::BTreeSet;
-use std::path::Path;
-
-use support::{Runtime, compare_cases, link, object};
-use xtask::{Compiler, Fixture, Run, Target, dist};
+use support::{Runtime, assert_has_symbols_of, compare_cases, link, object, symbols};
+use xtask::{Compiler, Fixture, Target, dist};
 
 fn agrees_with_libsupcxx(name: &str, flags: &[&str]) {
     let object = object(name, Compiler::Gcc, &["-O1"]);
@@ -77,36 +74,10 @@ fn link_may_name_the_library_twice_or_the_unwinder_too() {
     }
 }
 
-fn symbols(file: &Path, flags: &[&str]) -> BTreeSet<String> {
-    let listing =
-        Run::host(Target::CURRENT.gnu_tool("nm")).args(["--defined-only", "--extern-only", "-j"]);
-    listing.args(flags).arg(file).stdout().lines().map(str::to_owned).collect()
-}
-
 #[test]
 fn library_has_the_public_symbols_of_libsupcxx_and_none_of_rusts() {
     let ours = symbols(dist::cxxabi(), &[]);
-    let theirs = symbols(&Target::CURRENT.system_library("libsupc++.a"), &[]);
-    // Those that are private to libsupc++ or obsolete, and those that `libstdc++.a` adds on top.
-    let left_out = [
-        ".o:",
-        "DW.ref",
-        "_concurrence",
-        "_terminate_handlerE",
-        "_unexpected_handlerE",
-        "__terminateE",
-        "__unexpectedE",
-        "MS0_FvvE",
-        "_M_safe_bool",
-        "exception_ptrnt",
-        "recursive_init",
-        "__cxa_tm_",
-        "_addEPVii",
-        "demangle",
-    ];
-    let is_wanted =
-        |name: &&String| !name.is_empty() && !left_out.iter().any(|part| name.contains(part));
-    assert_eq!(theirs.difference(&ours).filter(is_wanted).collect::<Vec<_>>(), [""; 0]);
+    assert_has_symbols_of(&Target::CURRENT.system_library("libsupc++.a"));
     let rusts = ours
         .iter()
         .filter(|name| name.contains("17h") || name.starts_with("_R") || name.contains("rust"));

@@ -84,10 +84,6 @@ fn main() {
         let throw = self_timed(on_ours(case(&frames, &format!("depth-{depth}"))));
         table.row(&format!("An error from depth {depth}"), throw, peers.into());
     }
-
-    let [tables, chain] = ["try", "setjmp"].map(|name| self_timed(on_ours(case(&programs, name))));
-    let table = Table::new("Entering a `try`", "ns", &["setjmp chain"]);
-    table.row("A call that throws nothing, in a `try`", tables, vec![Some(chain)]);
 }
 
 impl Bench {

@@ -10,7 +10,7 @@ use crate::System;
 use crate::exception::catch;
 use crate::exception::terminate::{Choice, Handler};
 use crate::exception::throw::Standard;
-use crate::flavour::{Flavour, Outcome, Unwinding};
+use crate::flavour::{Flavour, Outcome};
 
 /// `__STDCPP_DEFAULT_NEW_ALIGNMENT__`.
 const DEFAULT_ALIGNMENT: usize = 16;
@@ -31,7 +31,7 @@ unsafe extern "C" {
     pub(crate) fn operator_delete_array(block: *mut u8);
 }
 
-static CHOICE: Choice = Choice::new();
+static CHOICE: Choice<Option<Handler>> = Choice::none();
 
 /// `std::get_new_handler`.
 pub extern "C" fn new_handler() -> Option<Handler> {
@@ -45,17 +45,20 @@ pub unsafe extern "C" fn set_new_handler(handler: Option<Handler>) -> Option<Han
 
 /// `operator new(size_t)`.
 pub extern "C" fn new<F: Flavour>(size: usize) -> Outcome {
-    allocate::<F>(size, DEFAULT_ALIGNMENT).into()
+    allocate::<F>(size, DEFAULT_ALIGNMENT)
 }
 
 /// `operator new(size_t, align_val_t)`.
 pub extern "C" fn new_aligned<F: Flavour>(size: usize, alignment: usize) -> Outcome {
-    allocate::<F>(size, alignment).into()
+    allocate::<F>(size, alignment)
 }
 
 #[inline(always)]
-fn allocate<F: Flavour>(size: usize, alignment: usize) -> Result<usize, Unwinding> {
-    try_once::<F::System>(size, alignment).map_or_else(|| keep_trying::<F>(size, alignment), Ok)
+fn allocate<F: Flavour>(size: usize, alignment: usize) -> Outcome {
+    match try_once::<F::System>(size, alignment) {
+        Some(block) => Ok(block).into(),
+        None => keep_trying::<F>(size, alignment),
+    }
 }
 
 #[inline(always)]
@@ -66,15 +69,16 @@ fn try_once<S: System>(size: usize, alignment: usize) -> Option<usize> {
 
 #[cold]
 #[inline(never)]
-fn keep_trying<F: Flavour>(size: usize, alignment: usize) -> Result<usize, Unwinding> {
-    loop {
-        let handler = CHOICE.get().ok_or_else(|| Standard::Alloc.launch::<F>())?;
+extern "C" fn keep_trying<F: Flavour>(size: usize, alignment: usize) -> Outcome {
+    while let Some(handler) = CHOICE.get() {
         // SAFETY: whoever chose the handler vouched for it.
-        unsafe { F::attempt(handler as usize, [0; 2]) }?;
-        if let Some(block) = try_once::<F::System>(size, alignment) {
-            return Ok(block);
+        if let Err(exception) = unsafe { F::attempt(handler as usize, [0; 2]) } {
+            return Outcome::throwing(exception);
+        } else if let Some(block) = try_once::<F::System>(size, alignment) {
+            return Ok(block).into();
         }
     }
+    Outcome::throwing(Standard::Alloc.launch::<F>())
 }
 
 /// The four forms of `operator new` that take `std::nothrow`.

@@ -1,10 +1,14 @@
-//! clang, its `setjmp` exceptions, other linkers, and valgrind.
+//! clang, its `setjmp` exceptions, the newest GCC, other linkers, and valgrind.
+
+use std::path::PathBuf;
 
 use xtask::{Compiler, Fixture, Run, dist, tool};
 
-use crate::support::{LANGUAGE, Runtime, compare_cases, link, object};
+use crate::support::{
+    LANGUAGE, Runtime, assert_has_symbols_of, compare_cases, flags_for, link, object,
+};
 
-fn by_clang(name: &str, flags: &[&str], runtime: Runtime) -> std::path::PathBuf {
+fn by_clang(name: &str, flags: &[&str], runtime: Runtime) -> PathBuf {
     link(name, object(name, Compiler::Clang, flags), runtime).build()
 }
 
@@ -28,6 +32,31 @@ fn setjmp_exceptions_agree_with_tables() {
         )
         .build();
         compare_cases(&ours, &by_clang(name, &["-O1"], Runtime::Gcc));
+    }
+}
+
+#[test]
+fn code_from_gcc_16_agrees_with_its_own_libsupcxx() {
+    let [libsupcxx, libstdcxx] = ["libsupc++.a", "libstdc++.a"].map(|name| {
+        let path = Run::host(tool::newest_gcc("g++")).arg(format!("-print-file-name={name}"));
+        PathBuf::from(path.stdout().trim_end())
+    });
+    assert_has_symbols_of(&libsupcxx);
+    for name in LANGUAGE.into_iter().chain(["library"]) {
+        let object = object(name, Compiler::NewestGcc, &["-O1"]);
+        // That compiler's own C library is too old for our runtime, so the system's compiler links.
+        let [ours, theirs] = [dist::cxxabi(), &libsupcxx].map(|runtime| {
+            let program = Fixture::program("program").link_args([&object, runtime, &libstdcxx]);
+            program.link_args(["-pthread", "-lm"]).link_args(flags_for(name)).build()
+        });
+        // Its `__cxa_vec_new` crashes, so GCC 12's build of that fixture gives the answers.
+        let theirs = match name {
+            "memory" => {
+                link(name, self::object(name, Compiler::Gcc, &["-O1"]), Runtime::Gcc).build()
+            }
+            _ => theirs,
+        };
+        compare_cases(&ours, &theirs);
     }
 }
 

@@ -2,10 +2,11 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use xtask::{Compiler, Fixture, Outcome, Run, dist, fixture_path, paths};
+use xtask::{Compiler, Fixture, Outcome, Run, Target, dist, fixture_path, paths};
 
 /// Whose run-time support a program gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,7 +54,11 @@ pub const LANGUAGE: [&str; 6] =
 
 /// Compiles one of those, or another fixture that includes `check.h`.
 pub fn object(name: &str, compiler: Compiler, flags: &[&str]) -> PathBuf {
-    let standard = if name == "specifications" { "-std=c++14" } else { "-std=c++17" };
+    let standard = match (name, compiler) {
+        ("specifications", _) => "-std=c++14",
+        ("exceptions", Compiler::NewestGcc) => "-std=c++26",
+        _ => "-std=c++17",
+    };
     let object = Fixture::object()
         .compiler(compiler)
         .flags(["-w", "-fPIC", "-fsized-deallocation", standard])
@@ -63,7 +68,12 @@ pub fn object(name: &str, compiler: Compiler, flags: &[&str]) -> PathBuf {
 
 /// Links an object from [`object`].
 pub fn link(name: &str, object: PathBuf, runtime: Runtime) -> Fixture {
-    runtime.program(&[object]).link_args((name == "memory").then_some("-Wl,--wrap=malloc"))
+    runtime.program(&[object]).link_args(flags_for(name))
+}
+
+/// What the link of a fixture needs besides its runtime.
+pub fn flags_for(name: &str) -> Option<&'static str> {
+    (name == "memory").then_some("-Wl,--wrap=malloc")
 }
 
 /// Runs each case of `ours`, and of `theirs` if it has the same. A case of ours alone must succeed,
@@ -92,4 +102,37 @@ pub fn compare_cases(ours: &Path, theirs: &Path) {
             assert!(outcome.status.success(), "{case}: {outcome:?}");
         }
     }
+}
+
+/// The global symbols that a file defines.
+pub fn symbols(file: &Path, flags: &[&str]) -> BTreeSet<String> {
+    let listing =
+        Run::host(Target::CURRENT.gnu_tool("nm")).args(["--defined-only", "--extern-only", "-j"]);
+    listing.args(flags).arg(file).stdout().lines().map(str::to_owned).collect()
+}
+
+/// Our library defines all that a program can ask of this `libsupc++.a`.
+pub fn assert_has_symbols_of(libsupcxx: &Path) {
+    let (ours, theirs) = (symbols(dist::cxxabi(), &[]), symbols(libsupcxx, &[]));
+    assert!(theirs.contains("__cxa_throw"));
+    // Those that are private to libsupc++ or obsolete, and those that `libstdc++.a` adds on top.
+    let left_out = [
+        ".o:",
+        "DW.ref",
+        "_concurrence",
+        "_terminate_handlerE",
+        "_unexpected_handlerE",
+        "__terminateE",
+        "__unexpectedE",
+        "MS0_FvvE",
+        "_M_safe_bool",
+        "exception_ptrnt",
+        "recursive_init",
+        "__cxa_tm_",
+        "_addEPVii",
+        "demangle",
+    ];
+    let is_wanted =
+        |name: &&String| !name.is_empty() && !left_out.iter().any(|part| name.contains(part));
+    assert_eq!(theirs.difference(&ours).filter(is_wanted).collect::<Vec<_>>(), [""; 0]);
 }

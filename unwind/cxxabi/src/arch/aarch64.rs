@@ -9,6 +9,19 @@ pub(crate) const READABLE_BLOCK: usize = 16;
 
 pub(crate) const LANDING_OFFSET: usize = 4;
 
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __architecture_types {
+    () => {
+        $crate::__fundamental_types! {
+            "u6__bf16" "u10__SVBool_t" "u14__SVBfloat16_t"
+            "u13__SVFloat16_t" "u13__SVFloat32_t" "u13__SVFloat64_t"
+            "u10__SVInt8_t" "u11__SVInt16_t" "u11__SVInt32_t" "u11__SVInt64_t"
+            "u11__SVUint8_t" "u12__SVUint16_t" "u12__SVUint32_t" "u12__SVUint64_t"
+        }
+    };
+}
+
 /// `bti c`.
 #[doc(hidden)]
 #[macro_export]

@@ -10,6 +10,15 @@ pub(crate) const READABLE_BLOCK: usize = 4096;
 /// From the return address in [`attempt`] to its landing pad.
 pub(crate) const LANDING_OFFSET: usize = 2;
 
+/// Defines the `type_info` objects of the fundamental types that only this architecture has.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __architecture_types {
+    () => {
+        $crate::__fundamental_types! { "g" }
+    };
+}
+
 /// Assembly for the start of a function that may be called through a pointer.
 #[doc(hidden)]
 #[macro_export]

@@ -3,15 +3,28 @@
 use core::ffi::c_int;
 use core::ptr::{self, NonNull};
 
-use super::{Header, Object, STAND_IN, memory, throw, type_of};
+use super::{Header, Object, PRIMARY, STAND_IN, memory, throw, type_of};
 use crate::flavour::{Exception, Flavour, Outcome, Unwinding};
 use crate::rtti::Type;
 use crate::{System, ThreadState};
 
 /// `__cxa_begin_catch`.
 pub unsafe extern "C" fn begin<F: Flavour>(argument: *mut Exception) -> *mut u8 {
+    /// Kept apart, so that the usual case needs no frame.
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn foreign<S: System>(exception: Unwinding) -> *mut u8 {
+        // SAFETY: the caller's promise is the same.
+        unsafe { (*enter::<S>(exception)).adjusted }
+    }
     // SAFETY: a landing pad is calling, with what it was given.
-    unsafe { (*enter::<F::System>(F::landed(argument, true))).adjusted }
+    unsafe {
+        let exception = F::landed(argument, true);
+        match Header::of(exception) {
+            Some(_) => (*enter::<F::System>(exception)).adjusted,
+            None => foreign::<F::System>(exception),
+        }
+    }
 }
 
 /// `__cxa_get_exception_ptr`: what `__cxa_begin_catch` will give, for a handler that copies it first.
@@ -24,8 +37,24 @@ pub unsafe extern "C" fn peek<F: Flavour>(argument: *mut Exception) -> *mut u8 {
 
 /// `__cxa_end_catch`.
 pub unsafe extern "C" fn end<F: Flavour>() -> Outcome {
-    // SAFETY: a handler is ending.
-    unsafe { leave::<F>() }.into()
+    #[inline(never)]
+    unsafe extern "C" fn in_general<F: Flavour>() -> Outcome {
+        // SAFETY: the caller's promise is the same.
+        unsafe { leave::<F>() }.into()
+    }
+    let caught = &ThreadState::current::<F::System>().caught;
+    // SAFETY: a handler is ending, and an exception in the list is alive.
+    unsafe {
+        match NonNull::new(caught.get()).map(NonNull::as_ptr) {
+            // The usual case: the only handler of an exception that holds its own object.
+            Some(header) if (*header).handlers == 1 && (*header).exception.class == PRIMARY => {
+                (*header).handlers = 0;
+                caught.set((*header).next);
+                throw::release::<F>(NonNull::new_unchecked(header.add(1).cast())).into()
+            }
+            _ => in_general::<F>(),
+        }
+    }
 }
 
 /// Makes the exception the one that is being handled.

@@ -1,14 +1,15 @@
-//! Memory for exceptions: a few slots that are quicker than the heap, then the heap, then a reserve.
+//! Memory for exceptions: the thread's slot, which is quicker than the heap; the heap; then a reserve.
 //!
-//! The slots belong to no thread, so nothing has to be freed when a thread ends. Each thread goes back
-//! to the slot that it last got, which keeps threads apart.
+//! Only a slot's owner fills it, so that needs no atomic update. Any thread may empty it, because an
+//! `exception_ptr` can travel. The owner is the address of a [`ThreadState`]. So nothing has to be freed
+//! when a thread ends, and a later thread that gets the same address inherits the slot.
 
 use core::alloc::Layout;
 use core::cell::UnsafeCell;
 use core::mem::MaybeUninit;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
 
 use super::{Header, Object, Primary};
 use crate::{System, ThreadState};
@@ -40,8 +41,14 @@ struct Slot {
     is_taken: AtomicBool,
 }
 
-static SLOTS: [Slot; 32] =
+const SLOT_COUNT: usize = 64;
+
+static SLOTS: [Slot; SLOT_COUNT] =
     [const { Slot { bytes: Bytes::new(), is_taken: AtomicBool::new(false) } }; _];
+
+/// Zero until the slot is claimed, and then never changed. They are kept apart from the slots, so that a
+/// thread which looks for one does not disturb those that are throwing.
+static OWNERS: [AtomicUsize; SLOT_COUNT] = [const { AtomicUsize::new(0) }; _];
 
 const UNIT: usize = 1024;
 const UNITS: usize = u64::BITS as usize;
@@ -90,24 +97,38 @@ impl Reserve {
 /// A block of a size above zero, aligned for any fundamental type. It ends the program if there is none.
 #[inline(always)]
 pub(crate) fn allocate<S: System>(size: usize) -> NonNull<u8> {
-    let slot = &SLOTS[ThreadState::current::<S>().slot.get() as usize % SLOTS.len()];
-    if size <= SLOT_SIZE && !slot.is_taken.swap(true, Acquire) {
-        slot.bytes.start()
-    } else {
-        allocate_elsewhere::<S>(size)
+    own_slot::<S>(size).unwrap_or_else(|| allocate_elsewhere::<S>(size))
+}
+
+#[inline(always)]
+fn own_slot<S: System>(size: usize) -> Option<NonNull<u8>> {
+    let thread = ThreadState::current::<S>();
+    let number = thread.slot.get() as usize % SLOT_COUNT;
+    let (owner, slot) = (OWNERS[number].load(Relaxed), &SLOTS[number]);
+    if size > SLOT_SIZE || owner != ptr::from_ref(thread).addr() || slot.is_taken.load(Acquire) {
+        return None;
+    }
+    slot.is_taken.store(true, Relaxed);
+    Some(slot.bytes.start())
+}
+
+/// Unless the thread has a slot, it claims the one that it has come to, or moves on to the next. Taking
+/// one step for each exception keeps this cheap when all the slots have owners.
+fn look_for_a_slot(thread: &ThreadState) {
+    let (number, address) = (thread.slot.get(), ptr::from_ref(thread).addr());
+    let claim = |owner| (owner == 0).then_some(address);
+    let claimed = OWNERS[number as usize % SLOT_COUNT].fetch_update(Relaxed, Relaxed, claim);
+    if claimed.is_err_and(|owner| owner != address) {
+        thread.slot.set(number.wrapping_add(1));
     }
 }
 
 #[cold]
 #[inline(never)]
 fn allocate_elsewhere<S: System>(size: usize) -> NonNull<u8> {
-    if size <= SLOT_SIZE {
-        let number = &ThreadState::current::<S>().slot;
-        number.set(number.get().wrapping_add(1));
-        let slot = &SLOTS[number.get() as usize % SLOTS.len()];
-        if !slot.is_taken.swap(true, Acquire) {
-            return slot.bytes.start();
-        }
+    look_for_a_slot(ThreadState::current::<S>());
+    if let Some(block) = own_slot::<S>(size) {
+        return block;
     }
     let from_heap = Layout::from_size_align(size, ALIGNMENT)
         .ok()
@@ -123,9 +144,21 @@ fn allocate_elsewhere<S: System>(size: usize) -> NonNull<u8> {
 #[inline(always)]
 pub(crate) unsafe fn free<S: System>(block: NonNull<u8>) {
     let offset = block.addr().get().wrapping_sub(SLOTS.as_ptr().addr());
-    if let Some(slot) = SLOTS.get(offset / size_of::<Slot>()) {
-        slot.is_taken.store(false, Release);
-    } else if !RESERVE.free(block) {
+    // SAFETY: a block among the slots is the start of one. Any other is as the caller promises.
+    unsafe {
+        match offset < size_of_val(&SLOTS) {
+            true => (*SLOTS.as_ptr().byte_add(offset)).is_taken.store(false, Release),
+            false => free_elsewhere::<S>(block),
+        }
+    }
+}
+
+/// # Safety
+///
+/// The block is from [`allocate`], is no slot, and is not used again.
+#[inline(never)]
+unsafe fn free_elsewhere<S: System>(block: NonNull<u8>) {
+    if !RESERVE.free(block) {
         // SAFETY: it can only be the heap's.
         unsafe { S::free(block) };
     }

@@ -81,6 +81,13 @@ pub unsafe extern "C" fn type_info(this: This) -> Option<Type> {
     unsafe { (*this).map(|object| type_of(object)) }
 }
 
+/// `_M_exception_ptr_cast`: what a handler of this type would get, or null. The type is no pointer.
+pub unsafe extern "C" fn cast(this: This, handler: Type) -> *mut u8 {
+    // SAFETY: `this` keeps the object alive.
+    unsafe { (*this).and_then(|object| handler.catches(type_of(object), object.as_ptr())) }
+        .unwrap_or(ptr::null_mut())
+}
+
 /// `std::current_exception`.
 pub unsafe extern "C" fn current<S: System>(result: This) -> This {
     // SAFETY: the handler keeps the object alive.

@@ -1,6 +1,7 @@
 //! The ways in which the runtime ends a program.
 
 use core::ffi::{CStr, c_char};
+use core::marker::PhantomData;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use core::{fmt, mem, ptr};
@@ -15,31 +16,35 @@ use crate::rtti::Demangled;
 /// A function that the program has chosen to be called. It may throw, so call it by `Flavour::attempt`.
 pub type Handler = unsafe extern "C" fn();
 
-/// Where a program keeps its choice of a handler.
-pub(crate) struct Choice(AtomicPtr<()>);
+/// Where a program keeps its choice of a handler. `H` is [`Handler`] or an `Option` of one.
+pub(crate) struct Choice<H>(AtomicPtr<()>, PhantomData<H>);
 
-impl Choice {
-    pub(crate) const fn new() -> Self {
-        Self(AtomicPtr::new(ptr::null_mut()))
-    }
-
-    #[inline(always)]
-    pub(crate) fn get(&self) -> Option<Handler> {
-        // SAFETY: only null and handlers are stored.
-        unsafe { mem::transmute(self.0.load(Acquire)) }
-    }
-
-    pub(crate) fn replace(&self, handler: Option<Handler>) -> Option<Handler> {
-        // SAFETY: as above.
-        unsafe {
-            mem::transmute(
-                self.0.swap(handler.map_or(ptr::null_mut(), |handler| handler as *mut ()), AcqRel),
-            )
-        }
+impl Choice<Handler> {
+    pub(crate) const fn of(handler: Handler) -> Self {
+        Self(AtomicPtr::new(handler as *mut ()), PhantomData)
     }
 }
 
-static CHOICE: Choice = Choice::new();
+impl Choice<Option<Handler>> {
+    pub(crate) const fn none() -> Self {
+        Self(AtomicPtr::new(ptr::null_mut()), PhantomData)
+    }
+}
+
+impl<H> Choice<H> {
+    #[inline(always)]
+    pub(crate) fn get(&self) -> H {
+        // SAFETY: both kinds of `H` are one pointer, and only an `H` is stored.
+        unsafe { mem::transmute_copy(&self.0.load(Acquire)) }
+    }
+
+    pub(crate) fn replace(&self, handler: H) -> H {
+        // SAFETY: as above.
+        unsafe { mem::transmute_copy(&self.0.swap(mem::transmute_copy(&handler), AcqRel)) }
+    }
+}
+
+static CHOICE: Choice<Handler> = Choice::of(default_handler);
 
 unsafe extern "C" {
     /// [`explain`], unless the program has replaced it.
@@ -52,12 +57,12 @@ unsafe extern "C" {
 /// `std::get_terminate`.
 #[inline]
 pub extern "C" fn handler() -> Handler {
-    CHOICE.get().unwrap_or(default_handler)
+    CHOICE.get()
 }
 
 /// `std::set_terminate`.
 pub unsafe extern "C" fn set_handler(handler: Option<Handler>) -> Handler {
-    CHOICE.replace(handler).unwrap_or(default_handler)
+    CHOICE.replace(handler.unwrap_or(default_handler))
 }
 
 /// `std::terminate`.
@@ -175,7 +180,8 @@ pub extern "C" fn deleted_virtual<F: Flavour>() -> ! {
 /// Terminates. Unless the program has a handler that ends it otherwise, its last words are the cause.
 #[cold]
 pub(crate) fn with_cause<F: Flavour>(cause: &str) -> ! {
-    if let Some(handler) = CHOICE.get() {
+    let handler = CHOICE.get();
+    if !ptr::fn_addr_eq(handler, default_handler as Handler) {
         // SAFETY: whoever chose the handler vouched for it.
         let _ = unsafe { F::attempt(handler as usize, [0; 2]) };
     }

@@ -1,6 +1,7 @@
 //! Throwing, and the count of references that decides when a thrown object is destroyed.
 
 use core::ffi::c_int;
+use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
@@ -43,7 +44,7 @@ unsafe fn launch<F: Flavour>(object: Object, type_info: Type, destructor: usize)
         let primary = initialise::<F>(object, type_info, destructor).cast::<Primary>();
         (*primary).references = AtomicU32::new(1);
         count_uncaught::<F::System>();
-        Header::unwinding(&raw mut (*primary).header)
+        NonNull::new_unchecked(&raw mut (*primary).header.exception)
     }
 }
 

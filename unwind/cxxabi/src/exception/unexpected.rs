@@ -6,17 +6,17 @@ use super::throw::Standard;
 use super::{Header, catch, type_of};
 use crate::flavour::{Exception, Flavour, Outcome};
 
-static CHOICE: Choice = Choice::new();
+static CHOICE: Choice<Handler> = Choice::of(std_terminate);
 
 /// `std::get_unexpected`.
 #[inline]
 pub extern "C" fn handler() -> Handler {
-    CHOICE.get().unwrap_or(std_terminate)
+    CHOICE.get()
 }
 
 /// `std::set_unexpected`.
 pub unsafe extern "C" fn set_handler(handler: Option<Handler>) -> Handler {
-    CHOICE.replace(handler).unwrap_or(std_terminate)
+    CHOICE.replace(handler.unwrap_or(std_terminate))
 }
 
 /// `std::unexpected`.

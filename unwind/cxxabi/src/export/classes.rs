@@ -127,8 +127,9 @@ macro_rules! __classes {
     () => {
         $crate::__fundamental_types! {
             "v" "Dn" "b" "w" "c" "a" "h" "Du" "Ds" "Di" "s" "t" "i" "j" "l" "m" "x" "y" "n" "o"
-            "f" "d" "e" "g" "Dd" "De" "Df" "Dh" "DF16_" "DF16b" "DF32_" "DF32x" "DF64_" "DF64x" "DF128_"
+            "f" "d" "e" "Dd" "De" "Df" "Dh" "DF16_" "DF16b" "DF32_" "DF32x" "DF64_" "DF64x" "DF128_"
         }
+        $crate::__architecture_types!();
 
         $crate::__exceptions! {
             exception: "St9exception" (),

@@ -54,6 +54,7 @@ macro_rules! __language_support {
             "_ZNSt15__exception_ptr13exception_ptr10_M_releaseEv" => pointer::release::<F>,
             "_ZNKSt15__exception_ptr13exception_ptr6_M_getEv" => pointer::get,
             "_ZNKSt15__exception_ptr13exception_ptr20__cxa_exception_typeEv" => pointer::type_info,
+            "_ZNKSt15__exception_ptr13exception_ptr21_M_exception_ptr_castERKSt9type_info" => pointer::cast,
         }
         ::core::arch::global_asm!(
             $crate::__function!(".globl", "_ZSt17current_exceptionv", $crate::__result_as_argument!(), $crate::__jump!("{}")),

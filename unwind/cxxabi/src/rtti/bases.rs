@@ -47,8 +47,9 @@ pub(super) enum Bases<'a> {
     Listed(&'a [Base]),
 }
 
+/// Which of the three kinds of [`Bases`] a class has.
 #[derive(Clone, Copy)]
-enum Layout {
+pub(super) enum Layout {
     Root,
     Single,
     Listed,
@@ -60,12 +61,7 @@ impl Type {
     /// The type is a class.
     #[inline(always)]
     pub(super) unsafe fn bases<'a>(self) -> Bases<'a> {
-        let layout = match self.vtable().cast::<()>() {
-            vtable if vtable == vtable!("N10__cxxabiv120__si_class_type_infoE") => Layout::Single,
-            vtable if vtable == vtable!("N10__cxxabiv117__class_type_infoE") => Layout::Root,
-            vtable if vtable == vtable!("N10__cxxabiv121__vmi_class_type_infoE") => Layout::Listed,
-            _ => self.unusual_layout(),
-        };
+        let layout = self.usual_layout().unwrap_or_else(|| self.unusual_layout());
         // SAFETY: there is one base; or else flags, a count, and that many bases.
         unsafe {
             match layout {
@@ -91,6 +87,17 @@ impl Type {
     pub(super) unsafe fn repeats_a_base(self) -> bool {
         // SAFETY: the flags come first, and cover indirect bases too.
         unsafe { *self.extension::<u32>() & 1 != 0 }
+    }
+
+    /// `None` unless this has one of the runtime's own vtables for a class.
+    #[inline(always)]
+    pub(super) fn usual_layout(self) -> Option<Layout> {
+        Some(match self.vtable().cast::<()>() {
+            vtable if vtable == vtable!("N10__cxxabiv120__si_class_type_infoE") => Layout::Single,
+            vtable if vtable == vtable!("N10__cxxabiv117__class_type_infoE") => Layout::Root,
+            vtable if vtable == vtable!("N10__cxxabiv121__vmi_class_type_infoE") => Layout::Listed,
+            _ => return None,
+        })
     }
 
     /// For a vtable that is a copy, another runtime's, or that of a class derived from one of ours.

@@ -3,7 +3,7 @@
 use core::ptr;
 
 use super::Type;
-use super::bases::{Base, Bases};
+use super::bases::{Base, Bases, Layout};
 pub use super::search::find_public_source;
 use super::search::{is_unfinished, search};
 
@@ -30,18 +30,19 @@ pub unsafe extern "C" fn dynamic_cast(
         };
 
         // Most casts go down a line of single inheritance, and most types have one `type_info`.
-        let is_downcast = hint >= 0 && source.wrapping_offset(-hint) == whole;
         let mut class = whole_type;
         loop {
-            if class.is(target_type) && is_downcast {
-                return whole;
+            if class.is(target_type) {
+                if hint >= 0 && source.wrapping_offset(-hint) == whole {
+                    return whole;
+                }
             } else if class.is(source_type) && source == whole {
                 // Every class that derives from the source is on the line, so only names are left to try.
                 return by_name(whole_type, class, target_type, whole);
             }
-            match class.bases() {
-                Bases::Single(base) => class = base,
-                Bases::Listed(_) if !class.repeats_a_base() => {
+            match class.usual_layout() {
+                Some(Layout::Single) => class = *class.extension(),
+                Some(Layout::Listed) if !class.repeats_a_base() => {
                     return glance(source, source_type, target_type, hint, whole, whole_type);
                 }
                 _ => return search(source, source_type, target_type, hint, whole, whole_type),
@@ -55,7 +56,7 @@ pub unsafe extern "C" fn dynamic_cast(
 /// # Safety
 ///
 /// There is such a line.
-#[inline(always)]
+#[inline(never)]
 unsafe fn by_name(mut class: Type, end: Type, target_type: Type, whole: *mut u8) -> *mut u8 {
     while !class.is(end) {
         if class == target_type {
@@ -90,7 +91,9 @@ unsafe fn glance(
     // SAFETY: the caller's promise is the same.
     unsafe {
         if !is_unfinished(whole, whole_type) {
-            glance.visit(whole_type, object);
+            // The first list of bases is read here, since it is mostly the only one.
+            let bases = glance.descend(whole_type, object);
+            glance.visit_each(bases, object);
         }
         match glance.missing {
             0 if hint >= 0 => source.wrapping_offset(-hint),
@@ -113,46 +116,53 @@ struct Glance {
     patience: u8,
 }
 
+/// Each method here needs `object` to be null, or a subobject of the class, or of one with the bases.
 impl Glance {
-    /// # Safety
-    ///
-    /// `object` is null, or a subobject of that class.
+    /// Goes down a line of single inheritance, and gives the bases that are still to be visited.
     #[inline(always)]
-    unsafe fn visit(&mut self, mut class: Type, object: *mut u8) {
+    unsafe fn descend<'a>(&mut self, mut class: Type, object: *mut u8) -> &'a [Base] {
         loop {
             if class.is(self.source_type) {
                 self.missing &= !SOURCE;
-                return;
+                return &[];
             } else if class.is(self.target_type) {
                 (self.target, self.missing) = (object, self.missing & !TARGET);
                 if self.missing == 0 {
-                    return;
+                    return &[];
                 }
             }
             // SAFETY: the caller vouches for the object, and so for its bases.
             match unsafe { class.bases() } {
-                Bases::None => return,
+                Bases::None => return &[],
                 Bases::Single(base) => class = base,
-                // SAFETY: as above.
-                Bases::Listed(bases) => return unsafe { self.visit_each(bases, object) },
+                Bases::Listed(bases) => return bases,
             }
         }
     }
 
-    /// # Safety
-    ///
-    /// `object` is null, or a subobject of a class that has these bases.
+    #[inline(always)]
     unsafe fn visit_each(&mut self, bases: &[Base], object: *mut u8) {
-        let Some(patience) = self.patience.checked_sub(1) else { return };
-        self.patience = patience;
         for base in bases.iter().filter(|base| base.is_public()) {
             // SAFETY: the caller vouches for the object.
             unsafe {
-                self.visit(base.class, if object.is_null() { object } else { base.within(object) })
-            };
+                let inner = if object.is_null() { object } else { base.within(object) };
+                let deeper = self.descend(base.class, inner);
+                if !deeper.is_empty() {
+                    self.visit_deeper(deeper, inner);
+                }
+            }
             if self.missing == 0 {
                 return;
             }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn visit_deeper(&mut self, bases: &[Base], object: *mut u8) {
+        if let Some(patience) = self.patience.checked_sub(1) {
+            self.patience = patience;
+            // SAFETY: the caller's promise is the same.
+            unsafe { self.visit_each(bases, object) };
         }
     }
 }

@@ -14,26 +14,27 @@ const ONES: u64 = u64::from_ne_bytes([1; 8]);
 pub(super) unsafe fn are_one_type(left: *const u8, right: *const u8) -> bool {
     // SAFETY: each step starts within both strings, and a word stays in the block of its first byte.
     unsafe {
-        let mut at = 0;
+        let (mut a, mut b) = (left, right);
         loop {
-            let (a, b) = (left.add(at), right.add(at));
-            let has_room = |text: *const u8| text.addr() % READABLE_BLOCK <= READABLE_BLOCK - 8;
-            if has_room(a) && has_room(b) {
-                let (a, b) = (load_loosely(a), load_loosely(b));
+            let crossed = |text: *const u8| text.addr() ^ (text.addr() + 7);
+            if crossed(a) | crossed(b) < READABLE_BLOCK {
+                let word = load_loosely(a);
                 // The lowest bit of `end` is the top bit of the first zero byte.
-                let end = a.wrapping_sub(ONES) & !a & ONES << 7;
-                if (a ^ b) & (end ^ end.wrapping_sub(1)) != 0 {
+                let (difference, end) =
+                    (word ^ load_loosely(b), word.wrapping_sub(ONES) & !word & ONES << 7);
+                if difference | end == 0 {
+                    (a, b) = (a.add(8), b.add(8));
+                } else if difference & (end ^ end.wrapping_sub(1)) != 0 {
                     return false;
-                } else if end != 0 {
+                } else {
                     break;
                 }
-                at += 8;
             } else if *a != *b {
                 return false;
             } else if *a == 0 {
                 break;
             } else {
-                at += 1;
+                (a, b) = (a.add(1), b.add(1));
             }
         }
         left == right || *left != b'*'
