@@ -129,7 +129,7 @@ fn nix() -> Program {
         "libgc1",
         "libsodium23",
     ]);
-    let folders = ["usr/lib", "usr/lib/x86_64-linux-gnu"].map(|folder| root.join(folder));
+    let folders = ["usr/lib/nix", "usr/lib/x86_64-linux-gnu"].map(|folder| root.join(folder));
     let folders = std::env::join_paths(folders).expect("the checkout's path has no colon");
     let nix = Run::host(root.join("usr/bin/nix-instantiate")).env("LD_LIBRARY_PATH", folders);
     let nix = nix.args(["--store", "dummy://", "--eval", "--readonly-mode"]);
