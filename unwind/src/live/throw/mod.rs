@@ -78,8 +78,8 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
                 self.save_landing(&mut checkpoint);
             }
             self.step().map_err(Failure::in_phase1)?;
-            // SAFETY: the caller vouches for the exception.
             if search == Search::Declined
+                // SAFETY: the caller vouches for the exception.
                 && unsafe { self.ask_opaque_frames(action::SEARCH_PHASE, exception) }
                     .map_err(Failure::in_phase1)?
             {

@@ -37,8 +37,8 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
         let mut cleanup = None;
         loop {
             let frame = &self.frame()?;
-            // SAFETY: the caller's promise is the same.
             let answer = if frame.step.flags.any(Flags::CATCHES) {
+                // SAFETY: the caller's promise is the same.
                 unsafe { self.answer(frame, exception) }?
             } else {
                 Answer::Pass

@@ -70,8 +70,8 @@ impl<'a> Scout<'a> {
         let first = &self.context.registers;
         match self.saves.of(register) {
             _ if register == ABI.stack_pointer => Some(self.stack_pointer),
-            // SAFETY: a frame that is on the stack saved the register there.
             Some(distance) => {
+                // SAFETY: a frame that is on the stack saved the register there.
                 Some(unsafe { load(first[STACK_POINTER].wrapping_add_signed(distance.into())) })
             }
             None => ABI.callee_saved.contains(&register).then(|| first[usize::from(register)]),

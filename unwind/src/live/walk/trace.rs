@@ -82,8 +82,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ) -> Result<()> {
         start.begin();
         let mut trusted = self.trusted_stamp();
-        // SAFETY: the caller's promise is the same.
         if self.uses_paths()
+            // SAFETY: the caller's promise is the same.
             && unsafe { self.trace_by_path(start, &mut trusted, &mut visit) }.is_break()
         {
             return Ok(());

@@ -110,9 +110,9 @@ impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> R
         let mut scout = unsafe { Scout::new(self.context) };
         while let Some(frame) = &scout.frame(self.unwinder) {
             let (ip, recipe) = (scout.ip, &frame.step.recipe);
-            // SAFETY: the scout has just given this frame.
             if path.room() < WORDS
                 || frame.step.flags.any(Flags::HIDDEN)
+                // SAFETY: the scout has just given this frame.
                 || unsafe { scout.leave(frame) }.is_none()
             {
                 break;
