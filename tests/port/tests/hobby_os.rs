@@ -92,10 +92,15 @@ fn kernel_names_a_missing_interpreter() {
 }
 
 #[test]
-fn runtime_fits_its_budget() {
-    let os = &*HOBBY_OS;
-    let [ld, cxx] = [&os.userland().ld, &os.userland().cxx].map(|file| code_size(file));
-    assert!(ld <= 128 << 10 && cxx <= 112 << 10, "ld.so: {ld}, libcxxabi.so: {cxx}");
+fn loader_fits_its_budget() {
+    let size = code_size(&HOBBY_OS.userland().ld);
+    assert!(size <= 128 << 10, "ld.so has {size} bytes of code");
+}
+
+#[test]
+fn unwinder_and_cxx_runtime_fit_their_budget() {
+    let size = code_size(&HOBBY_OS.userland().cxx);
+    assert!(size <= 112 << 10, "libcxxabi.so has {size} bytes of code");
 }
 
 #[test]
