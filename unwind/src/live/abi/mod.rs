@@ -14,7 +14,8 @@ pub use accessors::{delete, find_fde, register, set_register};
 pub use c_personality::c_personality;
 pub use entry_points::{backtrace, force, raise, resume};
 
-/// Defines the `_Unwind_*` functions and `__gcc_personality_v0`, served by a static [`Unwinder`].
+/// Defines the `_Unwind_*` functions and `__gcc_personality_v0`, served by a static
+/// [`Unwinder`](crate::Unwinder).
 ///
 /// Invoke it once, in the final program or library. (A feature would do the same to every other
 /// binary in the workspace.)
