@@ -89,9 +89,14 @@ impl Run {
         let mut command = match self.target.and_then(Target::emulator) {
             Some([emulator, options @ ..]) => {
                 let mut command = Command::new(emulator);
-                // Loader variables are for the guest, not for the emulator.
+                // Loader variables are for the guest, not for the emulator. But `-E` splits at
+                // commas, so a value that has one must be inherited.
                 for (name, value) in &self.env {
-                    command.arg("-E").arg([name.as_os_str(), value].join("=".as_ref()));
+                    if value.as_encoded_bytes().contains(&b',') {
+                        command.env(name, value);
+                    } else {
+                        command.arg("-E").arg([name.as_os_str(), value].join("=".as_ref()));
+                    }
                 }
                 command.env_remove("LD_LIBRARY_PATH").args(options).arg(&self.words[0]);
                 command
