@@ -3,7 +3,7 @@
 mod support;
 
 use support::{Runtime, assert_has_symbols_of, compare_cases, link, object, symbols};
-use xtask::{Compiler, Fixture, Target, dist};
+use xtask::{Compiler, Fixture, Target, dist, fixture_path};
 
 fn agrees_with_libsupcxx(name: &str, flags: &[&str]) {
     let object = object(name, Compiler::Gcc, &["-O1"]);
@@ -62,6 +62,14 @@ fn libstdcxx_goes_on_top() {
             &theirs,
         );
     }
+}
+
+#[test]
+fn plugin_keeps_its_own_runtime() {
+    let plugin = Fixture::library("libplugin.so").source(fixture_path!("plugin.cpp")).build();
+    let object = object("host", Compiler::Gcc, &["-O1", &format!("-DPLUGIN={plugin:?}")]);
+    let program = |runtime| link("host", object.clone(), runtime).build();
+    compare_cases(&program(Runtime::Ours), &program(Runtime::Gcc));
 }
 
 #[test]

@@ -47,7 +47,11 @@ pub unsafe extern "C" fn end<F: Flavour>() -> Outcome {
     unsafe {
         match NonNull::new(caught.get()).map(NonNull::as_ptr) {
             // The usual case: the only handler of an exception that holds its own object.
-            Some(header) if (*header).handlers == 1 && (*header).exception.class == PRIMARY => {
+            Some(header)
+                if (*header).handlers == 1
+                    && (*header).exception.class == PRIMARY
+                    && throw::is_from_here::<F>(header) =>
+            {
                 (*header).handlers = 0;
                 caught.set((*header).next);
                 throw::release::<F>(NonNull::new_unchecked(header.add(1).cast())).into()

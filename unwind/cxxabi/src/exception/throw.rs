@@ -1,12 +1,12 @@
 //! Throwing, and the count of references that decides when a thrown object is destroyed.
 
 use core::ffi::c_int;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 
-use super::{DEPENDENT, Header, Object, PRIMARY, Primary, memory, terminate};
-use crate::flavour::{self, Flavour, Outcome, Unwinding};
+use super::{DEPENDENT, Header, Object, PRIMARY, Primary, STAND_IN, memory, terminate};
+use crate::flavour::{Flavour, Outcome, Unwinding, reason};
 use crate::rtti::Type;
 use crate::{System, ThreadState};
 
@@ -121,33 +121,62 @@ pub(super) unsafe fn release<F: Flavour>(object: Object) -> Result<(), Unwinding
     }
 }
 
-/// Ends an exception that has been handled.
+/// Whether this runtime made the exception. A library may have a runtime of its own, whose exceptions
+/// have the same class but other memory.
+///
+/// # Safety
+///
+/// The header is valid.
+#[inline(always)]
+pub(super) unsafe fn is_from_here<F: Flavour>(header: *mut Header) -> bool {
+    let ours = clean_up::<F> as unsafe extern "C" fn(_, _);
+    // SAFETY: the header is valid.
+    unsafe { (*header).exception.cleanup }.is_some_and(|cleanup| ptr::fn_addr_eq(cleanup, ours))
+}
+
+/// Ends an exception that has been handled, by way of the runtime that made it.
 ///
 /// # Safety
 ///
 /// The header is valid, and is not used again.
 #[inline(always)]
 pub(super) unsafe fn finish<F: Flavour>(header: *mut Header) -> Result<(), Unwinding> {
-    // SAFETY: the exception had a reference to its object, and only a primary header is part of that.
+    // SAFETY: the caller vouches for the header, and the exception's maker for its cleanup.
     unsafe {
-        let (object, exception) = (Header::object(header), Header::unwinding(header));
-        if (*header).exception.class != PRIMARY {
+        if is_from_here::<F>(header) {
+            return finish_own::<F>(header);
+        }
+        let exception = Header::unwinding(header);
+        if (*header).exception.class == STAND_IN {
             memory::free_header::<F::System>(header);
         }
-        match object {
-            Some(object) => return release::<F>(object),
-            None => flavour::delete(exception),
-        }
+        let Some(cleanup) = exception.as_ref().cleanup else { return Ok(()) };
+        let why = reason::FOREIGN_EXCEPTION_CAUGHT as usize;
+        F::attempt(cleanup as usize, [why, exception.as_ptr().expose_provenance()]).map(drop)
     }
-    Ok(())
 }
 
-/// Another language has caught one of our exceptions, and is done with it.
+/// # Safety
+///
+/// As for [`finish`], and this runtime made the exception.
+#[inline(always)]
+unsafe fn finish_own<F: Flavour>(header: *mut Header) -> Result<(), Unwinding> {
+    // SAFETY: the exception had a reference to its object, and only a primary header is part of that.
+    unsafe {
+        let object = Header::object(header);
+        if (*header).exception.class == DEPENDENT {
+            memory::free_header::<F::System>(header);
+        }
+        object.map_or(Ok(()), |object| release::<F>(object))
+    }
+}
+
+/// Another language or runtime has caught one of our exceptions, and is done with it.
 unsafe extern "C" fn clean_up<F: Flavour>(_reason: c_int, exception: Unwinding) {
     // SAFETY: only our own headers name this function.
     unsafe {
         if let Some(header) = Header::of(exception) {
-            terminate::if_thrown::<F>(finish::<F>(header));
+            terminate::if_thrown::<F>(finish_own::<F>(header));
         }
     }
 }
