@@ -56,7 +56,7 @@ pub struct ThreadState {
     pub(crate) caught: Cell<*mut Header>,
     /// How many exceptions have been thrown and not yet caught.
     pub(crate) uncaught: Cell<u32>,
-    /// The slot that the thread may own, for an exception's memory. Any number is safe.
+    /// The slot that the thread may own, for a spare block of memory. Any number is safe.
     pub(crate) slot: Cell<u32>,
     #[cfg(all(feature = "setjmp", target_arch = "x86_64"))]
     pub(crate) chains: crate::flavour::setjmp::Chains,

@@ -103,7 +103,10 @@ fn valgrind_finds_no_bad_access_or_leak() {
         ("memory", "array_helpers_clean_up_after_each_failure"),
         ("types", "every_pair_of_types"),
     ] {
-        let program = link(name, object(name, Compiler::Gcc, &["-O1"]), Runtime::Ours).build();
+        // Valgrind has the runtime free its spare blocks, if it can find the function for that.
+        let program = link(name, object(name, Compiler::Gcc, &["-O1"]), Runtime::Ours)
+            .link_arg("-rdynamic")
+            .build();
         valgrind.clone().arg(program).arg(case).stdout();
     }
 }

@@ -1,74 +1,65 @@
-//! Memory for exceptions: the thread's slot, which is quicker than the heap; the heap; then a reserve.
+//! Memory for exceptions: the thread's spare block, which is quicker than the heap; the heap; then a reserve.
 //!
-//! Only a slot's owner fills it, so that needs no atomic update. Any thread may empty it, because an
-//! `exception_ptr` can travel. The owner is the address of a [`ThreadState`]. So nothing has to be freed
-//! when a thread ends, and a later thread that gets the same address inherits the slot.
+//! A spare block is itself from the heap. That matters when a library has a C++ runtime of its own, which
+//! frees the block if it drops the last `exception_ptr`.
+//!
+//! A thread keeps its spare block in a slot that no other uses, so that needs no atomic update. The owner
+//! is the address of a [`ThreadState`]. So nothing has to be freed when a thread ends, and a later thread
+//! that gets the same address inherits the slot.
 
 use core::alloc::Layout;
 use core::cell::UnsafeCell;
-use core::mem::MaybeUninit;
+use core::mem::{MaybeUninit, offset_of};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
+use core::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize};
 
 use super::{Header, Object, Primary};
 use crate::{System, ThreadState};
 
-const ALIGNMENT: usize = align_of::<Primary>();
+/// The size of a spare block. Every smaller exception gets as much, so that its block can become one.
+const SPARE_SIZE: usize = 304;
 
-#[repr(C, align(16))]
-struct Bytes<const N: usize>(UnsafeCell<MaybeUninit<[u8; N]>>);
-
-// SAFETY: each part is used only by whoever has claimed it.
-unsafe impl<const N: usize> Sync for Bytes<N> {}
-
-impl<const N: usize> Bytes<N> {
-    const fn new() -> Self {
-        Self(UnsafeCell::new(MaybeUninit::zeroed()))
-    }
-
-    fn start(&self) -> NonNull<u8> {
-        NonNull::from(&self.0).cast()
-    }
-}
-
-/// With its flag, a slot fills five cache lines.
-const SLOT_SIZE: usize = 304;
-
-#[repr(C, align(64))]
-struct Slot {
-    bytes: Bytes<SLOT_SIZE>,
-    is_taken: AtomicBool,
-}
+/// A spare block, or null. It has a cache line to itself.
+#[repr(align(64))]
+struct Slot(AtomicPtr<Primary>);
 
 const SLOT_COUNT: usize = 64;
 
-static SLOTS: [Slot; SLOT_COUNT] =
-    [const { Slot { bytes: Bytes::new(), is_taken: AtomicBool::new(false) } }; _];
+static SLOTS: [Slot; SLOT_COUNT] = [const { Slot(AtomicPtr::new(ptr::null_mut())) }; _];
 
 /// Zero until the slot is claimed, and then never changed. They are kept apart from the slots, so that a
 /// thread which looks for one does not disturb those that are throwing.
 static OWNERS: [AtomicUsize; SLOT_COUNT] = [const { AtomicUsize::new(0) }; _];
 
-const UNIT: usize = 1024;
 const UNITS: usize = u64::BITS as usize;
 
-/// For when the heap is full. A block is a run of units.
-struct Reserve {
-    bytes: Bytes<{ UNIT * UNITS }>,
+/// For when the heap is full. A block is a run of units, each of `UNIT` bytes.
+#[repr(C, align(16))]
+struct Reserve<const UNIT: usize> {
+    bytes: UnsafeCell<MaybeUninit<[[u8; UNIT]; UNITS]>>,
     /// A bit for each unit that is in use.
     taken: AtomicU64,
     /// How many units the block has that starts at each.
     lengths: [AtomicU8; UNITS],
 }
 
-static RESERVE: Reserve = Reserve {
-    bytes: Bytes::new(),
-    taken: AtomicU64::new(0),
-    lengths: [const { AtomicU8::new(0) }; _],
-};
+// SAFETY: each unit is used only by whoever has taken it.
+unsafe impl<const UNIT: usize> Sync for Reserve<UNIT> {}
 
-impl Reserve {
+static SMALL_RESERVE: Reserve<SPARE_SIZE> = Reserve::new();
+static RESERVE: Reserve<1024> = Reserve::new();
+
+impl<const UNIT: usize> Reserve<UNIT> {
+    const fn new() -> Self {
+        assert!(UNIT.is_multiple_of(align_of::<Primary>()));
+        Self {
+            bytes: UnsafeCell::new(MaybeUninit::zeroed()),
+            taken: AtomicU64::new(0),
+            lengths: [const { AtomicU8::new(0) }; _],
+        }
+    }
+
     fn run(first: usize, length: usize) -> u64 {
         u64::MAX >> (UNITS - length) << first
     }
@@ -82,34 +73,29 @@ impl Reserve {
                 .is_ok()
         })?;
         self.lengths[first].store(length as u8, Relaxed);
-        NonNull::new(self.bytes.start().as_ptr().wrapping_add(first * UNIT))
+        NonNull::new(self.bytes.get().cast::<u8>().wrapping_add(first * UNIT))
     }
 
     /// Says whether the block was from here.
     fn free(&self, block: NonNull<u8>) -> bool {
-        let first = block.addr().get().wrapping_sub(self.bytes.start().addr().get()) / UNIT;
+        let first = block.addr().get().wrapping_sub(self.bytes.get().addr()) / UNIT;
         let Some(length) = self.lengths.get(first) else { return false };
         self.taken.fetch_and(!Self::run(first, length.load(Relaxed).into()), Release);
         true
     }
 }
 
-/// A block of a size above zero, aligned for any fundamental type. It ends the program if there is none.
 #[inline(always)]
-pub(crate) fn allocate<S: System>(size: usize) -> NonNull<u8> {
-    own_slot::<S>(size).unwrap_or_else(|| allocate_elsewhere::<S>(size))
+fn own_slot<S: System>() -> Option<&'static AtomicPtr<Primary>> {
+    let thread = ThreadState::current::<S>();
+    let number = thread.slot.get() as usize % SLOT_COUNT;
+    (OWNERS[number].load(Relaxed) == ptr::from_ref(thread).addr()).then_some(&SLOTS[number].0)
 }
 
 #[inline(always)]
-fn own_slot<S: System>(size: usize) -> Option<NonNull<u8>> {
-    let thread = ThreadState::current::<S>();
-    let number = thread.slot.get() as usize % SLOT_COUNT;
-    let (owner, slot) = (OWNERS[number].load(Relaxed), &SLOTS[number]);
-    if size > SLOT_SIZE || owner != ptr::from_ref(thread).addr() || slot.is_taken.load(Acquire) {
-        return None;
-    }
-    slot.is_taken.store(true, Relaxed);
-    Some(slot.bytes.start())
+fn take_spare<S: System>(size: usize) -> Option<NonNull<Primary>> {
+    let slot = own_slot::<S>().filter(|_| size <= SPARE_SIZE)?;
+    NonNull::new(slot.load(Relaxed)).inspect(|_| slot.store(ptr::null_mut(), Relaxed))
 }
 
 /// Unless the thread has a slot, it claims the one that it has come to, or moves on to the next. Taking
@@ -123,70 +109,83 @@ fn look_for_a_slot(thread: &ThreadState) {
     }
 }
 
+/// The size includes the [`Primary`].
 #[cold]
 #[inline(never)]
-fn allocate_elsewhere<S: System>(size: usize) -> NonNull<u8> {
+fn allocate_elsewhere<S: System>(size: usize) -> NonNull<Primary> {
     look_for_a_slot(ThreadState::current::<S>());
-    if let Some(block) = own_slot::<S>(size) {
+    if let Some(block) = take_spare::<S>(size) {
         return block;
     }
-    let from_heap = Layout::from_size_align(size, ALIGNMENT)
+    let is_small = size <= SPARE_SIZE;
+    let from_heap = Layout::from_size_align(size.max(SPARE_SIZE), align_of::<Primary>())
         .ok()
         .and_then(|layout| NonNull::new(S::allocate(layout)));
-    from_heap
+    let block = from_heap
+        .or_else(|| is_small.then(|| SMALL_RESERVE.allocate(size))?)
         .or_else(|| RESERVE.allocate(size))
         .unwrap_or_else(|| super::terminate::out_of_memory::<S>(size))
+        .cast::<Primary>();
+    // SAFETY: the block is fresh, and large enough.
+    unsafe { (*block.as_ptr()).can_be_spare = is_small && from_heap.is_some() };
+    block
 }
 
 /// # Safety
 ///
-/// The block is from [`allocate`], and is not used again.
-#[inline(always)]
-pub(crate) unsafe fn free<S: System>(block: NonNull<u8>) {
-    let offset = block.addr().get().wrapping_sub(SLOTS.as_ptr().addr());
-    // SAFETY: a block among the slots is the start of one. Any other is as the caller promises.
-    unsafe {
-        match offset < size_of_val(&SLOTS) {
-            true => (*SLOTS.as_ptr().byte_add(offset)).is_taken.store(false, Release),
-            false => free_elsewhere::<S>(block),
-        }
-    }
-}
-
-/// # Safety
-///
-/// The block is from [`allocate`], is no slot, and is not used again.
+/// The block is the heap's or a reserve's, and is not used again.
 #[inline(never)]
 unsafe fn free_elsewhere<S: System>(block: NonNull<u8>) {
-    if !RESERVE.free(block) {
+    if !SMALL_RESERVE.free(block) && !RESERVE.free(block) {
         // SAFETY: it can only be the heap's.
         unsafe { S::free(block) };
     }
 }
 
-/// `__cxa_allocate_exception`.
+/// `__cxa_allocate_exception`. It ends the program if there is no memory.
+#[inline]
 pub extern "C" fn allocate_object<S: System>(size: usize) -> Object {
+    let size = size.saturating_add(size_of::<Primary>());
+    let block = take_spare::<S>(size).unwrap_or_else(|| allocate_elsewhere::<S>(size));
     // SAFETY: the block has room for the header and then the object.
-    unsafe { allocate::<S>(size.saturating_add(size_of::<Primary>())).add(size_of::<Primary>()) }
+    unsafe { block.add(1).cast() }
 }
 
 /// `__cxa_free_exception`.
 #[inline]
 pub unsafe extern "C" fn free_object<S: System>(object: Object) {
-    // SAFETY: the object is from `allocate_object`.
-    unsafe { free::<S>(object.sub(size_of::<Primary>())) }
+    let block = Primary::of(object);
+    // SAFETY: the object is from `allocate_object`, or from libsupc++'s, which zeroes the header.
+    unsafe {
+        match own_slot::<S>() {
+            Some(slot) if (*block).can_be_spare && slot.load(Relaxed).is_null() => {
+                slot.store(block, Relaxed)
+            }
+            _ => free_elsewhere::<S>(NonNull::new_unchecked(block).cast()),
+        }
+    }
 }
 
-/// `__cxa_allocate_dependent_exception`.
+/// `__cxa_allocate_dependent_exception`. The header is that of an empty object.
 pub extern "C" fn allocate_header<S: System>() -> *mut Header {
-    let header = allocate::<S>(size_of::<Header>()).cast::<Header>();
-    // SAFETY: the block is that large.
+    let block = Primary::of(allocate_object::<S>(0));
+    let header = block.wrapping_byte_add(offset_of!(Primary, header)).cast::<Header>();
+    // SAFETY: the block is fresh.
     unsafe { header.write_bytes(0, 1) };
-    header.as_ptr()
+    header
 }
 
 /// `__cxa_free_dependent_exception`.
 pub unsafe extern "C" fn free_header<S: System>(header: *mut Header) {
     // SAFETY: the header is from `allocate_header`.
-    unsafe { free::<S>(NonNull::new_unchecked(header).cast()) }
+    unsafe { free_object::<S>(NonNull::new_unchecked(header.add(1)).cast()) }
+}
+
+/// `__gnu_cxx::__freeres`, which a leak checker calls once no other thread is running.
+pub unsafe extern "C" fn free_spares<S: System>() {
+    for block in SLOTS.iter().filter_map(|slot| NonNull::new(slot.0.swap(ptr::null_mut(), Relaxed)))
+    {
+        // SAFETY: a spare block is the heap's, and its owner has stopped.
+        unsafe { S::free(block.cast()) };
+    }
 }

@@ -58,6 +58,8 @@ pub struct Header {
 struct Primary {
     /// One for each `exception_ptr` and dependent exception, and one while it is itself thrown or caught.
     references: AtomicU32,
+    /// Whether the block is from the heap, and has the size of a spare one. To libsupc++ this is padding.
+    can_be_spare: bool,
     header: Header,
 }
 

@@ -20,7 +20,7 @@ pub unsafe extern "C" fn initialise<F: Flavour>(
     let header = Header::new(PRIMARY, type_info.address(), destructor, Some(clean_up::<F>));
     let primary = Primary::of(object);
     // SAFETY: the object is from `__cxa_allocate_exception`.
-    unsafe { primary.write(Primary { references: AtomicU32::new(0), header }) };
+    unsafe { ((*primary).references, (*primary).header) = (AtomicU32::new(0), header) };
     primary.cast()
 }
 

@@ -31,6 +31,7 @@ macro_rules! __language_support {
             "__cxa_free_exception" => memory::free_object::<S>,
             "__cxa_allocate_dependent_exception" => memory::allocate_header::<S>,
             "__cxa_free_dependent_exception" => memory::free_header::<S>,
+            "_ZN9__gnu_cxx9__freeresEv" => memory::free_spares::<S>,
             "__cxa_init_primary_exception" => throw::initialise::<F>,
             "__cxa_begin_catch" => catch::begin::<F>,
             "__cxa_get_exception_ptr" => catch::peek::<F>,
@@ -59,8 +60,6 @@ macro_rules! __language_support {
         ::core::arch::global_asm!(
             $crate::__function!(".globl", "_ZSt17current_exceptionv", $crate::__result_as_argument!(), $crate::__jump!("{}")),
             $crate::__object!("_ZSt7nothrow", ".byte 0"),
-            // Leak checkers call this to free the reserve, which here is not on the heap.
-            $crate::__function!(".globl", "_ZN9__gnu_cxx9__freeresEv", "ret\n"),
             sym pointer::current::<S>,
         );
 

@@ -110,7 +110,7 @@ impl<S: System> Flavour for Setjmp<S> {
 
     unsafe fn land(context: Context, landing_pad: usize, exception: Unwinding, selector: c_int) {
         let (frame, landed) = (context.cast::<Frame>(), &Chains::current::<S>().landed);
-        let record = memory::allocate::<S>(size_of::<Landed>()).cast::<Landed>();
+        let record = memory::allocate_object::<S>(size_of::<Landed>()).cast::<Landed>();
         // SAFETY: as above, and the record is fresh.
         unsafe {
             record.write(Landed { exception, outer: landed.replace(record.as_ptr()) });
@@ -128,7 +128,7 @@ impl<S: System> Flavour for Setjmp<S> {
                 if exception.addr().get() as u32 == argument.addr() as u32 {
                     if is_done {
                         *link = outer;
-                        memory::free::<S>(record.cast());
+                        memory::free_object::<S>(record.cast());
                     }
                     return exception;
                 }
