@@ -1,11 +1,13 @@
 //! `dynamic_cast` (Itanium C++ ABI, 2.9.7), with short cuts for the usual kinds of class.
 
+use core::ffi::c_int;
 use core::ptr;
 
 use super::Type;
 use super::bases::{Base, Bases, Layout};
 pub use super::search::find_public_source;
-use super::search::{is_unfinished, search};
+use super::search::{CONTAINED_PUBLIC, is_unfinished, search};
+use crate::System;
 
 /// `__dynamic_cast`.
 ///
@@ -167,9 +169,40 @@ impl Glance {
     }
 }
 
-/// `__do_dyncast`, and the `__do_upcast` with three arguments. They fill in records that no header
-/// defines, so only libsupc++ can call them.
-pub extern "C" fn refuse<S: crate::System>() -> ! {
+/// The start of libsupc++'s `__dyncast_result`.
+#[repr(C)]
+pub struct CastResult {
+    target: *mut u8,
+    /// A `__sub_kind` each: the target in the whole object, the source in that, and the source in the target.
+    paths: [c_int; 3],
+}
+
+/// `__do_dyncast`, by which a library that has libsupc++ casts one of the program's objects.
+pub unsafe extern "C" fn cast_for_libsupcxx<S: System>(
+    class: Type,
+    hint: isize,
+    _path: c_int,
+    target_type: Type,
+    _object: *mut u8,
+    source_type: Type,
+    source: *mut u8,
+    result: *mut CastResult,
+) -> bool {
+    // SAFETY: the source is polymorphic, and the result is writable.
+    unsafe {
+        if !class.is(*(*source.cast::<*const Type>()).sub(1)) {
+            refuse::<S>();
+        }
+        // That runtime accepts a target to which every path is public.
+        let target = dynamic_cast(source, source_type, target_type, hint);
+        result.write(CastResult { target, paths: [CONTAINED_PUBLIC; _] });
+    }
+    false
+}
+
+/// libsupc++ is part of the way through the bases of a class, of which only some have our vtables. It
+/// keeps the state of that walk in a form that no header defines.
+pub extern "C" fn refuse<S: System>() -> ! {
     S::abort(format_args!(
         "libsupc++ was given a type_info of Underpin's: link one C++ runtime, not parts of two"
     ))

@@ -147,6 +147,10 @@ impl Search {
     }
 }
 
+// Two values of `__sub_kind`, which says how one subobject lies in another.
+const NOT_CONTAINED: c_int = 1;
+pub(super) const CONTAINED_PUBLIC: c_int = 6;
+
 /// `__do_find_public_src`: whether the source is a public base of `object`, as a `__sub_kind`.
 pub unsafe extern "C" fn find_public_source(
     class: Type,
@@ -155,8 +159,6 @@ pub unsafe extern "C" fn find_public_source(
     source_type: Type,
     source: *mut u8,
 ) -> c_int {
-    const NOT_CONTAINED: c_int = 1;
-    const CONTAINED_PUBLIC: c_int = 6;
     // SAFETY: the object is of that class, and `void` is no base of anything.
     unsafe {
         let mut search = Search::new(source, source_type, type_info!("v"), ptr::null_mut());
