@@ -65,6 +65,9 @@ pub unsafe extern "C" fn rethrow<F: Flavour>() -> Outcome {
             // A destructor is rethrowing what is already in flight, and that flight needs the header.
             Some(object) if (*header).handlers < 0 => return Outcome::throwing(share::<F>(object)),
             Some(_) => count_uncaught::<F::System>(),
+            None if (*header).handlers < 0 => terminate::with_cause::<F>(
+                "an exception that is not one of C++ was rethrown while it was in flight",
+            ),
             None => {}
         }
         (*header).handlers = -(*header).handlers.abs();
