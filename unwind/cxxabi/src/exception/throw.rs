@@ -178,8 +178,11 @@ unsafe fn finish_own<F: Flavour>(header: *mut Header) -> Result<(), Unwinding> {
 unsafe extern "C" fn clean_up<F: Flavour>(_reason: c_int, exception: Unwinding) {
     // SAFETY: only our own headers name this function.
     unsafe {
-        if let Some(header) = Header::of(exception) {
-            terminate::if_thrown::<F>(finish_own::<F>(header));
+        let Some(header) = Header::of(exception) else { return };
+        match (*header).handlers {
+            // It was rethrown by a handler that is still active, and now lasts until that ends.
+            handlers @ ..0 => (*header).handlers = -handlers,
+            _ => terminate::if_thrown::<F>(finish_own::<F>(header)),
         }
     }
 }
