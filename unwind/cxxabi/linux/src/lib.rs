@@ -26,7 +26,8 @@ unsafe impl System for Linux {
         // SAFETY: these take any size, and any power of two for an alignment.
         unsafe {
             match layout.align() <= align_of::<libc::max_align_t>() {
-                true => libc::malloc(layout.size()).cast(),
+                // An allocator such as jemalloc aligns a tiny block only to its size.
+                true => libc::malloc(layout.size().max(layout.align())).cast(),
                 false => libc::aligned_alloc(layout.align(), layout.pad_to_align().size()).cast(),
             }
         }
