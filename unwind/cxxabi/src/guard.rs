@@ -28,7 +28,7 @@ pub extern "C" fn acquire_guard<F: Flavour>(guard: &AtomicU64) -> c_int {
             Ok(_) => return 1,
             Err(state) if state & DONE != 0 => return 0,
             Err(state) if state & !AWAITED == this_thread => terminate::with_cause::<F>(
-                "the initialiser of a static variable needs that variable",
+                &"the initialiser of a static variable needs that variable",
             ),
             Err(state) => {
                 if guard.compare_exchange(state, state | AWAITED, AcqRel, Acquire).is_ok() {

@@ -117,6 +117,9 @@ pub(crate) unsafe fn if_thrown<F: Flavour>(result: Result<(), Unwinding>) {
     }
 }
 
+/// What [`with_cause`] was given, or null.
+static CAUSE: AtomicPtr<&str> = AtomicPtr::new(ptr::null_mut());
+
 /// The size of the exception for which there was no memory, or zero.
 static WANTED: AtomicUsize = AtomicUsize::new(0);
 
@@ -132,7 +135,11 @@ pub(super) fn out_of_memory<S: System>(size: usize) -> ! {
 pub extern "C" fn explain<F: Flavour>() -> ! {
     static IS_ENTERED: AtomicBool = AtomicBool::new(false);
     let abort = F::System::abort;
-    if IS_ENTERED.swap(true, Relaxed) {
+    // SAFETY: a cause is a constant.
+    let cause = unsafe { CAUSE.load(Relaxed).as_ref() };
+    if let Some(cause) = cause {
+        abort(format_args!("{cause}"));
+    } else if IS_ENTERED.swap(true, Relaxed) {
         abort(format_args!("terminate called recursively"));
     } else if let size @ 1.. = WANTED.load(Relaxed) {
         abort(format_args!("terminate called with no memory for an exception of {size} bytes"));
@@ -169,21 +176,19 @@ pub extern "C" fn explain<F: Flavour>() -> ! {
 
 /// `__cxa_pure_virtual`.
 pub extern "C" fn pure_virtual<F: Flavour>() -> ! {
-    with_cause::<F>("pure virtual method called")
+    with_cause::<F>(&"pure virtual method called")
 }
 
 /// `__cxa_deleted_virtual`.
 pub extern "C" fn deleted_virtual<F: Flavour>() -> ! {
-    with_cause::<F>("deleted virtual method called")
+    with_cause::<F>(&"deleted virtual method called")
 }
 
 /// Terminates. Unless the program has a handler that ends it otherwise, its last words are the cause.
 #[cold]
-pub(crate) fn with_cause<F: Flavour>(cause: &str) -> ! {
-    let handler = CHOICE.get();
-    if !ptr::fn_addr_eq(handler, default_handler as Handler) {
-        // SAFETY: whoever chose the handler vouched for it.
-        let _ = unsafe { F::attempt(handler as usize, [0; 2]) };
-    }
+pub(crate) fn with_cause<F: Flavour>(cause: &'static &'static str) -> ! {
+    CAUSE.store(ptr::from_ref(cause).cast_mut(), Relaxed);
+    // SAFETY: whoever chose the handler vouched for it.
+    let _ = unsafe { F::attempt(handler() as usize, [0; 2]) };
     F::System::abort(format_args!("{cause}"))
 }

@@ -66,7 +66,7 @@ pub unsafe extern "C" fn rethrow<F: Flavour>() -> Outcome {
             Some(object) if (*header).handlers < 0 => return Outcome::throwing(share::<F>(object)),
             Some(_) => count_uncaught::<F::System>(),
             None if (*header).handlers < 0 => terminate::with_cause::<F>(
-                "an exception that is not one of C++ was rethrown while it was in flight",
+                &"an exception that is not one of C++ was rethrown while it was in flight",
             ),
             None => {}
         }
