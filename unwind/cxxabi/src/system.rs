@@ -14,6 +14,8 @@ use crate::exception::Header;
 ///
 /// - A block from [`allocate`](Self::allocate) fits its layout, and is nobody else's until it is freed.
 /// - [`thread`](Self::thread) gives a thread the same state every time, and no other thread that one.
+///   The state is valid from the first call until the thread ends, and starts as [`ThreadState::new`].
+/// - A state's address goes to a later thread only after the first has ended, as if that had been joined.
 pub unsafe trait System: 'static {
     /// Memory for `new` or for an exception, or null. The size is never zero.
     fn allocate(layout: Layout) -> *mut u8;

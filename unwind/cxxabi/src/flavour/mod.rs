@@ -101,7 +101,11 @@ pub enum Site {
 
 /// A way of unwinding, on some system. A method that takes a [`Context`] needs the one that this
 /// flavour's unwinder is showing to a personality routine.
-pub trait Flavour {
+///
+/// # Safety
+///
+/// Each method does as it says: the runtime trusts the exceptions and the tables that they give.
+pub unsafe trait Flavour {
     /// The system.
     type System: System;
 

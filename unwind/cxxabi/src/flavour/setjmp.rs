@@ -67,7 +67,8 @@ impl Chains {
 /// The flavour with a chain of `setjmp` buffers.
 pub struct Setjmp<S>(PhantomData<S>);
 
-impl<S: System> Flavour for Setjmp<S> {
+// SAFETY: the tables are those that the frames name, and the exceptions those that `land` was given.
+unsafe impl<S: System> Flavour for Setjmp<S> {
     type System = S;
 
     unsafe fn attempt(function: usize, [first, second]: [usize; 2]) -> Result<usize, Unwinding> {

@@ -23,7 +23,8 @@ const LANDING_REGISTERS: [c_int; 2] = [0, 1];
 /// The usual flavour.
 pub struct Tables<S>(PhantomData<S>);
 
-impl<S: System> Flavour for Tables<S> {
+// SAFETY: the exceptions and the tables are those that the unwinder gives.
+unsafe impl<S: System> Flavour for Tables<S> {
     type System = S;
 
     #[inline(always)]

@@ -165,7 +165,7 @@ pub unsafe extern "C" fn catch_member_pointee(
 ) -> bool {
     // SAFETY: both are pointers to members.
     unsafe {
-        // A member converts neither to a base class nor from `noexcept`, as if it were a pointer deeper.
+        // A member's type does not convert to a base class, so it is compared as if a pointer deeper.
         (*handler.extension::<Pointer>()).class == (*thrown.extension::<Pointer>()).class
             && catch_pointee(handler, thrown, object, outer + ONE_POINTER)
     }
