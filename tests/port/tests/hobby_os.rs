@@ -93,13 +93,13 @@ fn kernel_names_a_missing_interpreter() {
 
 #[test]
 fn loader_fits_its_budget() {
-    let size = code_size(&HOBBY_OS.userland().ld);
+    let size = code_size(&(&*HOBBY_OS).userland().ld);
     assert!(size <= 128 << 10, "ld.so has {size} bytes of code");
 }
 
 #[test]
 fn unwinder_and_cxx_runtime_fit_their_budget() {
-    let size = code_size(&HOBBY_OS.userland().cxx);
+    let size = code_size(&(&*HOBBY_OS).userland().cxx);
     assert!(size <= 112 << 10, "libcxxabi.so has {size} bytes of code");
 }
 
