@@ -67,7 +67,8 @@ impl Chains {
 /// The flavour with a chain of `setjmp` buffers.
 pub struct Setjmp<S>(PhantomData<S>);
 
-impl<S: System> Flavour for Setjmp<S> {
+// SAFETY: the tables are those that the frames name, and the exceptions those that `land` was given.
+unsafe impl<S: System> Flavour for Setjmp<S> {
     type System = S;
 
     unsafe fn attempt(function: usize, [first, second]: [usize; 2]) -> Result<usize, Unwinding> {
@@ -110,7 +111,7 @@ impl<S: System> Flavour for Setjmp<S> {
 
     unsafe fn land(context: Context, landing_pad: usize, exception: Unwinding, selector: c_int) {
         let (frame, landed) = (context.cast::<Frame>(), &Chains::current::<S>().landed);
-        let record = memory::allocate::<S>(size_of::<Landed>()).cast::<Landed>();
+        let record = memory::allocate_object::<S>(size_of::<Landed>()).cast::<Landed>();
         // SAFETY: as above, and the record is fresh.
         unsafe {
             record.write(Landed { exception, outer: landed.replace(record.as_ptr()) });
@@ -128,7 +129,7 @@ impl<S: System> Flavour for Setjmp<S> {
                 if exception.addr().get() as u32 == argument.addr() as u32 {
                     if is_done {
                         *link = outer;
-                        memory::free::<S>(record.cast());
+                        memory::free_object::<S>(record.cast());
                     }
                     return exception;
                 }
