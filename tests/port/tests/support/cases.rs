@@ -133,7 +133,9 @@ pub fn libstdcxx_goes_on_top_of_the_runtime(system: &dyn System) {
     for linking in [Dynamic, Static] {
         let strings =
             system.userland().program("strings", linking).source(example("programs/strings.cpp"));
-        let strings = strings.link_arg(Target::CURRENT.system_library("libstdc++.a")).build();
+        // On aarch64, libstdc++ calls libgcc for its atomic operations.
+        let archives = ["libstdc++.a", "libgcc.a"].map(|name| Target::CURRENT.system_library(name));
+        let strings = strings.link_args(archives).build();
         expect(
             system.run(&strings, &[], &[]),
             "thrown by a program with 2 words\nthere is no third\n",

@@ -57,7 +57,9 @@ fn cases_of(program: Program) -> Vec<Case> {
     let text: Vec<u8> = program.sources().iter().flat_map(paths::read).collect();
     let case = |line: &str| {
         let (kind, rest) = line.strip_prefix("CASE")?.split_once('(')?;
-        Some(Case { name: rest.split_once(')')?.0.to_owned(), compared: kind.is_empty() })
+        let exists = kind != "_OURS_ON_X86_64" || Target::CURRENT == Target::X86_64;
+        let name = rest.split_once(')')?.0.to_owned();
+        exists.then_some(Case { name, compared: kind.is_empty() })
     };
     let cases: Vec<_> = String::from_utf8_lossy(&text).lines().filter_map(case).collect();
     assert!(!cases.is_empty(), "{program:?} has no cases");
