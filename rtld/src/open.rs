@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_void};
 use core::fmt;
-use core::mem::ManuallyDrop;
+use core::mem::{self, ManuallyDrop};
 
 use crate::error::{About, Error, ErrorKind};
 use crate::initialise::initialise;
@@ -103,6 +103,7 @@ impl fmt::Debug for OpenOptions<'_> {
 }
 
 /// A library and its dependencies, mapped, checked and relocated as far as that runs none of them.
+#[derive(Default)]
 struct Prepared {
     /// The library first, then breadth first.
     group: ObjectSet,
@@ -184,7 +185,7 @@ impl Loader {
         steps: impl FnOnce(&mut Load) -> Result<T, Error>,
     ) -> Result<T, Error> {
         self.meet_host().about(name)?;
-        self.owning(Load::new(self, self.space_for(options).about(name)?), steps).1
+        self.owning(Load::new(self, self.space_for(options).about(name)?), steps)
     }
 
     fn space_for(&'static self, options: &OpenOptions<'_>) -> Result<Shared<Space>, ErrorKind> {
@@ -231,11 +232,10 @@ impl Load {
         let dependencies_first = group.dependencies_first(&tables).about(name)?;
         drop(tables);
         let binding = Binding { lazy, deep_bind, resolver, known_local: self.loaded_by_host };
-        let (prepared, unfinished) =
-            self.loader.owning(Prepared { group, dependencies_first }, |it| {
-                relocate(&it.group[0], &it.dependencies_first, binding)
-            });
-        Ok((prepared, unfinished?))
+        self.loader.owning(Prepared { group, dependencies_first }, |it| {
+            let unfinished = relocate(&it.group[0], &it.dependencies_first, binding)?;
+            Ok((mem::take(it), unfinished))
+        })
     }
 
     /// The library that the caller asked for.

@@ -32,7 +32,7 @@ impl Loader {
                 self.0.collect();
             }
         }
-        self.holding(LongLock::Load, || self.owning(ThenCollect(self), |_| operation()).1)
+        self.holding(LongLock::Load, || self.owning(ThenCollect(self), |_| operation()))
     }
 
     #[inline(never)]
@@ -48,7 +48,7 @@ impl Loader {
         let not_again_meanwhile = tables.postpone_unloading();
         tables.collector.verdict_stands.set(false);
         drop(tables);
-        let _kept = self.owning((Finalising(None), not_again_meanwhile), |(finalising, _)| {
+        self.owning((Finalising(None), not_again_meanwhile), |(finalising, _)| {
             let mut position = 0;
             loop {
                 let next = self.tables().finalise_next_or_detach(&mut position);
@@ -57,7 +57,12 @@ impl Loader {
                 // SAFETY: it has just been moved to that stage.
                 unsafe { object.finalise() };
             }
+            self.unload_detached();
         });
+    }
+
+    /// Unmaps the objects that the collector has set aside.
+    fn unload_detached(&'static self) {
         let unused =
             |position: usize| self.tables().collector.spare.borrow().get(position).cloned();
         self.unlist(&mut (0..).map_while(unused));

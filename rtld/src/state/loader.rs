@@ -194,20 +194,17 @@ impl Loader {
     pub(crate) fn holding<T>(&'static self, lock: LongLock, work: impl FnOnce() -> T) -> T {
         let which = (lock, &self.long_locks[lock as usize]);
         // SAFETY: the value is the hold itself.
-        unsafe { unwinding::owning(which, self.lock(lock), |_| work()) }.1
+        unsafe { unwinding::owning(which, self.lock(lock), |_| work()) }
     }
 
-    /// Runs `work` on `value`, and returns both. If an exception out of `work` ends an open or a
-    /// close, `value` is dropped, even in a build whose frames have no clean-up code.
-    #[inline]
-    pub(crate) fn owning<T, R>(&'static self, value: T, work: impl FnOnce(&mut T) -> R) -> (T, R) {
+    /// Runs `work` on `value`, then drops `value`. That is also done if an exception out of `work`
+    /// ends an open or a close, even in a build whose frames have no clean-up code.
+    #[inline(always)]
+    pub(crate) fn owning<T, R>(&'static self, value: T, work: impl FnOnce(&mut T) -> R) -> R {
         let lock = &self.long_locks[LongLock::Load as usize];
         let held = lock.take(self.platform);
         // SAFETY: the lock is held, and the hold is dropped after the value.
-        let ((value, _), result) = unsafe {
-            unwinding::owning((LongLock::Load, lock), (value, held), |it| work(&mut it.0))
-        };
-        (value, result)
+        unsafe { unwinding::owning((LongLock::Load, lock), (value, held), |it| work(&mut it.0)) }
     }
 
     /// The value of `cell`, from `make` if it has none. Threads that race each do the work, with no

@@ -6,6 +6,7 @@
 //! unwinder's functions, and so works with whichever one the program has.
 
 use core::ffi::c_int;
+use core::mem::{ManuallyDrop, MaybeUninit};
 use core::ptr;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
@@ -63,36 +64,43 @@ impl<const CHAIN: usize> arch::Personality for Personality<CHAIN> {
     }
 }
 
-/// Runs `body` on `value`, and returns both. If `body` is unwound, `value` is dropped.
+/// Runs `body` on `value`, then drops `value`, even if `body` is unwound.
 ///
 /// # Safety
 ///
-/// This thread holds `lock`, which is a loader's lock of this `kind`, until `value` is dropped or
-/// returned.
-#[inline]
+/// This thread holds `lock`, which is a loader's lock of this `kind`, until `value` is dropped.
+#[inline(always)]
 pub(crate) unsafe fn owning<T, R>(
     (kind, lock): (LongLock, &'static Lock),
     mut value: T,
     body: impl FnOnce(&mut T) -> R,
-) -> (T, R) {
+) -> R {
     if cfg!(panic = "unwind") {
-        let result = body(&mut value);
-        return (value, result);
+        return body(&mut value);
     }
-    let (place, mut body, mut result) = (&raw mut value, Some(body), None);
+    let (mut body, mut result) = (ManuallyDrop::new(body), MaybeUninit::uninit());
+    let place = &raw mut value;
     // SAFETY: the value outlives `run`, and is used only there, or dropped once that is unwound.
+    // `run` makes exactly one call, so the body is taken once and the result is written.
     unsafe {
         let drop = |value: *mut ()| value.cast::<T>().drop_in_place();
-        let cleanup = Cleanup { value: place.cast(), drop, older: ptr::null_mut() };
-        run(kind, lock, cleanup, &mut || result = body.take().map(|body| body(&mut *place)));
-        (value, result.unwrap_unchecked())
+        let mut call = || _ = result.write(ManuallyDrop::take(&mut body)(&mut *place));
+        run(kind, lock, (place.cast(), drop), &mut call);
+        result.assume_init()
     }
 }
 
+/// Calls `body` once, and then `drop(value)` only if `body` is unwound.
+///
 /// # Safety
 ///
-/// As for [`owning`], and the clean-up is sound once `body` has been unwound.
-unsafe fn run(kind: LongLock, lock: &Lock, mut cleanup: Cleanup, mut body: &mut dyn FnMut()) {
+/// As for [`owning`], and that clean-up is sound.
+unsafe fn run(
+    kind: LongLock,
+    lock: &Lock,
+    (value, drop): (*mut (), unsafe fn(*mut ())),
+    mut body: &mut dyn FnMut(),
+) {
     unsafe extern "C" fn call(body: *mut ()) {
         // SAFETY: it is the reference that is passed below.
         unsafe { (*body.cast::<&mut dyn FnMut()>())() }
@@ -102,7 +110,7 @@ unsafe fn run(kind: LongLock, lock: &Lock, mut cleanup: Cleanup, mut body: &mut 
     if served.is_err_and(|served| served != lock) {
         return body();
     }
-    cleanup.older = chain.newest.load(Relaxed);
+    let mut cleanup = Cleanup { value, drop, older: chain.newest.load(Relaxed) };
     chain.newest.store(&raw mut cleanup, Relaxed);
     let call_beneath = match kind {
         LongLock::Load => arch::call_beneath::<Personality<{ LongLock::Load as usize }>>,

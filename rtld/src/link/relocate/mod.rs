@@ -56,35 +56,34 @@ pub(crate) fn relocate(
     let waiting = try_with_capacity(BATCH).map_err(blame)?;
     // The caller's resolver may throw.
     let state = (fresh, order, turns, searcher, waiting);
-    let (state, outcome) =
-        leader.loader.owning(state, |(fresh, order, turns, searcher, waiting)| {
-            fresh.iter().try_for_each(|object| {
-                let position = searcher.objects.position(object).unwrap_or_default();
-                order.push(position);
-                let (lazy, writable) = (binding.lazy && !object.flags.bind_now, 0..0);
-                let mut pass = Pass {
-                    object,
-                    position,
-                    writable,
-                    searcher,
-                    turns,
-                    lazy,
-                    waiting,
-                    last_bound: None,
-                };
-                // SAFETY: the object is only mapped, so none of its code runs and no RELRO is protected.
-                let outcome = unsafe { object.with_writable_text(|| pass.run()) };
-                outcome.flatten().map_err(|cause| object.error(cause))
-            })
-        });
-    let (fresh, order, turns, searcher, _) = outcome.map(|()| state)?;
-    for object in &fresh {
-        let comes_later = |place| turns.iter().flatten().any(|step| step.place == place);
-        let checked =
-            object.relro().and_then(|_| object.check_functions(&searcher.objects, comes_later));
-        checked.map_err(|cause| object.error(cause))?;
-    }
-    Ok(Unfinished { scope: searcher.objects, order, turns })
+    leader.loader.owning(state, |(fresh, order, turns, searcher, waiting)| {
+        for object in &*fresh {
+            let position = searcher.objects.position(object).unwrap_or_default();
+            order.push(position);
+            let (lazy, writable) = (binding.lazy && !object.flags.bind_now, 0..0);
+            let mut pass = Pass {
+                object,
+                position,
+                writable,
+                searcher,
+                turns,
+                lazy,
+                waiting,
+                last_bound: None,
+            };
+            // SAFETY: the object is only mapped, so none of its code runs and no RELRO is protected.
+            let outcome = unsafe { object.with_writable_text(|| pass.run()) };
+            outcome.flatten().map_err(|cause| object.error(cause))?;
+        }
+        for object in &*fresh {
+            let comes_later = |place| turns.iter().flatten().any(|step| step.place == place);
+            let checked =
+                object.relro().and_then(|_| object.check_functions(&searcher.objects, comes_later));
+            checked.map_err(|cause| object.error(cause))?;
+        }
+        let scope = mem::take(&mut searcher.objects);
+        Ok(Unfinished { scope, order: mem::take(order), turns: mem::take(turns) })
+    })
 }
 
 /// Copies a scope out of the tables. It has each of `required`.
