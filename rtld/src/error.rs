@@ -195,6 +195,7 @@ pub(crate) trait About<T> {
 }
 
 impl<T, E: Into<ErrorKind>> About<T> for Result<T, E> {
+    #[inline(always)]
     fn about(self, file: &[u8]) -> Result<T, Error> {
         self.map_err(|cause| Error::new(file, cause.into()))
     }

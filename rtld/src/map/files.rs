@@ -37,10 +37,11 @@ impl Load {
             cache_path: settings.cache_path,
             attempts: Vec::new(),
             shortage: None,
+            outcome: None,
         };
-        let outcome = search::find(&settings, requester, sought, &mut probe).about(need.name)?;
+        search::find(&settings, requester, sought, &mut probe).about(need.name)?;
         let failure = || probe.shortage.unwrap_or(ErrorKind::NotFound(probe.attempts));
-        outcome.unwrap_or_else(|| Err(Error::new(need.name, failure())))
+        probe.outcome.unwrap_or_else(|| Err(Error::new(need.name, failure())))
     }
 
     #[inline(never)]
@@ -73,12 +74,13 @@ struct Probe<'a> {
     /// Why the cache could not be read, if another try might read it. Going on without it could
     /// find a different library.
     shortage: Option<ErrorKind>,
+    /// What ended the search. It is large, so it is kept here and not handed up through the search.
+    outcome: Option<Result<Found, Error>>,
 }
 
-impl Files for Probe<'_> {
-    type Found = Result<Found, Error>;
-
-    fn try_file(&mut self, path: &CStr, reason: Reason) -> Option<Self::Found> {
+impl Probe<'_> {
+    /// The outcome of the search, if this file ends it.
+    fn judge(&mut self, path: &CStr, reason: Reason) -> Option<Result<Found, Error>> {
         if let Some(shortage) = self.shortage.take() {
             return Some(Err(Error::new(self.name, shortage)));
         }
@@ -100,6 +102,15 @@ impl Files for Probe<'_> {
             }
             outcome => Some(outcome.about(path)),
         }
+    }
+}
+
+impl Files for Probe<'_> {
+    type Found = ();
+
+    fn try_file(&mut self, path: &CStr, reason: Reason) -> Option<()> {
+        self.outcome = Some(self.judge(path, reason)?);
+        Some(())
     }
 
     fn cache(&mut self) -> Option<&[u8]> {

@@ -156,10 +156,11 @@ impl Space {
             Key::Unique(_, symbol) => StoredKey::Unique(symbol),
         };
         let wanted = if entries.capacity() == 0 && !self.is_isolated() { 24 } else { 1 };
-        entries.try_reserve(wanted, |entry| entry.hash).map_err(|_| OutOfMemory)?;
+        let hash_of = |entry: &Entry| entry.hash;
+        entries.try_reserve(wanted, hash_of).map_err(|_| OutOfMemory)?;
         object.links(tables).keys.borrow_mut().try_push(hash)?;
         let entry = Entry { hash, serial: tables.next_serial(), key, object: object.clone() };
-        entries.insert_unique(hash, entry, |entry| entry.hash);
+        entries.insert_unique(hash, entry, hash_of);
         Ok(())
     }
 

@@ -47,6 +47,7 @@ impl ByteString {
     }
 
     /// The bytes themselves.
+    #[inline(never)]
     pub fn as_bytes(&self) -> &[u8] {
         self.terminated.as_deref().and_then(<[u8]>::split_last).map_or(&[], |(_, bytes)| bytes)
     }

@@ -11,9 +11,10 @@ use crate::support::{Box, LockSafe, OutOfMemory};
 /// Keeps a value's memory alive. Two are equal if they point to the same value.
 pub(crate) struct Shared<T>(NonNull<Counted<T>>);
 
+#[repr(C)] // The value comes first, so that reaching it takes no code.
 struct Counted<T> {
-    count: AtomicUsize,
     value: T,
+    count: AtomicUsize,
 }
 
 // SAFETY: as for `Arc`: any thread that has a pointer may use the value, or drop it.
