@@ -200,6 +200,12 @@ impl<'a> Searcher<'a> {
         let symbol = &reference.symbol;
         let own = Target::Symbol(position, *symbol);
         let Some(name) = &reference.name else {
+            if symbol.visibility() == Visibility::Protected
+                && kind != RelocationKind::JumpSlot
+                && let Some(entry) = self.plt_entry_for(object, reference)
+            {
+                return Ok(Target::Symbol(0, entry));
+            }
             return Ok(if symbol.is_defined() || reference.index == 0 {
                 own
             } else {
@@ -215,6 +221,22 @@ impl<'a> Searcher<'a> {
             None => 0,
         };
         self.resolve_by_name((object, position), reference, name, kind, start)
+    }
+
+    /// The program's PLT entry for a protected function of `object`. Code that is not
+    /// position-independent takes that for the function's address, so the library must too.
+    #[cold]
+    fn plt_entry_for(&self, object: &Object, reference: &Reference<'_>) -> Option<Symbol> {
+        let applies = cfg!(feature = "linux") && !object.flags.symbolic;
+        let program = self.objects.first().filter(|first| applies && first.is_program)?;
+        let name = object.symbols.hashed_name(&reference.symbol).ok()?;
+        let mut query = Query::new(name, object.wanted(reference.index).ok()?);
+        query.plt_entries = true;
+        let (_, entry) = program.find(&query).filter(|(_, entry)| !entry.is_defined())?;
+        // The entry may lead to another library's function of that name.
+        query.plt_entries = false;
+        let (definer, _) = self.search_from(0, &query)?;
+        ptr::eq(object, &*self.objects[definer]).then_some(entry)
     }
 
     /// The first symbol in the scope that may have this name.
@@ -244,6 +266,8 @@ impl<'a> Searcher<'a> {
             self.search(&query, start, reference.hint.filter(|hint| hint.position == start));
         if let Some((definer, symbol)) =
             found.filter(|(_, symbol)| symbol.binding() == Binding::Unique)
+            // The one definition is the program's copy, which must be filled from the original.
+            && kind != RelocationKind::Copy
         {
             found = Some(self.unify(object, name, definer, symbol)?);
         }

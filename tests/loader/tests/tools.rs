@@ -1,4 +1,4 @@
-//! The loader under a debugger and a memory checker.
+//! The loader under a debugger and a memory checker, and on the output of other linkers.
 
 mod support;
 
@@ -68,4 +68,18 @@ fn valgrind_reads_a_librarys_symbols_each_time_it_is_opened() {
     let discards = |line: &&str| line.contains("Discarding syms") && line.contains("liba.so");
     let discarded = outcome.stderr.lines().filter(discards).count();
     assert!(outcome.status.success() && discarded == 3, "{outcome:?}");
+}
+
+/// GNU ld refuses the first of these, and gives the second's copy another binding.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn protected_and_unique_symbols_have_one_address_in_a_program_from_gold() {
+    tool::require("ld.gold", "binutils");
+    for (source, expected) in [("protected.c", "same\n"), ("unique_copy.cpp", "42 1\n")] {
+        let definer = library("definer", source).flag("-DLIBRARY").build();
+        for whose in [Whose::Glibc, Whose::Interpreter] {
+            let program = host(source, whose).flags(["-fno-pic", "-no-pie", "-fuse-ld=gold"]);
+            assert_eq!(Run::new(program.needs(&definer).build()).stdout(), expected, "{whose:?}");
+        }
+    }
 }
