@@ -300,6 +300,16 @@ impl<'a> Dynamic<'a> {
         self.entries().any(|entry| entry.0 == elf::DT_FILTER.0)
     }
 
+    /// The libraries whose definitions replace the object's own, in order. Each comes with whether
+    /// it is required (`DT_FILTER`) or used only if it exists (`DT_AUXILIARY`).
+    pub fn filtees(&self) -> impl Iterator<Item = (Result<&'a CStr>, bool)> {
+        let is_filtee =
+            |entry: &(i64, u64)| [elf::DT_FILTER.0, elf::DT_AUXILIARY.0].contains(&entry.0);
+        self.entries()
+            .filter(is_filtee)
+            .map(|(tag, name)| (self.string(name), tag == elf::DT_FILTER.0))
+    }
+
     /// `DT_PLTGOT`, the table through which the PLT jumps.
     pub fn plt_got(&self) -> Option<Vaddr> {
         self.pointer(elf::DT_PLTGOT)

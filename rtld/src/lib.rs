@@ -113,7 +113,7 @@ pub mod port {
 #[doc(hidden)]
 pub mod __private {
     pub use crate::fork::{Fork, ForkStep};
-    pub use crate::state::ThreadRecord;
+    pub use crate::state::{Habits, ThreadRecord};
     pub use crate::support::Once;
     pub use crate::support::{CMutex, LongLock};
     pub use crate::support::{directory, file_name};

@@ -131,7 +131,8 @@ impl Loader {
                 }
                 let (library, tables) = (&prepared.group[0], self.tables());
                 if options.global {
-                    load.space.promise_globals(prepared.group.len(), &tables).about(name)?;
+                    let count = library.links(&tables).group.borrow().len();
+                    load.space.promise_globals(count, &tables).about(name)?;
                 }
                 library.links(&tables).permanent.update(|permanent| permanent || options.no_delete);
                 load.commit();
@@ -147,7 +148,8 @@ impl Loader {
             unsafe { initialise(&dependencies_first) };
             // Only now, so that nobody binds to a library whose constructors have not run.
             if options.global {
-                space.add_globals(&group, &self.tables());
+                let tables = self.tables();
+                space.add_globals(&group[0].links(&tables).group.borrow(), &tables);
             }
             Ok(ManuallyDrop::into_inner(handle))
         })
@@ -230,6 +232,7 @@ impl Load {
         self.mapped.iter().for_each(|object| object.links(&tables).deep_bind.set(deep_bind));
         let dependencies_first = group.dependencies_first(&tables).about(name)?;
         drop(tables);
+        let lazy = lazy && !self.loader.habits().binds_now;
         let binding = Binding { lazy, deep_bind, resolver, known_local: self.loaded_by_host };
         let (prepared, unfinished) =
             self.loader.owning(Prepared { group, dependencies_first }, |it| {

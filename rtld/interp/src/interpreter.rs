@@ -4,9 +4,10 @@ use alloc::ffi::CString;
 use alloc::vec::Vec;
 use core::convert::Infallible;
 use core::ffi::CStr;
+use core::fmt;
 
 use underpin_elf::Text;
-use underpin_rtld::__private::{CMutex, LongLock, Once};
+use underpin_rtld::__private::{CMutex, Habits, LongLock, Once};
 use underpin_rtld::dl::ErrorSlot;
 use underpin_rtld::search::Settings;
 use underpin_rtld::start::{
@@ -295,6 +296,14 @@ unsafe impl Embedder for Interpreter {
 
     fn notify_debugger(&self, interface: &DebugInterface) {
         start::notify_debugger(interface);
+    }
+
+    fn habits(&self) -> Habits {
+        Habits { binds_now: self.options().bind_now, keeps_unique_definers: true }
+    }
+
+    fn describe(&self, error: &Error, text: &mut dyn fmt::Write) -> fmt::Result {
+        underpin_rtld::glibc::describe(error, text)
     }
 
     fn c_library_mutex(&self, lock: LongLock) -> Option<CMutex> {

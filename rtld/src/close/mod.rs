@@ -3,7 +3,6 @@
 
 pub(crate) mod reasons;
 
-use core::mem;
 use core::ops::ControlFlow;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -163,7 +162,8 @@ impl Tables {
                         .filter(|object| object.needs_finalising())
                         .cloned(),
                 );
-                self.order_for_exit(&mut queue);
+                sort_for_finalising(&mut queue, self, true);
+                queue.reverse();
             }
             let object = queue.pop()?;
             if object.needs_finalising() {
@@ -171,34 +171,5 @@ impl Tables {
                 return Some(object);
             }
         }
-    }
-
-    /// Puts the object to finalise first at the end. What was loaded earlier goes earlier, because its
-    /// finalisers may use a library that it opened; but nothing goes before what holds it.
-    fn order_for_exit(&self, objects: &mut [Shared<Object>]) {
-        for links in objects.iter().map(|object| object.links(self)) {
-            links.exit_rank.set((links.load.get(), 0));
-        }
-        let (mut is_settled, mut passes) = (false, 0);
-        while !mem::replace(&mut is_settled, true) {
-            passes += 1;
-            for holder in objects.iter().map(|object| object.links(self)) {
-                holder.for_each_held(|held| {
-                    let (links, (load, step)) = (held.links(self), holder.exit_rank.get());
-                    // Say a plugin has bound to a helper that was opened after it. With the same
-                    // rank the helper, being initialised later, would be finalised first, and the
-                    // plugin's finalisers could not use it. So the helper goes one step further.
-                    // In a cycle the steps would never end, so they stop after a pass for each object.
-                    let is_later = links.load.get() > holder.load.get() && passes <= objects.len();
-                    let least = (load, step + u32::from(is_later));
-                    if !held.is_program && links.exit_rank.get() < least {
-                        links.exit_rank.set(least);
-                        is_settled = false;
-                    }
-                });
-            }
-        }
-        sort_for_finalising(objects, self, true);
-        objects.reverse();
     }
 }

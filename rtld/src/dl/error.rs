@@ -42,7 +42,11 @@ pub extern "C" fn dlerror() -> *mut c_char {
                 let mut shown = slot.shown.replace(None).or_else(|| try_box(Vec::new()).ok());
                 let written = shown.as_mut().and_then(|shown| {
                     shown.clear();
-                    write!(Appender(shown), "{error}\0").ok().map(|()| shown.as_ptr().cast())
+                    match cfg!(feature = "linux") {
+                        true => loader().embedder.describe(&error, &mut Appender(shown)).ok()?,
+                        false => write!(Appender(shown), "{error}").ok()?,
+                    }
+                    Appender(shown).write_str("\0").ok().map(|()| shown.as_ptr().cast())
                 });
                 text = written.unwrap_or(c"out of memory".as_ptr());
                 slot.shown.replace(shown);

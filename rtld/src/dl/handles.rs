@@ -32,6 +32,9 @@ pub const LM_ID_BASE: c_long = 0;
 /// For [`dlmopen`]: a new namespace.
 pub const LM_ID_NEWLM: c_long = -1;
 
+const KNOWN_FLAGS: c_int =
+    RTLD_LAZY | RTLD_NOW | RTLD_NOLOAD | RTLD_DEEPBIND | RTLD_GLOBAL | RTLD_NODELETE;
+
 pub(super) const BAD_HANDLE: ErrorKind =
     ErrorKind::InvalidArgument("not the handle of an open library");
 
@@ -75,9 +78,11 @@ pub unsafe fn open_with(
     let options = options.lazy(has(RTLD_LAZY)).global(has(RTLD_GLOBAL)).no_load(has(RTLD_NOLOAD));
     let options = options.no_delete(has(RTLD_NODELETE)).deep_bind(has(RTLD_DEEPBIND));
     let outcome = match name {
-        _ if !has(RTLD_LAZY | RTLD_NOW) => Err(Error::new(
+        _ if !has(RTLD_LAZY | RTLD_NOW) || has(!KNOWN_FLAGS) => Err(Error::new(
             name,
-            ErrorKind::InvalidArgument("the flags have neither RTLD_LAZY nor RTLD_NOW"),
+            ErrorKind::InvalidArgument(
+                "invalid mode: it needs RTLD_LAZY or RTLD_NOW, and no unknown flag",
+            ),
         )),
         b"" if !options.has_bytes() => loader().program(),
         // SAFETY: the caller trusts the library.

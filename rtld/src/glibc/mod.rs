@@ -4,6 +4,7 @@
 //! by what is found there. What cannot be confirmed is a [`Mismatch`], and is never guessed.
 
 mod library;
+mod words;
 
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -12,6 +13,7 @@ use core::{iter, ptr};
 use underpin_tls::kernel;
 
 pub use self::library::{Library, Memory, Mismatch, Relro, confirm};
+pub use self::words::describe;
 
 const WORD: usize = size_of::<usize>();
 

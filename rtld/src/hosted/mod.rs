@@ -16,9 +16,9 @@ pub(crate) mod tls;
 mod unwinder;
 
 use core::ffi::{CStr, c_char, c_int};
-use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
+use core::{fmt, ptr};
 
 use underpin_tls::kernel::{self, Stream};
 
@@ -29,7 +29,7 @@ use crate::fork::{Fork, ForkStep};
 use crate::linux::Linux;
 use crate::search::Settings;
 use crate::state::{
-    Arguments, DebugInterface, Embedder, Event, Host, Loader, Namespace, Object, Pin, Stage,
+    Arguments, DebugInterface, Embedder, Event, Habits, Host, Loader, Namespace, Object, Pin, Stage,
 };
 use crate::support::{ByteString, CMutex, LongLock, Once, OutOfMemory, file_name};
 
@@ -62,6 +62,7 @@ struct Environment {
     /// What `$LIB` stands for.
     lib: ByteString,
     untrusted: bool,
+    binds_now: bool,
     is_tracing: bool,
 }
 
@@ -83,6 +84,7 @@ impl Environment {
             library_path: variable(c"LD_LIBRARY_PATH")?,
             lib: ByteString::new(lib.strip_prefix(b"/").unwrap_or(lib))?,
             untrusted,
+            binds_now: !variable(c"LD_BIND_NOW")?.as_bytes().is_empty(),
             is_tracing: !variable(c"UNDERPIN_TRACE")?.as_bytes().is_empty(),
         };
         LOADER.once(&ENVIRONMENT, || Ok(environment)).map(drop)
@@ -180,6 +182,15 @@ unsafe impl Embedder for Guest {
 
     fn trace(&self, event: &Event<'_>) {
         kernel::print(Stream::Error, format_args!("underpin: {event}"));
+    }
+
+    fn habits(&self) -> Habits {
+        let binds_now = ENVIRONMENT.get().is_some_and(|environment| environment.binds_now);
+        Habits { binds_now, keeps_unique_definers: false }
+    }
+
+    fn describe(&self, error: &Error, text: &mut dyn fmt::Write) -> fmt::Result {
+        crate::glibc::describe(error, text)
     }
 
     fn c_library_mutex(&self, lock: LongLock) -> Option<CMutex> {

@@ -205,10 +205,11 @@ impl Object {
 
     #[inline(never)]
     fn computed_value_of(&self, symbol: &Symbol) -> Result<usize, ErrorKind> {
-        if self.stage() == Stage::Mapped {
+        let is_tls = symbol.kind() == SymbolKind::Tls;
+        if self.stage() < if is_tls { Stage::Relocated } else { Stage::Resolving } {
             return Err(ErrorKind::StillLinking);
         }
-        if symbol.kind() == SymbolKind::Tls {
+        if is_tls {
             let module = self
                 .tls_module()?
                 .ok_or(underpin_elf::Error::Malformed(Part::TlsTemplate, "there is none"))?;

@@ -1,4 +1,4 @@
-//! A function's first call, where `RTLD_LAZY` let it stay undefined at load time.
+//! A function's first call, where `RTLD_LAZY` let it stay undefined, or put its resolver off.
 
 use core::ptr;
 use core::sync::atomic::AtomicUsize;
@@ -13,7 +13,7 @@ use crate::link::dlsym::Among;
 use crate::state::Object;
 
 impl FirstCall for Object {
-    /// Where the PLT leads, through `arch::lazy_trampoline`, when a function that was undefined at load
+    /// Where the PLT leads, through `arch::lazy_trampoline`, when a function that was left unbound at load
     /// time is first called. Returns the function, or ends the process.
     extern "C" fn bind(&self, relocation: usize) -> usize {
         let slot_and_query = || {

@@ -119,7 +119,7 @@ impl Files for Probe<'_> {
 }
 
 /// Whether a failure says nothing about the file, and may not happen again.
-fn is_shortage(failure: &ErrorKind) -> bool {
+pub(super) fn is_shortage(failure: &ErrorKind) -> bool {
     matches!(failure, ErrorKind::OutOfMemory | ErrorKind::Unreadable(OsError::TooManyFiles))
 }
 

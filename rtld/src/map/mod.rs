@@ -12,7 +12,7 @@ use core::ffi::CStr;
 use underpin_elf::FileKind;
 
 use crate::error::{About, Error, ErrorKind};
-use crate::map::files::{CacheFile, Found};
+use crate::map::files::{CacheFile, Found, is_shortage};
 use crate::map::source::Candidate;
 use crate::platform::FileStatus;
 use crate::search::Requester;
@@ -238,30 +238,19 @@ impl Load {
     }
 
     fn direct_dependencies(&mut self, object: &Shared<Object>) -> Result<(), Error> {
-        let mut needed = List::new();
+        let (mut needed, mut filtees) = (List::new(), 0);
+        let mut add = |name: Result<&CStr, underpin_elf::Error>, is_required| {
+            let name = name.map_err(|cause| object.error(cause))?;
+            let Some(dependency) = self.dependency(object, name, is_required)? else {
+                return Ok(0);
+            };
+            needed.try_push(dependency).map(|()| 1).map_err(|cause| object.error(cause))
+        };
         for name in object.dynamic.needed() {
-            let name = name.map_err(|cause| object.error(cause))?.to_bytes();
-            let need = Need {
-                name,
-                requester: &object.requester,
-                dependent: object.path_bytes(),
-                may_load: true,
-            };
-            let dependency = if object.is_hosts() {
-                // The host has met this need, in its own namespace. We only want to know how.
-                match Load::new(self.loader, object.space.clone())
-                    .satisfy(Need { may_load: false, ..need })
-                {
-                    Err(error) if matches!(error.kind(), ErrorKind::OutOfMemory) => {
-                        return Err(error);
-                    }
-                    Ok(dependency) if dependency.is_hosts() => dependency,
-                    _ => continue,
-                }
-            } else {
-                self.satisfy(need)?
-            };
-            needed.try_push(dependency).map_err(|cause| object.error(cause))?;
+            add(name, true)?;
+        }
+        for (name, is_required) in object.dynamic.filtees() {
+            filtees += add(name, is_required)?;
         }
         if !object.is_hosts() {
             check_versions(object, &needed).map_err(|cause| object.error(cause))?;
@@ -271,8 +260,32 @@ impl Load {
             .iter()
             .for_each(|dependency| tables.collector.count_up(&dependency.links(&tables).holders));
         object.links(&tables).needed.replace(needed);
+        object.links(&tables).filtees.set(filtees);
         object.links(&tables).needed_is_known.set(true);
         Ok(())
+    }
+
+    /// The library that `object` calls `name`, unless there is none and it can do without.
+    fn dependency(
+        &mut self,
+        object: &Object,
+        name: &CStr,
+        is_required: bool,
+    ) -> Result<Option<Shared<Object>>, Error> {
+        // The host has met the needs of its libraries, in its own namespace. We only want to know how.
+        let is_ours = !(cfg!(feature = "hosted") && object.is_hosts());
+        let (name, requester, dependent) =
+            (name.to_bytes(), &object.requester, object.path_bytes());
+        let need = Need { name, requester, dependent, may_load: is_ours };
+        let outcome = match is_ours {
+            true => self.satisfy(need),
+            false => Load::new(self.loader, object.space.clone()).satisfy(need),
+        };
+        match outcome {
+            Ok(dependency) => Ok((is_ours || dependency.is_hosts()).then_some(dependency)),
+            Err(error) if (is_ours && is_required) || is_shortage(error.kind()) => Err(error),
+            Err(_) => Ok(None),
+        }
     }
 
     /// Hands over what was mapped, which from now on stays for as long as something holds it.
@@ -282,7 +295,7 @@ impl Load {
         for object in self.mapped.drain(..) {
             object.links(&tables).load.set(load);
             object.advance(Stage::Committed);
-            object.links(&tables).permanent.update(|permanent| permanent || object.flags.no_delete);
+            object.settle_permanence(&tables);
         }
     }
 }

@@ -40,7 +40,7 @@ pub use self::stack::{Aux, Stack};
 use crate::error::{About, Error, ErrorKind};
 use crate::platform::{Access, Platform};
 pub use crate::program::{Image, LoadedProgram, MappedProgram};
-use crate::state::{Arguments, DebugInterface, Loader};
+use crate::state::{Arguments, DebugInterface, Loader, rebase};
 pub use crate::support::Heap;
 use crate::support::{ByteString, Once, PageSize, directory};
 
@@ -96,7 +96,12 @@ impl Process {
 
     pub(crate) fn interpreter_soname(&self) -> Option<&'static CStr> {
         // SAFETY: the kernel mapped the interpreter there, for good.
-        unsafe { Elf::from_mapped_header(self.interpreter) }.ok()?.dynamic().ok()??.soname().ok()?
+        unsafe { Elf::from_mapped_header(self.interpreter) }
+            .ok()?
+            .dynamic_in_use()
+            .ok()??
+            .soname()
+            .ok()?
     }
 
     /// `AT_HWCAP` and `AT_HWCAP2`.
@@ -284,8 +289,11 @@ unsafe fn add_interpreter(
     let path = owned.as_bytes();
     // SAFETY: the kernel mapped the interpreter for good, and `_start` has relocated it.
     unsafe {
-        let segments = Elf::from_mapped_header(header).about(path)?.segments();
-        let bias = header.expose_provenance();
+        let elf = Elf::from_mapped_header(header).about(path)?;
+        let (segments, bias) = (elf.segments(), header.expose_provenance());
+        if cfg!(feature = "linux") && loader.embedder.rebases_dynamic_tables() {
+            rebase(&elf, bias).about(path)?;
+        }
         if let Some(relro) = segments.find(SegmentKind::RELRO) {
             let page = PageSize::of(loader.platform);
             let [start, end] = [relro.vaddr, relro.end()].map(|at| page.down(at.in_memory(bias)));

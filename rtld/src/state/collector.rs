@@ -16,7 +16,7 @@ pub(crate) struct Collector {
     pub doubted: RefCell<List<Shared<Object>>>,
     /// Working space. Like `doubted`, it has room for every object.
     pub spare: RefCell<List<Shared<Object>>>,
-    /// Whether `doubted` holds only what has been found unused, latest initialised first.
+    /// Whether `doubted` holds only what has been found unused, in the order of finalising.
     pub verdict_stands: Cell<bool>,
     /// Loads and collections in progress, which the holder of the load lock has begun.
     postponements: Cell<usize>,
@@ -111,11 +111,35 @@ impl Collector {
     }
 }
 
-/// Latest initialised first, and `at_exit` only among objects of one rank.
+/// Puts `objects` in the order of their finalisers: latest initialised first, but nothing before what
+/// holds it. `at_exit`, what was loaded earlier goes earlier, because its finalisers may use a library
+/// that it opened.
 pub(crate) fn sort_for_finalising(objects: &mut [Shared<Object>], tables: &Tables, at_exit: bool) {
+    for links in objects.iter().map(|object| object.links(tables)) {
+        links.rank.set((if at_exit { links.load.get() } else { 0 }, 0));
+    }
+    let (mut is_settled, mut passes) = (objects.len() < 2, 0);
+    while !mem::replace(&mut is_settled, true) {
+        passes += 1;
+        for holder in objects.iter().map(|object| object.links(tables)) {
+            holder.for_each_held(|held| {
+                let (links, (load, step)) = (held.links(tables), holder.rank.get());
+                // Say a plugin has bound to a helper that was opened after it. With the same
+                // rank the helper, being initialised later, would be finalised first, and the
+                // plugin's finalisers could not use it. So the helper goes one step further.
+                // In a cycle the steps would never end, so they stop after a pass for each object.
+                let is_later = links.order.get() > holder.order.get() && passes <= objects.len();
+                let least = (load, step + u32::from(is_later));
+                if !held.is_program && links.rank.get() < least {
+                    links.rank.set(least);
+                    is_settled = false;
+                }
+            });
+        }
+    }
     sort::by_key(objects, |object| {
         let links = object.links(tables);
-        (if at_exit { links.exit_rank.get() } else { (0, 0) }, Reverse(links.order.get()))
+        (links.rank.get(), Reverse(links.order.get()))
     });
 }
 

@@ -132,11 +132,32 @@ pub unsafe trait Embedder: Sync {
     /// Told each thing that the loader does.
     fn trace(&self, _event: &Event<'_>) {}
 
+    /// Which of glibc's habits to follow.
+    #[doc(hidden)]
+    fn habits(&self) -> Habits {
+        Habits::default()
+    }
+
+    /// Writes what `dlerror` says of `error`.
+    #[doc(hidden)]
+    fn describe(&self, error: &Error, text: &mut dyn fmt::Write) -> fmt::Result {
+        write!(text, "{error}")
+    }
+
     /// The C library's own mutex for the same job as one of our locks, which is then taken first.
     #[doc(hidden)]
     fn c_library_mutex(&self, _lock: LongLock) -> Option<CMutex> {
         None
     }
+}
+
+/// What programs on a glibc system expect of their loader, and others have no need of.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Habits {
+    /// `LD_BIND_NOW` is set, so no open is lazy.
+    pub binds_now: bool,
+    /// A library is never unloaded once its definition of a unique symbol has been used.
+    pub keeps_unique_definers: bool,
 }
 
 /// The arguments of `main`, which initialisers also receive.

@@ -16,8 +16,8 @@ use core::sync::atomic::Ordering::Release;
 use crate::error::ErrorKind;
 use crate::platform::{FileStatus, Platform};
 use crate::state::{
-    AddressMap, Collector, DebugInterface, Embedder, Event, Host, ListState, Location, Object,
-    Space, StartupFilter,
+    AddressMap, Collector, DebugInterface, Embedder, Event, Habits, Host, ListState, Location,
+    Object, Space, StartupFilter,
 };
 use crate::support::{
     CMutex, HashTable, Held, List, Lock, LockSafe, LongLock, Once, OutOfMemory, Pages, Shared,
@@ -244,6 +244,12 @@ impl Loader {
         self.host.filter(|_| cfg!(feature = "hosted"))
     }
 
+    /// Builds that are not for Linux have none, and lose the code for them.
+    #[inline]
+    pub(crate) fn habits(&self) -> Habits {
+        if cfg!(feature = "linux") { self.embedder.habits() } else { Habits::default() }
+    }
+
     #[inline]
     pub(crate) fn meet_host(&self) -> Result<(), ErrorKind> {
         self.host().filter(|_| self.startup().is_empty()).map_or(Ok(()), Host::meet)
@@ -315,7 +321,7 @@ impl Tables {
 
     /// Notes what the program started with.
     pub fn set_startup(&self, objects: &[Shared<Object>]) -> Result<(), OutOfMemory> {
-        self.loader.startup.set(List::copy_of(objects)?);
+        self.loader.startup.set(self.search_order(objects)?);
         for object in objects {
             object.links(self).permanent.set(true);
             object.in_startup.store(true, Release);

@@ -19,7 +19,7 @@ pub use self::address_map::Location;
 pub use self::c_types::{AddressInfo, FoundObject, PhdrInfo};
 pub use self::collector::Pin;
 pub(crate) use self::collector::{Postponed, sort_for_finalising};
-pub use self::embedder::{Arguments, Embedder, Event};
+pub use self::embedder::{Arguments, Embedder, Event, Habits};
 pub(crate) use self::host::{Hold, Host, HostLibrary, Sought};
 pub use self::link_map::{DebugInterface, LinkMap};
 pub use self::loader::Loader;
@@ -27,6 +27,8 @@ pub(crate) use self::loader::{Guarded, Tables, spread};
 pub use self::namespace::Namespace;
 pub(crate) use self::namespace::{Key, Space};
 pub use self::object::Object;
+#[cfg(feature = "start")]
+pub(crate) use self::object::blueprint::rebase;
 pub(crate) use self::object::{Blueprint, Mapping, Memory, Stage, versions::check_versions};
 pub(crate) use self::object_set::ObjectSet;
 pub(crate) use self::scope::{Members, Scope};

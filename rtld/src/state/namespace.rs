@@ -180,6 +180,8 @@ impl Space {
         drop(entries);
         if ptr::eq(self, &*object.space) && !object.links(tables).withdrawn.get() {
             self.insert(key, object, tables)?;
+            object.links(tables).has_unique.set(true);
+            object.settle_permanence(tables);
         }
         Ok((object.clone(), symbol))
     }

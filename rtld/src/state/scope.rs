@@ -99,6 +99,23 @@ impl Object {
 }
 
 impl Tables {
+    /// A breadth-first `group` in the order in which it is searched: each filtee before its filter.
+    pub fn search_order(
+        &self,
+        group: &[Shared<Object>],
+    ) -> Result<List<Shared<Object>>, OutOfMemory> {
+        let mut order = List::copy_of(group)?;
+        for filter in group.iter().filter(|object| !object.is_program) {
+            let (links, needed) = (filter.links(self), filter.links(self).needed.borrow());
+            for filtee in needed.iter().skip(needed.len().saturating_sub(links.filtees.get())) {
+                let position = |object| order.iter().position(|other| other == object).unwrap_or(0);
+                let to = position(filter);
+                (to..position(filtee)).rev().for_each(|at| order.swap(at, at + 1));
+            }
+        }
+        Ok(order)
+    }
+
     /// Makes the first object of `group` its leader, unless it already is.
     pub fn form_group(&self, group: &[Shared<Object>]) -> Result<(), OutOfMemory> {
         let Some(leader) =
@@ -110,7 +127,7 @@ impl Tables {
         // host library never does, so it is not told its leaders.
         let followers = group.iter().filter(|object| !object.is_hosts() && !object.is_startup());
         let followers = followers.filter(|object| object.space == leader.space);
-        let mut members = List::copy_of(group)?;
+        let mut members = self.search_order(group)?;
         followers
             .clone()
             .try_for_each(|object| object.links(self).leaders.borrow_mut().make_room(1))?;

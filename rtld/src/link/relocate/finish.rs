@@ -39,6 +39,7 @@ impl Unfinished {
     ///
     /// It runs the objects' IFUNC resolvers, which must be sound.
     pub unsafe fn finish(self) -> Result<(), Error> {
+        self.order.iter().for_each(|&position| self.scope[position].advance(Stage::Resolving));
         for steps in self.order.iter().map(|&position| &self.turns[position]) {
             // A program's resolvers may read its copies.
             for copies in [true, false] {

@@ -189,6 +189,7 @@ impl<'a> Pass<'a, '_> {
                 if kind == RelocationKind::IndirectRelative {
                     // Resolvers run in the table's order, since one may call an earlier one's function.
                     self.apply_waiting(batch)?;
+                    object.check_code(value, AddressUse::Resolver)?;
                     self.put_off(
                         place,
                         self.position,
@@ -263,9 +264,6 @@ impl<'a> Pass<'a, '_> {
     /// Leaves `action` to the second pass, for the turn of the object at position `owner`.
     #[inline(never)]
     fn put_off(&mut self, place: usize, owner: usize, action: Action) -> Result<(), ErrorKind> {
-        if let Action::Call { resolver, .. } = action {
-            self.searcher.objects[owner].check_code(resolver, AddressUse::Resolver)?;
-        }
         // A unique symbol can be bound outside the scope, to an object that this load does not finish.
         let steps = self.turns.get_mut(owner).ok_or(ErrorKind::StillLinking)?;
         Ok(steps.try_push(Step { object: self.position, place, action })?)

@@ -20,8 +20,8 @@ impl Pass<'_, '_> {
         mut target: Target,
     ) -> Result<(), ErrorKind> {
         let symbol = self.object.symbols.get(relocation.symbol)?;
+        let can_wait = relocation.kind == RelocationKind::JumpSlot && self.lazy;
         if let Target::Undefined = target {
-            let can_wait = relocation.kind == RelocationKind::JumpSlot && self.lazy;
             if can_wait && self.leave_for_first_call(relocation.address)? {
                 return Ok(());
             }
@@ -36,12 +36,21 @@ impl Pass<'_, '_> {
         let place = self.place(relocation.address, WORD)?;
         // SAFETY: `place` is checked.
         let addend = unsafe { addend(relocation, place) };
-        if let Target::Symbol(definer, symbol) = target
+        if let Target::Symbol(position, symbol) = target
             && symbol.kind() == SymbolKind::Indirect
-            && self.searcher.objects[definer].stage() == Stage::Mapped
         {
-            let resolver = self.searcher.objects[definer].address_of(&symbol);
-            return self.put_off(place, definer, Action::Call { resolver, addend });
+            let definer = &self.searcher.objects[position];
+            let (resolver, stage) = (definer.address_of(&symbol), definer.stage());
+            definer.check_code(resolver, AddressUse::Resolver)?;
+            if can_wait
+                && resolves_late(definer)
+                && self.leave_for_first_call(relocation.address)?
+            {
+                return Ok(());
+            }
+            if stage == Stage::Mapped {
+                return self.put_off(place, position, Action::Call { resolver, addend });
+            }
         }
         let address = self.address_of(relocation, target)?;
         // SAFETY: `place` is checked, and nothing else uses the object yet.
@@ -121,9 +130,10 @@ impl Pass<'_, '_> {
     /// "ELF Handling For Thread-Local Storage", section 3.4, and the TLSDESC extension.
     fn apply_tls(&mut self, relocation: &Relocation, target: Target) -> Result<(), ErrorKind> {
         let is_descriptor = relocation.kind == RelocationKind::TlsDescriptor;
-        let place = self.place(relocation.address, if is_descriptor { 2 * WORD } else { WORD })?;
-        // SAFETY: `place` is checked.
-        let mut offset = unsafe { addend(relocation, place) }.cast_signed();
+        let size = if is_descriptor { 2 * WORD } else { WORD };
+        let place = self.place(relocation.address, size)?;
+        // SAFETY: `place` is checked. In a REL table, a descriptor has its addend in its second word.
+        let mut offset = unsafe { addend(relocation, place + size - WORD) }.cast_signed();
         let module = match target {
             // A local symbol may be a section's rather than a variable's.
             Target::Symbol(definer, symbol)
@@ -188,6 +198,17 @@ impl Pass<'_, '_> {
         }
         Ok(true)
     }
+}
+
+/// Whether the resolvers of `definer` wait for a function's first call, as under glibc's lazy binding:
+/// they may use libc, or what a constructor has set up. glibc's own need neither, and are many.
+///
+/// On aarch64 a function may expect more registers to survive its call than the trampoline saves.
+fn resolves_late(definer: &Object) -> bool {
+    cfg!(all(feature = "linux", target_arch = "x86_64"))
+        && !definer.has_substitutes()
+        && ![Some(c"libm.so.6"), Some(c"libmvec.so.1"), Some(c"libatomic.so.1")]
+            .contains(&definer.soname())
 }
 
 fn unsuitable(relocation: &Relocation) -> ErrorKind {

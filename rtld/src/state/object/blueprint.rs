@@ -53,7 +53,8 @@ impl Blueprint<'_> {
         let elf = unsafe { Elf::from_image(self.bias, self.segments) };
         let is_rebased = match self.memory {
             Memory::Hosts { .. } => true,
-            Memory::Given if !self.is_program => false,
+            // Of those that are ready to run, the interpreter may have rebased its own table.
+            Memory::Given if !self.is_program => loader.embedder.rebases_dynamic_tables(),
             // SAFETY: nothing else uses an object that is about to be relocated.
             _ => loader.embedder.rebases_dynamic_tables() && unsafe { rebase(&elf, self.bias)? },
         };
@@ -116,9 +117,6 @@ impl Blueprint<'_> {
 impl Object {
     /// The rest of the checks and of the set-up, for an object that no other loader has had.
     fn admit(&self) -> Result<(), ErrorKind> {
-        if self.dynamic.is_filter() {
-            return Err(ErrorKind::Refused("a filter library (DT_FILTER), which is not supported"));
-        }
         self.version_names()?;
         self.elf().eh_frame_hdr()?;
         if let Some(template) = self.elf().tls_template()? {
@@ -135,7 +133,7 @@ impl Object {
 /// # Safety
 ///
 /// `elf` is mapped at `bias`, and nothing else is using it.
-unsafe fn rebase(elf: &Elf<'_>, bias: usize) -> Result<bool, ErrorKind> {
+pub(crate) unsafe fn rebase(elf: &Elf<'_>, bias: usize) -> Result<bool, ErrorKind> {
     let segments = elf.segments();
     let is_writable = |table: &Segment| {
         segments.containing(table.vaddr, 1).is_some_and(|segment| segment.permissions.write)

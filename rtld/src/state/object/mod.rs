@@ -1,6 +1,6 @@
 //! One ELF object in memory: what never changes about it, and its links to the others.
 
-mod blueprint;
+pub(crate) mod blueprint;
 pub(crate) mod versions;
 
 use alloc::vec::Vec;
@@ -84,6 +84,8 @@ pub(crate) struct Mapping {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
     Mapped,
+    /// Only the second pass of relocation is left, in which one resolver may lead to another.
+    Resolving,
     Relocated,
     /// Its load can no longer fail.
     Committed,
@@ -100,10 +102,14 @@ pub(crate) struct Links {
     /// `thread_local` destructors that have yet to run.
     pub pins: Cell<usize>,
     pub permanent: Cell<bool>,
+    /// Its definition of a unique symbol is in use, for which glibc would never unload it.
+    pub has_unique: Cell<bool>,
     /// How many entries of other objects' `needed` and `bound` name this one.
     pub holders: Cell<usize>,
-    /// Its `DT_NEEDED` objects, in order, once `needed_is_known`.
+    /// Its `DT_NEEDED` objects and then its filtees, in order, once `needed_is_known`.
     pub needed: RefCell<List<Shared<Object>>>,
+    /// How many of those are *filtees*: libraries whose definitions replace its own.
+    pub filtees: Cell<usize>,
     pub needed_is_known: Cell<bool>,
     /// The objects to whose symbols it is bound.
     pub bound: RefCell<List<Shared<Object>>>,
@@ -128,8 +134,8 @@ pub(crate) struct Links {
     pub order: Cell<u64>,
     /// Which load brought it in, relative to others.
     pub load: Cell<u64>,
-    /// Its turn to be finalised at exit: a load, and a step after that load's own objects.
-    pub exit_rank: Cell<(u64, u32)>,
+    /// Its turn to be finalised: a load, and a step after that load's own objects.
+    pub rank: Cell<(u64, u32)>,
     /// The collector's notes.
     pub doubted: Cell<bool>,
     pub doubted_holders: Cell<usize>,
@@ -224,8 +230,8 @@ impl Object {
     }
 
     pub(crate) fn stage(&self) -> Stage {
-        use Stage::{Committed, Finalised, Initialising, Mapped, Ready, Relocated};
-        [Mapped, Relocated, Committed, Initialising, Ready, Finalised]
+        use Stage::{Committed, Finalised, Initialising, Mapped, Ready, Relocated, Resolving};
+        [Mapped, Resolving, Relocated, Committed, Initialising, Ready, Finalised]
             [usize::from(self.stage.load(Acquire))]
     }
 
@@ -308,6 +314,16 @@ impl Object {
             tables.collector.count_up(&theirs.holders);
         }
         Ok(())
+    }
+
+    /// Keeps it for good if its file calls for that, unless its load may yet fail.
+    pub(crate) fn settle_permanence(&self, tables: &Tables) {
+        let links = self.links(tables);
+        let is_kept = links.has_unique.get() && self.loader.habits().keeps_unique_definers;
+        if (is_kept || self.flags.no_delete) && self.stage() >= Stage::Committed {
+            links.permanent.set(true);
+            tables.collector.verdict_stands.set(false);
+        }
     }
 
     /// Hides it from later searches for libraries and symbols.

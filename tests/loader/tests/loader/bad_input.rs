@@ -83,7 +83,7 @@ fn each_kind_of_wrong_file_has_its_own_message() {
         Fixture::program("p").generated("p.c", "int main(void) {}").flags(flags).build()
     };
     Run::host("mkfifo").arg(folder.join("pipe")).stdout();
-    let cases: [(PathBuf, &str); 13] = [
+    let cases: [(PathBuf, &str); 12] = [
         (folder.join("missing.so"), "no such file or directory"),
         (folder.to_path_buf(), "is a directory"),
         (folder.join("pipe"), "not a regular file"),
@@ -93,7 +93,6 @@ fn each_kind_of_wrong_file_has_its_own_message() {
             "a linker script, not an ELF file",
         ),
         (folder.write("static.so", "!<arch>\n"), "an archive"),
-        (library("stub", "counter.c").link_arg("-Wl,-F,libreal.so").build(), "a filter library"),
         (source.clone(), "not an ELF file"),
         (
             folder.write("foreign.so", patched(18, &[243, 0])),

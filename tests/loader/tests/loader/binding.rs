@@ -143,8 +143,11 @@ fn each_client_gets_the_version_it_was_linked_with() {
     script.both_print("first, first, second, second, first, second, undefined");
 
     let script = Script::new(&[&old, &clients[2]], "open v @v; try z @z; error");
-    let expected =
-        format!("refused, {}: version V2 not found in {}", clients[2].display(), old.display());
+    let expected = format!(
+        "refused, {}: version `V2' not found (required by {})",
+        old.display(),
+        clients[2].display()
+    );
     assert_eq!(script.transcript(Whose::Underpin), expected);
     assert!(script.transcript(Whose::Glibc).starts_with("refused"));
 }
@@ -168,6 +171,9 @@ fn a_unique_symbol_has_one_definition_even_among_local_libraries() {
     let script =
         Script::new(&[&a, &b], &format!("{commands}; close b; mapped @a; open b @b; call b bump"));
     assert_eq!(script.transcript(Whose::Underpin), "1, 2, 3, unmapped, 1");
+    assert_eq!(script.transcript(Whose::Glibc), "1, 2, 3, mapped, 4");
+    #[cfg(target_arch = "x86_64")]
+    assert_eq!(script.transcript(Whose::Interpreter), "1, 2, 3, mapped, 4");
 }
 
 #[test]

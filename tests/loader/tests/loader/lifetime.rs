@@ -102,7 +102,7 @@ fn failure_in_the_last_dependency_leaves_nothing_and_runs_nothing() {
         .both_print("+k, refused, unmapped, unmapped, unmapped, undefined, -k, unmapped");
 
     let expected = format!(
-        "refused, {}: undefined symbol missing (needed by {}), no error",
+        "refused, {}: undefined symbol: missing (needed by {}), no error",
         broken.display(),
         a.display()
     );
@@ -125,4 +125,11 @@ fn at_exit_a_library_ends_before_one_that_it_opened_and_after_one_that_needs_it(
     let e = node("e").needs(&d).build();
     let commands = "open d @d; open a @a; call a open_inner; open e @e; say exit";
     Script::new(&[&a, &d, &e], commands).both_print("+d, +a, +b, b, +e, exit, -a, -b, -e, -d");
+}
+
+#[test]
+fn at_a_close_a_library_ends_before_one_that_it_was_bound_to_later() {
+    let (a, b) = (node("a").flag("-DCALLS=only_b").build(), node("b").build());
+    let commands = "open a @a lazy; open b @b global; call a call_a; close b; say last; close a";
+    Script::new(&[&a, &b], commands).both_print("+a, +b, b, last, -a, -b");
 }

@@ -3,6 +3,7 @@
 mod bad_input;
 mod binding;
 mod extras;
+mod habits;
 mod hosts;
 mod layers;
 mod lifetime;

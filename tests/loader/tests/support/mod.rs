@@ -19,6 +19,14 @@ pub enum Whose {
     Interpreter,
 }
 
+impl Whose {
+    /// Those that this architecture has.
+    pub const ALL: &[Self] = match cfg!(target_arch = "x86_64") {
+        true => &[Self::Glibc, Self::Underpin, Self::Interpreter],
+        false => &[Self::Glibc, Self::Underpin],
+    };
+}
+
 /// A program from a source that includes `either.h`.
 pub fn host(source: &str, whose: Whose) -> Fixture {
     let program = Fixture::program("host").source(fixture_path!(source)).flags(["-O1", "-pthread"]);
@@ -116,10 +124,8 @@ impl Script {
     /// Requires this transcript of both loaders, and of ours as the plain host's interpreter.
     #[track_caller]
     pub fn both_print(&self, expected: &str) {
-        assert_eq!(self.transcript(Whose::Glibc), expected, "glibc");
-        assert_eq!(self.transcript(Whose::Underpin), expected, "Underpin");
-        if cfg!(target_arch = "x86_64") {
-            assert_eq!(self.transcript(Whose::Interpreter), expected, "the interpreter");
+        for &whose in Whose::ALL {
+            assert_eq!(self.transcript(whose), expected, "{whose:?}");
         }
     }
 }

@@ -1,0 +1,89 @@
+//! What no ABI promises, but programs have come to expect of glibc's loader.
+
+use std::path::Path;
+
+use crate::support::{Script, Whose, host, library, node, quiet};
+use xtask::Run;
+use xtask::paths::Scratch;
+
+fn filter(option: &str, filtee: &Path) -> std::path::PathBuf {
+    node("f").link_arg(format!("-Wl,--{option}={}", filtee.display())).build()
+}
+
+#[test]
+fn a_filtee_is_searched_before_its_filter() {
+    let real = node("r").build();
+    for option in ["filter", "auxiliary"] {
+        let filter = filter(option, &real);
+        let user = library("u", "counter.c").needs(&filter).build();
+        let script = |commands| Script::new(&[&filter, &real, &user], commands);
+        script("open f @f; call f who; call f only_f; close f; mapped @r")
+            .both_print("+r, +f, r, f, -f, -r, unmapped");
+        script("open u @u; call u who").both_print("+r, +f, r, -f, -r");
+        script("open f @f global; default who").both_print("+r, +f, r, -f, -r");
+        let at_start = script("default who").env("LD_PRELOAD", &filter);
+        for &whose in Whose::ALL.iter().filter(|_| cfg!(target_arch = "x86_64")) {
+            assert!(at_start.transcript(whose).contains(", r, "), "{whose:?}");
+        }
+    }
+}
+
+#[test]
+fn only_an_auxiliary_filter_can_do_without_its_filtee() {
+    let absent = Path::new("libabsent.so");
+    Script::new(&[&filter("filter", absent)], "try f @f").both_print("refused");
+    Script::new(&[&filter("auxiliary", absent)], "open f @f; call f who").both_print("+f, f, -f");
+}
+
+#[test]
+fn ld_bind_now_makes_a_lazy_open_strict() {
+    let a = quiet("a").flag("-DCALLS=missing").build();
+    Script::new(&[&a], "try a @a lazy").env("LD_BIND_NOW", "1").both_print("refused");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn lazy_binding_runs_a_resolver_at_the_first_call() {
+    let user = |flag| {
+        let definer = library("d", "late_resolver.c").flag(flag).build();
+        quiet("a").flag("-DCALLS=when").needs(definer).build()
+    };
+    Script::new(&[&user("-DPLAIN")], "open a @a; call a call_a").both_print("early");
+    for flag in ["-DPLAIN", "-DNESTED"] {
+        Script::new(&[&user(flag)], "open a @a lazy; call a call_a").both_print("late");
+    }
+}
+
+#[test]
+fn dlerror_starts_with_glibcs_words() {
+    let folder = Scratch::new("words");
+    let names = [
+        folder.write("short.so", "INPUT(libm.so.6)"),
+        folder.write("long.so", "INPUT(libm.so.6)\n".repeat(8)),
+        folder.join("absent.so"),
+        folder.to_path_buf(),
+        "libabsent.so".into(),
+        quiet("a").flag("-DCALLS=missing").build(),
+        quiet("a").link_arg("-Wl,-z,nodlopen").build(),
+    ];
+    for name in names {
+        let script = Script::new(&[], &format!("try a {}; error", name.display()));
+        let glibcs = script.transcript(Whose::Glibc);
+        for &whose in &Whose::ALL[1..] {
+            let ours = script.transcript(whose);
+            assert!(ours.starts_with(&glibcs), "{ours}\n{glibcs}");
+        }
+    }
+    for &whose in Whose::ALL {
+        let text = Script::new(&[], "try a libm.so.6 unknown; error").transcript(whose);
+        assert!(text.contains("invalid mode"), "{text}");
+    }
+}
+
+#[test]
+fn dynamic_tables_hold_addresses() {
+    for &whose in Whose::ALL {
+        let run = Run::new(host("dynamic_tables.c", whose).build()).arg(quiet("a").build());
+        assert_eq!(run.stdout(), "done\n", "{whose:?}");
+    }
+}
