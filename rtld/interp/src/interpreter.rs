@@ -303,6 +303,9 @@ unsafe impl Embedder for Interpreter {
     }
 
     fn describe(&self, error: &Error, text: &mut dyn fmt::Write) -> fmt::Result {
+        if let Some(number) = underpin_rtld::glibc::error_number(error.kind()) {
+            glibc::set_errno(number);
+        }
         underpin_rtld::glibc::describe(error, text)
     }
 

@@ -1,8 +1,10 @@
-//! The phrases by which programs recognise a failure in the text of glibc's `dlerror`.
+//! The phrases by which programs recognise a failure in the text of glibc's `dlerror`, and its `errno`.
 
+use core::ffi::c_int;
 use core::fmt::{self, Write};
 
 use underpin_elf::{Class, FileKind, Part, Text};
+use underpin_tls::kernel::errno;
 
 use crate::error::{Attempt, Error, ErrorKind};
 use crate::linux;
@@ -34,11 +36,7 @@ fn phrase(kind: &ErrorKind, file: &[u8]) -> Option<[&'static str; 2]> {
     use underpin_elf::Error::{BigEndian, NotElf, Truncated};
     let whole = match kind {
         ErrorKind::NotFound(attempts) => {
-            // A file that exists says more than all those that do not.
-            let exists = |attempt: &&Attempt| {
-                !matches!(attempt.failure, ErrorKind::Unreadable(OsError::NotFound))
-            };
-            let telling = attempts.iter().find(exists).and_then(|it| phrase(&it.failure, file));
+            let telling = first_that_exists(attempts).and_then(|failure| phrase(failure, file));
             return telling.or(Some([CANNOT_OPEN, reason(OsError::NotFound)?]));
         }
         ErrorKind::Unreadable(OsError::IsDirectory) => "cannot read file data: Is a directory",
@@ -61,6 +59,32 @@ fn phrase(kind: &ErrorKind, file: &[u8]) -> Option<[&'static str; 2]> {
         _ => return None,
     };
     Some([whole, ""])
+}
+
+/// A file that exists says more than all those that do not.
+fn first_that_exists(attempts: &[Attempt]) -> Option<&ErrorKind> {
+    let mut failures = attempts.iter().map(|attempt| &attempt.failure);
+    failures.find(|failure| !matches!(failure, ErrorKind::Unreadable(OsError::NotFound)))
+}
+
+/// What glibc's `dlerror` sets `errno` to after such a failure, if anything.
+pub fn error_number(kind: &ErrorKind) -> Option<c_int> {
+    let number = match kind {
+        ErrorKind::NotFound(attempts) => {
+            return first_that_exists(attempts).map_or(Some(errno::ENOENT as c_int), error_number);
+        }
+        ErrorKind::WrongArchitecture(_, Class::Elf32) => return None,
+        ErrorKind::Unreadable(OsError::NotFound) | ErrorKind::WrongArchitecture(..) => {
+            errno::ENOENT
+        }
+        ErrorKind::Unreadable(OsError::PermissionDenied) => errno::EACCES,
+        ErrorKind::Unreadable(OsError::IsDirectory) => errno::EISDIR,
+        ErrorKind::Unreadable(OsError::TooManyFiles) => errno::EMFILE,
+        &ErrorKind::Unreadable(OsError::Other { code, .. }) => return Some(code),
+        ErrorKind::OutOfMemory => errno::ENOMEM,
+        _ => return None,
+    };
+    Some(number as c_int)
 }
 
 /// What `strerror` says.

@@ -190,7 +190,12 @@ unsafe impl Embedder for Guest {
     }
 
     fn describe(&self, error: &Error, text: &mut dyn fmt::Write) -> fmt::Result {
-        crate::glibc::describe(error, text)
+        let written = crate::glibc::describe(error, text);
+        if let Some(number) = crate::glibc::error_number(error.kind()) {
+            // SAFETY: `errno` is this thread's.
+            unsafe { libc::__errno_location().write(number) };
+        }
+        written
     }
 
     fn c_library_mutex(&self, lock: LongLock) -> Option<CMutex> {

@@ -138,7 +138,7 @@ pub unsafe trait Embedder: Sync {
         Habits::default()
     }
 
-    /// Writes what `dlerror` says of `error`.
+    /// Writes what `dlerror` says of `error`, and sets `errno` if the C library's would.
     #[doc(hidden)]
     fn describe(&self, error: &Error, text: &mut dyn fmt::Write) -> fmt::Result {
         write!(text, "{error}")

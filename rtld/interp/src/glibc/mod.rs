@@ -57,6 +57,7 @@ struct Glibc {
     early_init: unsafe extern "C" fn(bool),
     register_atfork: threads::RegisterAtFork,
     at_thread_exit: unsafe extern "C" fn(Destructor, *mut c_void, *const c_void) -> c_int,
+    errno: extern "C" fn() -> *mut c_int,
     getauxval: extern "C" fn(usize) -> usize,
     /// Makes a thread's stack executable. From 2.41, glibc does that only at start-up.
     change_stack: Option<unsafe extern "C" fn(usize) -> c_int>,
@@ -82,6 +83,12 @@ fn glibc() -> &'static Glibc {
 /// Whether the program uses glibc.
 pub fn is_present() -> bool {
     GLIBC.get().is_some()
+}
+
+/// Sets the calling thread's `errno`. Only code that libc has called may ask.
+pub fn set_errno(number: c_int) {
+    // SAFETY: the variable is this thread's.
+    unsafe { (glibc().errno)().write(number) };
 }
 
 /// The mutex that glibc's loader would hold for the job of `lock`. A hosted loader in the program
@@ -192,6 +199,7 @@ impl Glibc {
                 early_init: libc.function("__libc_early_init")?,
                 register_atfork: libc.function("__register_atfork")?,
                 at_thread_exit: libc.function("__cxa_thread_atexit_impl")?,
+                errno: libc.function("__errno_location")?,
                 getauxval: libc.function("getauxval")?,
                 change_stack: helper.function("__nptl_change_stack_perm").ok(),
                 mutexes: loader_mutexes(helper)?.map(|address| CMutex { address, lock, unlock }),

@@ -55,7 +55,7 @@ fn lazy_binding_runs_a_resolver_at_the_first_call() {
 }
 
 #[test]
-fn dlerror_starts_with_glibcs_words() {
+fn dlerror_starts_with_glibcs_words_and_sets_errno_as_it_does() {
     let folder = Scratch::new("words");
     let names = [
         folder.write("short.so", "INPUT(libm.so.6)"),
@@ -67,7 +67,8 @@ fn dlerror_starts_with_glibcs_words() {
         quiet("a").link_arg("-Wl,-z,nodlopen").build(),
     ];
     for name in names {
-        let script = Script::new(&[], &format!("try a {}; error", name.display()));
+        let script =
+            Script::new(&[], &format!("try a {0}; errno; try a {0}; error", name.display()));
         let glibcs = script.transcript(Whose::Glibc);
         for &whose in &Whose::ALL[1..] {
             let ours = script.transcript(whose);
