@@ -84,10 +84,29 @@ fn protection(Access { read, write, execute }: Access) -> usize {
     bit(read, abi::PROT_READ) | bit(write, abi::PROT_WRITE) | bit(execute, abi::PROT_EXEC)
 }
 
-/// Gives advice that changes no contents. A kernel that does not know it refuses, which is harmless.
-fn advise(start: usize, size: usize, advice: u32) {
-    // SAFETY: both callers pass such advice.
-    let _ = unsafe { call(abi::__NR_madvise, [start, size, advice as usize]) };
+impl Linux {
+    /// Gives advice that changes no contents. A kernel that does not know it refuses, which is harmless.
+    ///
+    /// glibc's loader never calls `madvise`, so a sandbox may end the process for it. Ruling that out
+    /// costs as much as advice saves on a few dozen pages.
+    fn advise(&self, start: usize, size: usize, advice: u32) {
+        const WORTH_ASKING: usize = 64;
+        if size >= WORTH_ASKING * page_size() && self.is_unconfined() {
+            // SAFETY: both callers pass such advice.
+            let _ = unsafe { call(abi::__NR_madvise, [start, size, advice as usize]) };
+        }
+    }
+
+    /// Whether this thread certainly has no seccomp filter. It asks with the calls of any load.
+    #[inline(never)]
+    fn is_unconfined(&self) -> bool {
+        const NO_FILTER: &[u8] = b"\nSeccomp:\t0\n";
+        let Ok(file) = self.open(c"/proc/thread-self/status") else { return false };
+        let mut text = [0; 2048];
+        let length = self.read(file, 0, &mut text).unwrap_or(0);
+        self.close(file);
+        text[..length].windows(NO_FILTER.len()).any(|line| line == NO_FILTER)
+    }
 }
 
 #[cold]
@@ -178,7 +197,7 @@ unsafe impl Platform for Linux {
     }
 
     fn prepare_to_write(&self, start: usize, size: usize) {
-        advise(start, size, abi::MADV_POPULATE_WRITE);
+        self.advise(start, size, abi::MADV_POPULATE_WRITE);
     }
 
     fn large_page_size(&self) -> Option<usize> {
@@ -187,7 +206,7 @@ unsafe impl Platform for Linux {
     }
 
     fn prefer_large_pages(&self, start: usize, size: usize) {
-        advise(start, size, abi::MADV_HUGEPAGE);
+        self.advise(start, size, abi::MADV_HUGEPAGE);
     }
 
     fn current_directory(&self, buffer: &mut [u8]) -> Option<usize> {

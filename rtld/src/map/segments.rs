@@ -233,6 +233,14 @@ impl<'a> Plan<'a> {
             // and, as the segment was checked against the file's size, backed by the file.
             unsafe {
                 self.platform.map(&request)?;
+                if is_worthwhile && !request.populate {
+                    let offset =
+                        self.first_page_offset(segment) + (relro.start - range.start) as u64;
+                    let over = Placement::Over(relro.start);
+                    request = MapRequest::of_file(over, relro.len(), first_access, file, offset);
+                    request.populate = true;
+                    self.platform.map(&request)?;
+                }
                 if has_tail {
                     ptr::with_exposed_provenance_mut::<u8>(file_end)
                         .write_bytes(0, zeros_start - file_end);
@@ -240,9 +248,6 @@ impl<'a> Plan<'a> {
                 if first_access != access {
                     self.platform.protect(range.start, size, access)?;
                 }
-            }
-            if is_worthwhile && !request.populate {
-                self.platform.prepare_to_write(relro.start, relro.len());
             }
         }
         if zeros_start < range.end {

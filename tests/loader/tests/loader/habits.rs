@@ -88,3 +88,17 @@ fn dynamic_tables_hold_addresses() {
         assert_eq!(run.stdout(), "done\n", "{whose:?}");
     }
 }
+
+/// The emulator has no seccomp.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_sandbox_that_lets_glibc_open_a_library_lets_us() {
+    // The second has enough RELRO for large pages.
+    for pointers in ["8192", "300000"] {
+        let tables = library("tables", "confined.c").flag(format!("-DPOINTERS={pointers}")).build();
+        for &whose in Whose::ALL {
+            let run = Run::new(host("confined.c", whose).build()).arg(&tables).arg(pointers);
+            assert_eq!(run.stdout(), "done\n", "{whose:?}");
+        }
+    }
+}
