@@ -42,7 +42,8 @@ impl Runtime {
     /// Sets the runtime up to own the thread pointer.
     ///
     /// The modules registered so far go into static TLS, in order; the program must have been
-    /// first. `surplus` bytes are kept for initial-exec modules that come later.
+    /// first. `surplus` bytes are kept for initial-exec modules that come later, and 512 more that
+    /// they share with small modules that use descriptors.
     ///
     /// # Errors
     /// If a runtime has been set up before, a size is beyond the limits, or memory runs out.
@@ -56,8 +57,8 @@ impl Runtime {
         surplus: usize,
     ) -> Result<StaticArea, Error> {
         let block = Shape::aligned(block.size as u64, block.align as u64)?;
-        let surplus = Shape::aligned(surplus as u64, MIN_ALIGN as u64)?;
-        let optional = Shape::aligned(OPTIONAL_BYTES as u64, MIN_ALIGN as u64)?;
+        let surplus = Shape::aligned(surplus as u64, MIN_ALIGN as u64)?.size;
+        let reserve = Shape::aligned((surplus + OPTIONAL_BYTES) as u64, MIN_ALIGN as u64)?;
         let dtv = Shape::aligned(size_of::<Dtv>() as u64, align_of::<Dtv>() as u64)?;
 
         let mut guard = self.lock_modules();
@@ -74,12 +75,12 @@ impl Runtime {
                 }
             }
             let dtv_offset = place(dtv)?;
-            let (optional_at, surplus_at) = (place(optional)?, place(surplus)?);
+            let reserve_at = place(reserve)?;
             let area = StaticArea::new(self, &layout, block, dtv_offset)?;
 
-            let region = |offset, shape: Shape| Region::new(offset, shape.size, area.align());
-            state.reserve.add(self.system, region(optional_at, optional).optional())?;
-            state.reserve.add(self.system, region(surplus_at, surplus))?;
+            let optional = Region::new(reserve_at + surplus as isize, OPTIONAL_BYTES, area.align());
+            state.reserve.add(self.system, optional.optional())?;
+            state.reserve.add(self.system, Region::new(reserve_at, reserve.size, area.align()))?;
             self.set_up(Mode { host: None, dtv_offset: Some(dtv_offset) }).map(|()| area)
         };
         set_up().inspect_err(|_| {

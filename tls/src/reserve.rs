@@ -25,6 +25,7 @@ impl Region {
 
     /// Opens the region to modules that use TLS descriptors as well. They work anywhere but are
     /// faster in static TLS; in other regions they would crowd out modules that have no choice.
+    /// It may be the end of a larger region that is not optional.
     #[must_use]
     pub const fn optional(mut self) -> Self {
         self.need = Need::Optional;
@@ -115,10 +116,11 @@ impl Reserve {
     /// The free stretches of `region`: before each claim in it, and after the last.
     fn gaps(&self, region: &Region) -> impl Iterator<Item = Span> {
         let (mut start, end) = (region.offset, region.offset + region.size as isize);
-        let position = |offset| self.claims.partition_point(|c| c.start < offset);
-        let claims = self.claims[position(start)..position(end)].iter().copied();
+        // An optional region may lie inside another, so a claim can reach across its ends.
+        let first = self.claims.partition_point(|c| c.end <= start);
+        let claims = self.claims[first..].iter().copied().take_while(move |c| c.start < end);
         claims.chain([Span { start: end, end }]).map(move |claim| Span {
-            start: core::mem::replace(&mut start, claim.end),
+            start: core::mem::replace(&mut start, claim.end).min(claim.start),
             end: claim.start,
         })
     }

@@ -90,7 +90,7 @@ void *underpin_dlopen_with(const char *name, int flags, const struct underpin_op
  * snprintf does. Returns 0 if it is unloaded, until its handle is reused. */
 size_t underpin_why_loaded(void *handle, char *buffer, size_t size);
 
-/* At file scope in the program: adds `size` bytes to the 4 KiB reserve for
+/* At file scope in the program: adds `size` bytes to the 1 KiB reserve for
  * libraries that use initial-exec TLS. Each thread's stack pays for them. */
 #define UNDERPIN_TLS_RESERVE(size) UNDERPIN_TLS_RESERVE_ALIGNED(size, 64)
 #define UNDERPIN_TLS_RESERVE_ALIGNED(size, alignment)                                              \

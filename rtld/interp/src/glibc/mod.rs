@@ -41,6 +41,10 @@ pub const HELPER: &CStr = c"ld-linux-x86-64.so.2";
 /// The releases, as the x of 2.x, whose structures the cross-checks are known to pin down.
 const RELEASES: RangeInclusive<u32> = 36..=41;
 
+/// With the 512 bytes that the TLS runtime adds, this is the most that glibc's loader has for opened
+/// libraries. More would come out of each thread's stack, and overflow small ones.
+const SURPLUS: usize = 1216;
+
 static GLIBC: Once<Glibc> = Once::new();
 
 /// The program as libc sees it, through `_rtld_global`. It runs the initialisers from here.
@@ -145,7 +149,7 @@ pub unsafe fn examine(program: &LoadedProgram, stack: &Stack, is_secure: bool) -
     // SAFETY: the cross-checks located the field.
     unsafe { glibc.state.memory.set(glibc.state.stack_flags, stack_flags) };
     plan.block.size = GLIBC.set(glibc).descriptor.size;
-    plan.surplus = plan.surplus.saturating_add(extra_tls);
+    plan.surplus = SURPLUS.saturating_add(extra_tls);
     program.objects().take(1).for_each(describe_program);
     plan
 }

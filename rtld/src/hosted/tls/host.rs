@@ -22,7 +22,7 @@ pub(super) fn forget_process() {
 pub(super) struct GlibcHost {
     /// Whether a pthread key tells us that a thread is exiting. If not we find out later, by asking.
     hears_of_exits: bool,
-    /// Whether glibc's `dlopen` loaded us, so that the reserve grows into glibc's surplus.
+    /// Whether glibc's `dlopen` loaded us, so that we have no reserve but glibc's surplus.
     opened_late: bool,
 }
 
@@ -77,7 +77,7 @@ unsafe impl Host for GlibcHost {
 
     fn grow_reserve(&self, size: usize, align: usize) -> Option<Region> {
         // SAFETY: a stub is never unloaded, and has no code that could use its block.
-        self.opened_late.then(|| unsafe { surplus::load(size, align)?.adopt() })?
+        unsafe { surplus::load(size, align)?.adopt() }
     }
 
     fn advice(&self) -> &'static str {

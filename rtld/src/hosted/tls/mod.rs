@@ -2,8 +2,8 @@
 //!
 //! The runtime needs some static TLS, which is at one offset from the thread pointer in every
 //! thread: a few words for each thread, and a reserve for initial-exec libraries. Both are
-//! ordinary thread-local data of the module that this code is linked into. When glibc's `dlopen`
-//! loaded that module, its data is not static, and [`surplus`] borrows from glibc's own surplus.
+//! ordinary thread-local data of the module that this code is linked into. When that reserve is
+//! full, or is not static because glibc's `dlopen` loaded the module, [`surplus`] borrows from glibc.
 
 mod arch;
 mod host;
@@ -16,7 +16,9 @@ use core::ffi::{c_int, c_void};
 use core::mem::offset_of;
 use core::ops::ControlFlow::{Break, Continue};
 
-use underpin_tls::{Destructor, Dtv, Error, Linux, Module, Runtime, TlsIndex, thread_pointer};
+use underpin_tls::{
+    Destructor, Dtv, Error, Linux, Module, Region, Runtime, TlsIndex, thread_pointer,
+};
 
 use self::host::GlibcHost;
 use self::reserve::Block;
@@ -28,12 +30,13 @@ static SYSTEM: Linux = Linux::new();
 pub(super) static RUNTIME: Runtime = Runtime::new(&SYSTEM);
 static HOST: Once<GlibcHost> = Once::new();
 
-/// Our own thread-local data. glibc takes static TLS out of each thread's stack, so this must leave
-/// a thread with the minimum stack, 16 KiB, room to run.
+/// Our own thread-local data. glibc takes static TLS out of each thread's stack, and a thread with the
+/// minimum of 16 KiB has little to spare. So this is small, and [`surplus`] serves what does not fit.
 #[repr(C, align(64))]
 struct OwnData {
-    reserve: [u8; 4096],
-    /// For libraries that use descriptors, which are faster here. glibc gives them as much.
+    reserve: [u8; 512],
+    /// The rest of the reserve, also open to libraries that use descriptors, which are faster here.
+    /// glibc gives them as much.
     optional: [u8; 512],
     fixed: Fixed,
 }
@@ -129,12 +132,14 @@ fn set_up(opened_late: bool) {
 
 /// Lends the runtime our own data, if there is memory to note it.
 fn add_own_reserve(own: Block) -> Option<()> {
-    let (reserve, optional) = own.split_at(offset_of!(OwnData, optional));
-    // SAFETY: our module stays loaded. Both parts are in its data, and used for nothing else.
+    let skipped = offset_of!(OwnData, optional);
+    let (start, size) = (own.offset + skipped as isize, own.size - skipped);
+    let optional = Region::new(start, size, threads::layout()?.align).optional();
+    // SAFETY: our module stays loaded. The block is in its data, and used for nothing else.
     unsafe {
-        RUNTIME.add_reserve(reserve.adopt()?).ok()?;
+        RUNTIME.add_reserve(own.adopt()?).ok()?;
         // Libraries that would have used this part work without it.
-        optional.adopt().map(|region| RUNTIME.add_reserve(region.optional()));
+        let _ = RUNTIME.add_reserve(optional);
     }
     Some(())
 }
@@ -195,7 +200,7 @@ pub unsafe fn add_tls_reserve(start: *mut u8, size: usize) -> bool {
     }
 }
 
-/// Adds to the 4 KiB reserve for libraries that use initial-exec TLS. Use it in the program itself,
+/// Adds to the 1 KiB reserve for libraries that use initial-exec TLS. Use it in the program itself,
 /// outside any function.
 ///
 /// The arguments are a size in bytes and, for libraries that need more than 64, an alignment. Every

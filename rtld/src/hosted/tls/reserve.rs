@@ -60,10 +60,6 @@ impl Block {
         system_loader::walk(0, |_, object| inside(object).map_or(Continue(()), Break))
     }
 
-    pub fn split_at(self, at: usize) -> (Self, Self) {
-        (self.part(self.offset, at), self.part(self.offset + at as isize, self.size - at))
-    }
-
     fn part(&self, offset: isize, size: usize) -> Self {
         let image = self.image + offset.abs_diff(self.offset);
         Self { offset, size, image, relro: self.relro.clone() }

@@ -1,4 +1,4 @@
-//! Static TLS for a loader that was itself opened by glibc's `dlopen`.
+//! Static TLS beyond our own, of which a loader that glibc's `dlopen` opened has none.
 //!
 //! glibc keeps a small surplus of static TLS, and gives it only to libraries with initial-exec
 //! relocations. So we write such a library, a *stub* with no code, and have glibc open it. Each

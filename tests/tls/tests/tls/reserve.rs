@@ -11,21 +11,29 @@ fn initial_exec(size: usize) -> std::path::PathBuf {
 }
 
 #[test]
-fn four_kib_fit_by_default_which_is_more_than_glibc_has() {
-    let library = [initial_exec(4096)];
-    agreed(RESERVED, "old_and_new_threads", &library);
-    let glibc = Loader::System.case("old_and_new_threads", &library).outcome();
-    assert!(glibc.stderr.contains("static TLS"), "{glibc:?}");
+fn what_fits_under_glibc_fits_by_default() {
+    for size in [1024, 1600] {
+        let library = [initial_exec(size)];
+        agreed(RESERVED, "old_and_new_threads", &library);
+        Loader::System.case("old_and_new_threads", &library).stdout();
+    }
+}
+
+/// Elsewhere the minimum is far larger.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_thread_with_the_minimum_stack_can_use_ten_kib_of_it() {
+    agreed(USUAL, "minimum_stack_is_deep", &[initial_exec(64)]);
 }
 
 #[test]
 fn past_the_reserve_the_error_says_how_to_raise_it() {
-    let libraries = [initial_exec(100_000), initial_exec(4096)];
+    let libraries = [initial_exec(100_000), initial_exec(1024)];
     let message = agreed(&[Loader::Linked], "refused_then_next", &libraries);
-    for part in ["libvariables.so", "100000 bytes", "4096 free", "UNDERPIN_TLS_RESERVE(bytes)"] {
+    for part in ["libvariables.so", "100000 bytes", "1024 free", "UNDERPIN_TLS_RESERVE(bytes)"] {
         assert!(message.contains(part), "{message}");
     }
-    let libraries = [InitialExec.variables(&["ALIGN=256"]), initial_exec(4096)];
+    let libraries = [InitialExec.variables(&["ALIGN=256"]), initial_exec(1024)];
     let message = agreed(&[Loader::Linked], "refused_then_next", &libraries);
     assert!(message.contains("alignment of 256") && message.contains("_ALIGNED"), "{message}");
 }
