@@ -299,7 +299,11 @@ unsafe impl Embedder for Interpreter {
     }
 
     fn habits(&self) -> Habits {
-        Habits { binds_now: self.options().bind_now, keeps_unique_definers: true }
+        Habits {
+            binds_now: self.options().bind_now,
+            keeps_unique_definers: true,
+            remembers_directories: true,
+        }
     }
 
     fn describe(&self, error: &Error, text: &mut dyn fmt::Write) -> fmt::Result {

@@ -186,7 +186,7 @@ unsafe impl Embedder for Guest {
 
     fn habits(&self) -> Habits {
         let binds_now = ENVIRONMENT.get().is_some_and(|environment| environment.binds_now);
-        Habits { binds_now, keeps_unique_definers: false }
+        Habits { binds_now, keeps_unique_definers: false, remembers_directories: true }
     }
 
     fn describe(&self, error: &Error, text: &mut dyn fmt::Write) -> fmt::Result {

@@ -31,14 +31,32 @@ impl Load {
                 Requester::new(&settings, origin, None, None, Some(requester)).about(need.name)?;
             requester = &with_origin;
         }
+        let remembers = self.loader.habits().remembers_directories;
         let mut probe = Probe {
             load: self,
             name: need.name,
             cache_path: settings.cache_path,
             attempts: Vec::new(),
             shortage: None,
+            may_skip: remembers,
+            has_skipped: false,
         };
-        let outcome = search::find(&settings, requester, sought, &mut probe).about(need.name)?;
+        let outcome = loop {
+            let outcome =
+                search::find(&settings, requester, sought, &mut probe).about(need.name)?;
+            if !cfg!(feature = "linux") || !probe.has_skipped {
+                break outcome;
+            }
+            match (&outcome, mem::take(&mut probe.may_skip)) {
+                // A directory that was missing may have been made since.
+                (None, true) => probe.attempts.clear(),
+                (Some(_), false) => {
+                    probe.load.loader.tables().directories.clear();
+                    break outcome;
+                }
+                _ => break outcome,
+            }
+        };
         let failure = || probe.shortage.unwrap_or(ErrorKind::NotFound(probe.attempts));
         outcome.unwrap_or_else(|| Err(Error::new(need.name, failure())))
     }
@@ -73,6 +91,9 @@ struct Probe<'a> {
     /// Why the cache could not be read, if another try might read it. Going on without it could
     /// find a different library.
     shortage: Option<ErrorKind>,
+    /// Whether to pass over the directories that were once missing, and whether there was one.
+    may_skip: bool,
+    has_skipped: bool,
 }
 
 impl Files for Probe<'_> {
@@ -115,6 +136,28 @@ impl Files for Probe<'_> {
             .open(path)
             .map(|file| self.load.loader.platform.close(file))
             .is_ok()
+    }
+
+    fn is_known_missing(&mut self, directory: &[u8]) -> bool {
+        let skips = cfg!(feature = "linux")
+            && self.may_skip
+            && self.load.loader.tables().directories.exists(directory) == Some(false);
+        self.has_skipped |= skips;
+        skips
+    }
+
+    fn found_nothing_in(&mut self, directory: &[u8]) {
+        let loader = self.load.loader;
+        // What a relative path means changes with the current directory.
+        if cfg!(feature = "linux")
+            && self.may_skip
+            && directory.starts_with(b"/")
+            && loader.tables().directories.exists(directory).is_none()
+            && let Ok(path) = ByteString::new(directory)
+        {
+            let opened = loader.platform.open(path.as_c_str()).map(|it| loader.platform.close(it));
+            loader.tables().directories.note(directory, opened != Err(OsError::NotFound));
+        }
     }
 }
 

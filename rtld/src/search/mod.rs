@@ -89,6 +89,16 @@ pub trait Files {
     fn is_directory(&mut self, _path: &CStr) -> bool {
         false
     }
+
+    /// Whether an earlier search has shown that there is no such `directory`.
+    #[doc(hidden)]
+    fn is_known_missing(&mut self, _directory: &[u8]) -> bool {
+        false
+    }
+
+    /// No candidate in `directory` was taken.
+    #[doc(hidden)]
+    fn found_nothing_in(&mut self, _directory: &[u8]) {}
 }
 
 /// Offers `files` each candidate for the library `name`, until it takes one.
@@ -138,7 +148,11 @@ impl<F: Files> Search<'_, F> {
             self.try_directory(directory, Reason::Rpath { ancestor })?;
         }
         for entry in settings.library_path_entries() {
-            if let Some(directory) = settings.expand(entry, settings.program_origin, false)? {
+            if !entry.contains(&b'$') {
+                self.try_directory(entry, Reason::LibraryPath)?;
+            } else if let Some(directory) =
+                settings.expand(entry, settings.program_origin, false)?
+            {
                 self.try_directory(&directory, Reason::LibraryPath)?;
             }
         }
@@ -182,6 +196,9 @@ impl<F: Files> Search<'_, F> {
         while let Some(shorter) = directory.strip_suffix(b"/") {
             directory = shorter;
         }
+        if self.files.is_known_missing(directory) {
+            return Ok(());
+        }
         if let Some(levels) = self.settings.hwcaps
             && self.files.is_directory(spell(&mut self.path, &[directory, b"/glibc-hwcaps"])?)
         {
@@ -192,7 +209,9 @@ impl<F: Files> Search<'_, F> {
                 )?;
             }
         }
-        self.try_path(&[directory, b"/", self.name], reason)
+        self.try_path(&[directory, b"/", self.name], reason)?;
+        self.files.found_nothing_in(directory);
+        Ok(())
     }
 
     fn try_path(&mut self, parts: &[&[u8]], reason: Reason) -> Result<(), Stop<F::Found>> {

@@ -158,6 +158,8 @@ pub struct Habits {
     pub binds_now: bool,
     /// A library is never unloaded once its definition of a unique symbol has been used.
     pub keeps_unique_definers: bool,
+    /// Searches pass over a directory that was once missing. The platform must be able to open one.
+    pub remembers_directories: bool,
 }
 
 /// The arguments of `main`, which initialisers also receive.

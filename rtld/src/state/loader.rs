@@ -15,6 +15,7 @@ use core::sync::atomic::Ordering::Release;
 
 use crate::error::ErrorKind;
 use crate::platform::{FileStatus, Platform};
+use crate::state::directories::Directories;
 use crate::state::{
     AddressMap, Collector, DebugInterface, Embedder, Event, Habits, Host, ListState, Location,
     Object, Space, StartupFilter,
@@ -64,6 +65,7 @@ pub(crate) struct State {
     pub collector: Collector,
     /// `ld.so.cache`, as the last search left it.
     pub cache: Cell<Option<(Pages, FileStatus)>>,
+    pub directories: Directories,
     last_serial: Cell<u64>,
 }
 
@@ -148,6 +150,7 @@ impl Loader {
                 main_space: OnceCell::new(),
                 collector: Collector::new(),
                 cache: Cell::new(None),
+                directories: Directories::new(),
                 last_serial: Cell::new(0),
             }),
         }

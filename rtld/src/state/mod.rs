@@ -4,6 +4,7 @@
 mod address_map;
 mod c_types;
 mod collector;
+mod directories;
 mod embedder;
 mod host;
 mod link_map;

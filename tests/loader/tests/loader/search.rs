@@ -249,3 +249,23 @@ fn a_program_that_was_given_to_its_interpreter_still_has_its_own_origin() {
         }
     }
 }
+
+#[test]
+fn a_missing_directory_is_tried_again_only_when_all_others_fail() {
+    for &whose in &Whose::ALL[1..] {
+        let tree = Scratch::new("missing");
+        for (name, folder) in [("a", "here"), ("b", "here"), ("d", "later")] {
+            tree.copy(quiet(name).build(), format!("{folder}/lib{name}.so"));
+        }
+        let [gone, here, later] = ["gone", "here", "later"].map(|name| tree.join(name));
+        let (gone, here, later) = (gone.display(), here.display(), later.display());
+        let commands = format!(
+            "open a liba.so; open b libb.so; rename {later} {gone}; open d libd.so; call d who"
+        );
+        let script = Script::new(&[], &commands).env("LD_LIBRARY_PATH", format!("{gone}:{here}"));
+        let outcome = script.env("UNDERPIN_TRACE", "1").run(whose).outcome();
+        assert_eq!(outcome.stdout, "d\n", "{outcome:?}");
+        let was_tried = |folder, name| outcome.stderr.contains(&format!("{folder}/lib{name}.so ["));
+        assert!(was_tried(&here, "b") && !was_tried(&gone, "b"), "{outcome:?}");
+    }
+}
