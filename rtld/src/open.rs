@@ -222,6 +222,15 @@ impl Load {
     ) -> Result<(Prepared, Unfinished), Error> {
         let mut group = ObjectSet::default();
         group.add(&self.requested(name, options)?).about(name)?;
+        // An earlier open has done all the rest, for the library and for its dependencies.
+        if group[0].stage() == Stage::Ready
+            && !group[0].links(&self.loader.tables()).group.borrow().is_empty()
+        {
+            return Ok((
+                Prepared { group, dependencies_first: List::new() },
+                Unfinished::default(),
+            ));
+        }
         self.dependencies(&mut group)?;
         if let Some(refuser) = self.mapped.iter().find(|object| object.flags.no_open) {
             return Err(refuser.error(ErrorKind::ForbidsOpening));

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::ops::ControlFlow::{Break, Continue};
 
-use underpin_elf::{Dynamic, Elf};
+use underpin_elf::{Dynamic, DynamicSymbols, Elf};
 
 use super::process::process;
 use super::startup;
@@ -15,9 +15,10 @@ use crate::error::ErrorKind;
 use crate::state::HostLibrary;
 use crate::support::{ByteString, OutOfMemory, TryVec};
 
-/// Visits them in order, without asking about the library whose bias is `known_local`.
+/// See [`Host::later_globals`](crate::state::Host::later_globals).
 pub(super) fn for_each(
     known_local: usize,
+    wanted: &mut dyn FnMut(&DynamicSymbols<'_>) -> bool,
     visit: &mut dyn FnMut(HostLibrary) -> Result<(), ErrorKind>,
 ) -> Result<(), ErrorKind> {
     if startup::is_all() {
@@ -28,6 +29,7 @@ pub(super) fn for_each(
         let Some((name, _)) = (listed.0.bias != known_local)
             .then(|| listed.dynamic())
             .flatten()
+            .filter(|dynamic| dynamic.symbols().is_ok_and(|symbols| wanted(&symbols)))
             .and_then(|dynamic| plain_symbols(&dynamic).next())
         else {
             return Ok(());

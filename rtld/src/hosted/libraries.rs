@@ -4,7 +4,7 @@ use core::ffi::{CStr, c_int, c_void};
 use core::ops::ControlFlow::{Break, Continue};
 use core::ptr;
 
-use underpin_elf::Dynamic;
+use underpin_elf::{Dynamic, DynamicSymbols};
 use underpin_tls::Module;
 
 use super::process::process;
@@ -103,9 +103,10 @@ unsafe impl Host for Glibc {
     fn later_globals(
         &self,
         known_local: usize,
+        wanted: &mut dyn FnMut(&DynamicSymbols<'_>) -> bool,
         visit: &mut dyn FnMut(HostLibrary) -> Result<(), ErrorKind>,
     ) -> Result<(), ErrorKind> {
-        globals::for_each(known_local, visit)
+        globals::for_each(known_local, wanted, visit)
     }
 
     fn later_global_symbol(&self, name: &[u8], version: Option<&CStr>) -> Option<usize> {

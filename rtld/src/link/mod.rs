@@ -4,4 +4,5 @@ pub(crate) mod bind;
 pub(crate) mod dlsym;
 pub(crate) mod index;
 pub(crate) mod lazy;
+mod needs;
 pub(crate) mod relocate;

@@ -4,7 +4,7 @@
 
 use core::ffi::{CStr, c_int, c_void};
 
-use underpin_elf::Segments;
+use underpin_elf::{DynamicSymbols, Segments};
 use underpin_tls::Module;
 
 use crate::error::ErrorKind;
@@ -73,10 +73,12 @@ pub(crate) unsafe trait Host: Sync {
     ) -> Result<Option<HostLibrary>, ErrorKind>;
 
     /// Visits, in order, the host libraries that have joined the host's global scope since start-up.
-    /// It need not ask about the one whose bias is `known_local`.
+    /// It need not ask about the one whose bias is `known_local`, nor about those whose symbols are
+    /// not `wanted`, which must not call a loader.
     fn later_globals(
         &self,
         known_local: usize,
+        wanted: &mut dyn FnMut(&DynamicSymbols<'_>) -> bool,
         visit: &mut dyn FnMut(HostLibrary) -> Result<(), ErrorKind>,
     ) -> Result<(), ErrorKind>;
 

@@ -9,7 +9,7 @@ use xtask::Run;
 use xtask::bench::{Side, Table, self_timed};
 use xtask::paths::{self, Scratch};
 
-use crate::support::{Whose, host};
+use crate::support::{Whose, host, quiet};
 
 /// Each with the Debian package that has it.
 const LIBRARIES: [(&str, &str); 5] = [
@@ -21,10 +21,14 @@ const LIBRARIES: [(&str, &str); 5] = [
 ];
 
 fn timer(whose: Whose, arguments: &[&str]) -> Side<'static> {
+    self_timed(run(whose, arguments))
+}
+
+fn run(whose: Whose, arguments: &[&str]) -> Run {
     // Both link libunderpin.so, so that both have its libraries and search its folder first.
     let program = host("timer.c", whose).flag("-O2").link_arg("-Wl,-z,now");
     let program = if whose == Whose::Glibc { program.needs(xtask::dist::capi()) } else { program };
-    self_timed(Run::new(program.build()).args(arguments))
+    Run::new(program.build()).args(arguments)
 }
 
 fn row(table: &Table, case: &str, arguments: &[&str]) {
@@ -78,15 +82,28 @@ fn main() {
     row(&table, "dlsym, missing", &sqlite("missing", &["no_such_symbol", "sqlite3_absent"]));
 
     let table = Table::new("Opening and closing many libraries, each", "µs", &["glibc"]);
-    if Table::wants("100 libraries, 1000 libraries") {
+    let [missing, beside] =
+        ["100 libraries, past 200 missing folders", "1 library, beside 1000 of glibc's"];
+    row(&table, "libLLVM, already open", &["again", "libLLVM.so.19.1", "", "0"]);
+    if Table::wants(&format!("100 libraries, 1000 libraries, {missing}, {beside}")) {
         let folder = Scratch::new("many");
         let plugin = paths::read(
             xtask::Fixture::library("plugin").source(xtask::fixture_path!("counter.c")).build(),
         );
         (0..1000).for_each(|number| drop(folder.write(number.to_string(), &plugin)));
+        let prefix = format!("{}/", folder.display());
         for count in ["100", "1000"] {
-            row(&table, &format!("{count} libraries"), &["many", folder.to_str().unwrap(), count]);
+            row(&table, &format!("{count} libraries"), &["many", &prefix, count]);
         }
+        let path: String = (0..200).map(|number| format!("{prefix}gone/{number}:")).collect();
+        let [ours, glibc] = [Whose::Underpin, Whose::Glibc].map(|whose| {
+            self_timed(
+                run(whose, &["many", "", "100"]).env("LD_LIBRARY_PATH", path.clone() + &prefix),
+            )
+        });
+        table.row(missing, ours, vec![Some(glibc)]);
+        let other = quiet("other").build();
+        row(&table, beside, &["again", other.to_str().unwrap(), &prefix, "1000"]);
     }
 }
 

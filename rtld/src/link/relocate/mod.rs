@@ -17,6 +17,7 @@ pub(crate) use self::finish::Unfinished;
 use self::finish::{Action, Step};
 use crate::error::{AddressUse, Error, ErrorKind};
 use crate::link::bind::{Reference, Resolver, Searcher, Target};
+use crate::link::needs::Needs;
 use crate::state::{Object, ObjectSet, Scope, Stage};
 use crate::support::{OutOfMemory, Shared, TryVec, try_filled, try_with_capacity};
 
@@ -48,7 +49,7 @@ pub(crate) fn relocate(
         return Ok(Unfinished::default());
     }
     let look_ups = fresh.iter().map(|object| symbolic_relocations(object)).sum();
-    let scope = snapshot(leader, &fresh, binding).map_err(|cause| leader.error(cause))?;
+    let scope = snapshot(leader, &fresh, look_ups, binding).map_err(|cause| leader.error(cause))?;
     let order = try_with_capacity(fresh.len()).map_err(blame)?;
     let turns = try_filled(Vec::new(), scope.len()).map_err(blame)?;
     let searcher =
@@ -87,15 +88,17 @@ pub(crate) fn relocate(
     Ok(Unfinished { scope: searcher.objects, order, turns })
 }
 
-/// Copies a scope out of the tables. It has each of `required`.
+/// Copies a scope out of the tables. It has each of `required`, whose relocations it is for.
 fn snapshot(
     leader: &Shared<Object>,
     required: &[Shared<Object>],
+    look_ups: usize,
     Binding { deep_bind, known_local, .. }: Binding<'_>,
 ) -> Result<ObjectSet, ErrorKind> {
     let (loader, mut later_globals) = (leader.loader, Vec::new());
     if let Some(host) = loader.host() {
-        host.later_globals(known_local, &mut |library| {
+        let mut needs = Needs::of(required, look_ups);
+        host.later_globals(known_local, &mut |it| needs.may_be_met_by(it), &mut |library| {
             Ok(later_globals.try_push(loader.adopt(library)?)?)
         })?;
     }
