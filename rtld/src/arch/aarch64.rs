@@ -162,3 +162,14 @@ macro_rules! pass_caller {
 }
 
 pub(crate) const HWCAPS: Option<fn() -> &'static [&'static str]> = None;
+
+/// At most 16 bytes of code: a function that calls `{target}` with its one argument, and then an
+/// address inside itself.
+#[cfg(feature = "hosted")]
+macro_rules! pass_own_address {
+    () => {
+        "hint #34; adr x1, .; b {target}"
+    };
+}
+#[cfg(feature = "hosted")]
+pub(crate) use pass_own_address;

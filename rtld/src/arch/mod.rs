@@ -5,7 +5,8 @@
 //! - `lazy_trampoline`, where the PLT goes to bind a function;
 //! - `call_beneath`, which makes a call from a frame that has a given personality routine;
 //! - `HWCAPS`, the `glibc-hwcaps` subdirectories that the processor can use;
-//! - the macro `pass_caller!`, which adds the return address to a function's arguments.
+//! - the macro `pass_caller!`, which adds the return address to a function's arguments, and
+//!   `pass_own_address!`.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]

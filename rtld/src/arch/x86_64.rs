@@ -179,3 +179,14 @@ fn microarchitecture_levels() -> &'static [&'static str] {
     let v4 = v3 && has(newer, &[16, 17, 28, 30, 31]) && has(saved_state, &[5, 6, 7]);
     &LEVELS[[v4, v3, v2].iter().filter(|reached| !**reached).count()..]
 }
+
+/// At most 16 bytes of code: a function that calls `{target}` with its one argument, and then an
+/// address inside itself.
+#[cfg(feature = "hosted")]
+macro_rules! pass_own_address {
+    () => {
+        "endbr64; lea rsi, [rip]; jmp {target}"
+    };
+}
+#[cfg(feature = "hosted")]
+pub(crate) use pass_own_address;

@@ -5,6 +5,7 @@
 
 mod debugger;
 mod globals;
+mod keys;
 mod libraries;
 #[cfg(feature = "std")]
 pub(crate) mod library;
@@ -93,7 +94,7 @@ impl Environment {
 
 struct Guest;
 
-// SAFETY: the substitutes are the defaults, and the arguments and mutexes are glibc's.
+// SAFETY: the substitutes have the types of their namesakes, and the arguments and mutexes are glibc's.
 unsafe impl Embedder for Guest {
     fn tls(&self) -> &'static underpin_tls::Runtime {
         tls::runtime()
@@ -114,6 +115,10 @@ unsafe impl Embedder for Guest {
 
     fn program_origin(&self) -> &[u8] {
         startup::program_origin()
+    }
+
+    fn substitute(&self, _definer: Option<&Object>, name: &[u8]) -> Option<usize> {
+        crate::dl::symbol(name).or_else(|| keys::substitute(name))
     }
 
     fn rebases_dynamic_tables(&self) -> bool {
@@ -169,6 +174,7 @@ unsafe impl Embedder for Guest {
                 ))()
             };
         }
+        keys::release(object);
         unwinder::remove(object);
     }
 

@@ -64,8 +64,8 @@ impl Load {
     #[inline(never)]
     fn examine(&self, path: &CStr) -> Result<Found, ErrorKind> {
         let loaded = |key| self.space.find(key, &self.loader.tables()).map(Found::Loaded);
-        if let Some(found) = loaded(Key::Name(path.to_bytes())) {
-            return Ok(found);
+        if let Some(known) = self.current(path.to_bytes())? {
+            return Ok(Found::Loaded(known));
         }
         let file = OpenFile::open(self.loader.platform, path)?;
         let identity = file.status.map(|status| status.identity);

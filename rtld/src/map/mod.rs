@@ -3,6 +3,7 @@
 pub(crate) mod files;
 mod large_pages;
 pub(crate) mod protect;
+mod reload;
 pub(crate) mod segments;
 pub(crate) mod source;
 
@@ -96,8 +97,8 @@ impl Load {
 
     /// The object that goes by `name`, here or, if it can be borrowed, in the host.
     fn already_loaded(&self, name: &[u8]) -> Result<Option<Shared<Object>>, ErrorKind> {
+        let own = self.current(name)?;
         let tables = self.loader.tables();
-        let own = self.space.find(Key::Name(name), &tables);
         if own.is_some() || (self.space.is_isolated() && !self.space.borrows(name, &tables)) {
             return Ok(own);
         }

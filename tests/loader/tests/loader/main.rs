@@ -8,6 +8,7 @@ mod hosts;
 mod layers;
 mod lifetime;
 mod locks;
+mod reload;
 mod search;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,0 +1,40 @@
+//! Hot reload of libraries that leave things behind in threads. glibc does not offer it.
+
+use std::path::PathBuf;
+
+use crate::support::{Script, Whose, host, library};
+use xtask::Run;
+use xtask::paths::Scratch;
+
+fn keyed(version: &str) -> PathBuf {
+    library("keyed", "keyed.c").flag(format!("-DVERSION=\"{version}\"")).build()
+}
+
+#[test]
+fn a_librarys_keys_go_with_it_and_their_destructors_never_run_unmapped() {
+    let run = Run::new(host("keys_host.c", Whose::Underpin).build()).arg(keyed("old"));
+    assert_eq!(run.stdout(), "done\n");
+}
+
+#[test]
+fn a_file_that_was_replaced_after_the_last_close_gives_the_new_code() {
+    let transcript = |whose, opened: &str, closing: &str| {
+        let folder = Scratch::new("reload");
+        let (old, new) =
+            (folder.copy(keyed("old"), "libkeyed.so"), folder.copy(keyed("new"), "libnew.so"));
+        let user =
+            library("user", "counter.c").link_arg("-Wl,--no-as-needed").link_arg(&old).build();
+        let (old, new) = (old.as_path(), new.as_path());
+        let commands = format!(
+            "open a {opened}; call a linger; close a; open a {opened}; call a linger; {closing}
+             rename @new @keyed; open b {opened}; call b linger"
+        );
+        let script = Script::new(&[old, new, &user], &commands);
+        script.env("LD_LIBRARY_PATH", folder.to_path_buf()).transcript(whose)
+    };
+    for opened in ["@keyed", "libkeyed.so", "@user"] {
+        assert_eq!(transcript(Whose::Underpin, opened, "close a"), "old, old, new", "{opened}");
+        assert_eq!(transcript(Whose::Underpin, opened, ""), "old, old, old", "{opened}");
+        assert_eq!(transcript(Whose::Glibc, opened, "close a"), "old, old, old", "{opened}");
+    }
+}
