@@ -23,6 +23,8 @@ pub use self::handles::{
     dlsym, dlsym_from, dlvsym, dlvsym_from,
 };
 pub use self::info::dlinfo;
+#[cfg(feature = "hosted")]
+pub(crate) use self::objects::iterate;
 pub use self::objects::{dl_find_object, dl_iterate_phdr, dladdr, dladdr1};
 #[doc(hidden)]
 pub use self::{error::report, handles::open_with};

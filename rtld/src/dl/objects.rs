@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use underpin_elf::{Symbol, SymbolKind};
 
 use super::loader;
-use crate::state::{AddressInfo, FoundObject, Object, PhdrInfo};
+use crate::state::{AddressInfo, FoundObject, Loader, Object, PhdrInfo};
 use crate::support::unwinding::may_throw;
 
 const RTLD_DL_SYMENT: c_int = 1;
@@ -113,10 +113,25 @@ pub unsafe extern "C-unwind" fn dl_iterate_phdr(
     visit: unsafe extern "C-unwind" fn(*mut PhdrInfo, usize, *mut c_void) -> c_int,
     data: *mut c_void,
 ) -> c_int {
+    // SAFETY: the contract is the same.
+    unsafe { iterate(loader(), visit, data, |info| info) }
+}
+
+/// [`dl_iterate_phdr`], with what it says of the loader's own objects passed through `edit`.
+///
+/// # Safety
+///
+/// As for that function.
+#[inline]
+pub(crate) unsafe fn iterate(
+    loader: &'static Loader,
+    visit: unsafe extern "C-unwind" fn(*mut PhdrInfo, usize, *mut c_void) -> c_int,
+    data: *mut c_void,
+    edit: fn(PhdrInfo) -> PhdrInfo,
+) -> c_int {
     type Visit = may_throw!(fn(*mut PhdrInfo, usize, *mut c_void) -> c_int);
     // SAFETY: the two types differ at most in what the compiler does about exceptions.
-    let (loader, visit) =
-        (loader(), unsafe { mem::transmute::<*const (), Visit>(visit as *const ()) });
+    let visit = unsafe { mem::transmute::<*const (), Visit>(visit as *const ()) };
     let call = |mut info: PhdrInfo| {
         info.added += loader.list.added.load(Relaxed);
         info.removed += loader.list.removed.load(Relaxed);
@@ -132,7 +147,8 @@ pub unsafe extern "C-unwind" fn dl_iterate_phdr(
         };
         let answer = loader.host().map_or(0, |host| host.iterate(&mut visit_hosts));
         // SAFETY: nothing is unlisted during a walk.
-        let ours = unsafe { loader.listed() }.map(|object| call(object.describe(hosts_counts)));
+        let ours =
+            unsafe { loader.listed() }.map(|object| call(edit(object.describe(hosts_counts))));
         [answer].into_iter().chain(ours).find(|&answer| answer != 0).unwrap_or(0)
     })
 }

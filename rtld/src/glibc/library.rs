@@ -98,15 +98,17 @@ impl<'a> Library<'a> {
     /// The addresses of the words in its GOT through which it calls its import `name`.
     pub fn import_slots(&self, name: &[u8]) -> impl Iterator<Item = usize> {
         let (dynamic, symbols) = (&self.dynamic, &self.symbols);
-        // With GNU hash tables, imports come before the symbols that can be searched for.
-        let end = Some(symbols.first_searchable()).filter(|&end| end > 1);
-        let end = end.or_else(|| Some(symbols.searchable().ok()?.end));
-        let is_it = |symbol: Symbol| !symbol.is_defined() && symbols.name_is(&symbol, name);
-        let import = (1..end.unwrap_or(0)).find(|&index| symbols.get(index).is_ok_and(is_it));
-        let tables = import.and_then(|_| {
+        let relocations = || {
             let others = dynamic.relocations().ok()?.skip(dynamic.relative_count() as usize);
             Some(others.chain(dynamic.plt_relocations().ok()?))
-        });
+        };
+        // With GNU hash tables, imports come before the symbols that can be searched for. A table
+        // with no such symbol does not say where the imports end.
+        let end = Some(symbols.first_searchable()).filter(|&end| end > 1);
+        let end = end.or_else(|| relocations()?.map(|it| it.symbol.saturating_add(1)).max());
+        let is_it = |symbol: Symbol| !symbol.is_defined() && symbols.name_is(&symbol, name);
+        let import = (1..end.unwrap_or(0)).find(|&index| symbols.get(index).is_ok_and(is_it));
+        let tables = import.and_then(|_| relocations());
         tables.into_iter().flatten().filter_map(move |found| {
             let is_slot =
                 matches!(found.kind, RelocationKind::JumpSlot | RelocationKind::GlobalData);

@@ -9,7 +9,7 @@ use underpin_tls::Module;
 
 use super::process::process;
 use super::system_loader::{self, Listed, hold};
-use super::{globals, startup, tls, unwinder};
+use super::{globals, observers, startup, tls, unwinder};
 use crate::error::ErrorKind;
 use crate::linux;
 use crate::platform::FileIdentity;
@@ -160,7 +160,9 @@ unsafe impl Host for Glibc {
     }
 
     fn iterate(&self, visit: &mut dyn FnMut(&PhdrInfo) -> c_int) -> c_int {
-        system_loader::iterate(visit)
+        let function = observers::former_iterate().unwrap_or_else(system_loader::glibcs_iterate);
+        // SAFETY: both are such functions.
+        unsafe { system_loader::iterate(function, visit) }
     }
 
     unsafe fn find_object(&self, address: usize, found: *mut FoundObject) -> c_int {

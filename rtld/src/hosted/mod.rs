@@ -9,6 +9,7 @@ mod keys;
 mod libraries;
 #[cfg(feature = "std")]
 pub(crate) mod library;
+mod observers;
 mod process;
 mod startup;
 mod system_loader;
@@ -158,7 +159,9 @@ unsafe impl Embedder for Guest {
     }
 
     fn loaded(&self, object: &Object) -> Result<(), Error> {
-        unwinder::add(object).map_err(|cause| object.error(cause))
+        unwinder::add(object).map_err(|cause| object.error(cause))?;
+        observers::redirect_new_libraries();
+        Ok(())
     }
 
     fn unloading(&self, object: &Object) {

@@ -2,9 +2,9 @@
 
 use core::ffi::{CStr, c_int, c_void};
 use core::ops::ControlFlow;
-use core::ptr;
-use core::sync::atomic::AtomicBool;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+use core::{mem, ptr};
 
 use underpin_elf::{Dynamic, Elf, SegmentKind, Segments};
 
@@ -12,6 +12,7 @@ use super::LOADER;
 use super::process::{Process, process};
 use crate::error::ErrorKind;
 use crate::state::{Hold, HostLibrary, LinkMap, PhdrInfo, Tables};
+use crate::support::unwinding::may_throw;
 use crate::support::{ByteString, LongLock, OutOfMemory};
 
 /// An object in glibc's list. It stays mapped while this is borrowed, but may not be relocated yet.
@@ -61,24 +62,40 @@ impl Listed<'_> {
 
 type Forward = unsafe extern "C-unwind" fn(&PhdrInfo, usize, *mut c_void) -> c_int;
 
-// The callback may throw: see `may_throw!`.
-#[cfg(panic = "unwind")]
-unsafe extern "C-unwind" {
-    fn dl_iterate_phdr(visit: Forward, data: *mut c_void) -> c_int;
-}
-#[cfg(not(panic = "unwind"))]
-unsafe extern "C" {
-    fn dl_iterate_phdr(visit: Forward, data: *mut c_void) -> c_int;
+/// Where our import of `dl_iterate_phdr` leads just now.
+pub(super) fn imported_iterate() -> usize {
+    libc::dl_iterate_phdr as *const () as usize
 }
 
-/// glibc's `dl_iterate_phdr`.
-pub(super) fn iterate(mut visit: &mut dyn FnMut(&PhdrInfo) -> c_int) -> c_int {
+/// Where it led at first. [`observers`](super::observers), here or in another copy of this loader, may
+/// since have pointed it at a function that lists more than glibc's objects.
+pub(super) fn glibcs_iterate() -> usize {
+    static FIRST: AtomicUsize = AtomicUsize::new(0);
+    if FIRST.load(Acquire) == 0 {
+        let _ = FIRST.compare_exchange(0, imported_iterate(), SeqCst, SeqCst);
+    }
+    FIRST.load(Acquire)
+}
+
+/// Calls a `dl_iterate_phdr`.
+///
+/// # Safety
+///
+/// `function` is the address of one.
+pub(super) unsafe fn iterate(
+    function: usize,
+    mut visit: &mut dyn FnMut(&PhdrInfo) -> c_int,
+) -> c_int {
+    type Iterate = may_throw!(fn(Forward, *mut c_void) -> c_int);
     unsafe extern "C-unwind" fn forward(info: &PhdrInfo, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: `visit` is what was passed below.
         unsafe { (*visit.cast::<&mut dyn FnMut(&PhdrInfo) -> c_int>())(info) }
     }
-    // SAFETY: `forward` is given what it expects.
-    unsafe { dl_iterate_phdr(forward, (&raw mut visit).cast()) }
+    // SAFETY: by the contract, and `forward` is given what it expects.
+    unsafe {
+        let function = mem::transmute::<*const (), Iterate>(ptr::with_exposed_provenance(function));
+        function(forward, (&raw mut visit).cast())
+    }
 }
 
 /// Visits glibc's objects, with their positions, from the one at `first`. The visitor must not call
@@ -88,13 +105,15 @@ pub(super) fn walk<T>(
     mut visit: impl FnMut(usize, &Listed<'_>) -> ControlFlow<T>,
 ) -> Option<T> {
     let (mut position, mut outcome) = (0, None);
-    iterate(&mut |info| {
+    let mut step = |info: &PhdrInfo| {
         if position >= first {
             outcome = visit(position, &Listed(info)).break_value();
         }
         position += 1;
         outcome.is_some().into()
-    });
+    };
+    // SAFETY: it is such a function.
+    unsafe { iterate(glibcs_iterate(), &mut step) };
     outcome
 }
 
@@ -203,7 +222,7 @@ pub(super) unsafe fn library_of(
 pub(super) fn stay_loaded() {
     // SAFETY: `info` is written before it is read, and opening a loaded library runs no code.
     unsafe {
-        let mut info: libc::Dl_info = core::mem::zeroed();
+        let mut info: libc::Dl_info = mem::zeroed();
         if libc::dladdr(stay_loaded as *const c_void, &mut info) != 0 {
             libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE);
         }

@@ -82,6 +82,11 @@ pub(super) fn hosts_find_object() -> Option<FindObject> {
     unsafe { mem::transmute(ptr::with_exposed_provenance::<()>(HOSTS_FIND_OBJECT.load(Acquire))) }
 }
 
+/// An address in Underpin's unwinder, or 0.
+pub(super) fn underpins_address() -> usize {
+    UNDERPINS[0].load(Acquire)
+}
+
 fn underpins() -> Option<(Register, Deregister)> {
     let [register, deregister] = UNDERPINS
         .each_ref()
@@ -144,7 +149,7 @@ fn redirect_imports() -> Result<(), ErrorKind> {
 
 fn find_slots(object: &Shared<Object>, slots: &mut List<Slot>) -> Result<(), ErrorKind> {
     let holds = |function: usize| object.range().contains(&function);
-    if holds(UNDERPINS[0].load(Acquire)) {
+    if holds(underpins_address()) {
         return Ok(());
     }
 

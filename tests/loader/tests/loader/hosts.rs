@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::support::{Script, Whose, host, library};
+use crate::support::{Script, Whose, host, library, quiet};
 use xtask::{Run, dist};
 
 fn thrower() -> PathBuf {
@@ -106,4 +106,40 @@ fn the_extras_work_from_c() {
     let run = Run::new(host("extras.c", Whose::Underpin).build())
         .arg(library("counter", "counter.c").build());
     assert_eq!(run.stdout(), "done\n");
+}
+
+#[test]
+fn the_hosts_collectors_and_profilers_see_what_we_load() {
+    let observer = |name, binding| {
+        library(name, "observer.c").flag(format!("-DOBSERVE={name}")).link_arg(binding).build()
+    };
+    let transcript = |whose, binding, flags: &[&str]| {
+        let program = host("observer.c", whose).flags(["-DPROGRAM", "-DOBSERVE=own"]).flags(flags);
+        let program = program.needs(observer("linked", binding)).link_arg(binding).build();
+        let libraries = [quiet("a").build(), quiet("b").build(), observer("opened", binding)];
+        Run::new(program).args(libraries).stdout()
+    };
+    for binding in ["-Wl,-z,lazy", "-Wl,-z,now,-z,relro"] {
+        for &whose in Whose::ALL {
+            assert_eq!(transcript(whose, binding, &[]), "3 3 3", "{whose:?} {binding}");
+        }
+        // Our own `dladdr` is then the program's PLT entry, which must not lead back to us.
+        let fixed =
+            transcript(Whose::Underpin, binding, &["-DTAKES_ADDRESS", "-fno-pic", "-no-pie"]);
+        assert!(fixed.ends_with(" 3 3"), "{fixed}");
+    }
+}
+
+#[test]
+fn a_rust_hosts_own_imports_see_what_we_load() {
+    use std::ffi::c_void;
+    unsafe extern "C" {
+        fn dladdr(address: *mut c_void, info: &mut [usize; 4]) -> i32;
+    }
+    // SAFETY: the fixture is sound, and `Dl_info` is four pointers.
+    unsafe {
+        let plugin = underpin_rtld::Library::new(quiet("seen").build()).unwrap();
+        let (function, mut info) = (plugin.get::<*mut c_void>("who").unwrap().as_ptr(), [0; 4]);
+        assert_eq!((dladdr(function, &mut info), info[3]), (1, function.addr()));
+    }
 }
