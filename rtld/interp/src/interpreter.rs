@@ -14,7 +14,7 @@ use underpin_rtld::start::{
     self, Heap, Hooks, LoadedProgram, MappedProgram, Process, Request, Stack, ThreadPlan,
 };
 use underpin_rtld::{Arguments, DebugInterface, Embedder, Error, Event, Loader, Object, Pin};
-use underpin_tls::Runtime;
+use underpin_tls::{LeakChecker, Runtime};
 
 use crate::linux::output::{self, Stream};
 use crate::linux::{self, AT_EXECFN, LINUX, Vdso};
@@ -37,6 +37,7 @@ static INTERPRETER: Interpreter = Interpreter {
     unwinder: Once::new(),
     llvm_unwinder: Once::new(),
     origin: Once::new(),
+    leak_checker: Once::new(),
 };
 
 underpin_rtld::runtime_support!(LINUX, without_unwinder);
@@ -60,6 +61,7 @@ struct Interpreter {
     llvm_unwinder: Once<Option<CString>>,
     /// The directory of the program's real file.
     origin: Once<Vec<u8>>,
+    leak_checker: Once<Option<LeakChecker>>,
 }
 
 /// What is known before anything is loaded.
@@ -195,6 +197,9 @@ unsafe impl Hooks for Interpreter {
             }
             output::exit(0);
         }
+        let definition = |name: &[u8]| program.objects().find_map(|it| it.definition(name));
+        // SAFETY: the start-up objects stay.
+        self.leak_checker.set(unsafe { LeakChecker::find(definition) });
         // SAFETY: this is the stage that it asks for.
         let examine = || unsafe { glibc::examine(program, stack, self.options().is_secure) };
         handover::while_mapped(program, examine)
@@ -291,6 +296,13 @@ unsafe impl Embedder for Interpreter {
     }
 
     fn loaded(&self, object: &Object) -> Result<(), Error> {
+        // Only a library that is opened later can have its variables outside static TLS.
+        if let (Some(&Some(checker)), false) =
+            (self.leak_checker.get(), object.is_part_of_start_up())
+        {
+            // SAFETY: a sanitiser starts before the code that could open a library.
+            unsafe { TLS_SYSTEM.show_to(checker, &TLS) };
+        }
         glibc::suit_stacks_to(object)
     }
 

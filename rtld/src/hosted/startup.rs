@@ -10,7 +10,7 @@ use underpin_elf::Dynamic;
 use super::libraries::soname;
 use super::process::process;
 use super::system_loader::{self, Listed};
-use super::{Environment, LOADER, debugger, unwinder, watch_forks};
+use super::{Environment, LOADER, debugger, tls, unwinder, watch_forks};
 use crate::error::ErrorKind;
 use crate::linux;
 use crate::state::{HostLibrary, LinkMap};
@@ -55,6 +55,7 @@ pub(super) fn adopt() -> Result<(), ErrorKind> {
     }
     debugger::find_host(&objects);
     unwinder::find_host(&objects);
+    tls::find_leak_checker(&objects);
     let tables = LOADER.tables();
     // SAFETY: it goes no further than the start-up objects, which are never unloaded.
     let last = unsafe { LinkMap::list(process.program) }.nth(count - 1);

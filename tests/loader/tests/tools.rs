@@ -1,4 +1,4 @@
-//! The loader under a debugger and a memory checker, and on the output of other linkers.
+//! The loader under a debugger and memory checkers, and on the output of other linkers.
 
 mod support;
 
@@ -81,5 +81,34 @@ fn protected_and_unique_symbols_have_one_address_in_a_program_from_gold() {
             let program = host(source, whose).flags(["-fno-pic", "-no-pie", "-fuse-ld=gold"]);
             assert_eq!(Run::new(program.needs(&definer).build()).stdout(), expected, "{whose:?}");
         }
+    }
+}
+
+#[test]
+fn the_leak_sanitiser_scans_a_librarys_variables() {
+    for whose in Whose::ALL {
+        let program = host("leaks.c", *whose).flag("-fsanitize=address").build();
+        for flags in
+            [["-DSIZE=1", "-O1"], ["-DSIZE=9000", "-O1"], ["-DSIZE=1", "-ftls-model=initial-exec"]]
+        {
+            let run = Run::new(&program).arg(library("keeper", "leaks.c").flags(flags).build());
+            let outcome = run.outcome();
+            assert!(outcome.status.success(), "{whose:?} {flags:?} {outcome:?}");
+            let report = run.arg("lose").outcome().stderr;
+            assert!(report.contains("1234 byte(s) leaked"), "{whose:?} {flags:?} {report}");
+        }
+    }
+}
+
+#[test]
+fn valgrind_takes_none_of_the_loaders_tables_for_possibly_lost() {
+    let plugin = node("a").build();
+    let commands = format!("open\ta\t{0}\nclose\ta\nopen\ta\t{0}\n", plugin.display());
+    for &whose in Whose::ALL {
+        let program = Script::new(&[], "").run(whose).command().get_program().to_owned();
+        let valgrind = Run::host(tool::require("valgrind", "valgrind"));
+        let valgrind =
+            valgrind.args(["-q", "--error-exitcode=9", "--leak-check=full"]).arg(program);
+        assert_eq!(valgrind.stdin(commands.as_bytes()).stdout(), "+a\n-a\n+a\n-a\n", "{whose:?}");
     }
 }

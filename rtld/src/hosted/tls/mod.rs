@@ -17,14 +17,14 @@ use core::mem::offset_of;
 use core::ops::ControlFlow::{Break, Continue};
 
 use underpin_tls::{
-    Destructor, Dtv, Error, Linux, Module, Region, Runtime, TlsIndex, thread_pointer,
+    Destructor, Dtv, Error, LeakChecker, Linux, Module, Region, Runtime, TlsIndex, thread_pointer,
 };
 
 use self::host::GlibcHost;
 use self::reserve::Block;
 use super::{LOADER, system_loader};
-use crate::state::ThreadRecord;
-use crate::support::Once;
+use crate::state::{Object, ThreadRecord};
+use crate::support::{Once, Shared};
 
 static SYSTEM: Linux = Linux::new();
 pub(super) static RUNTIME: Runtime = Runtime::new(&SYSTEM);
@@ -173,6 +173,15 @@ unsafe fn at_thread_exit(destructor: Destructor, object: *mut c_void) -> bool {
 pub(crate) unsafe fn host_module(id: usize) -> Result<Module, Error> {
     // SAFETY: glibc knows the id, and a block that is static in one thread is static in all.
     unsafe { runtime().register_host_module(id, threads::static_offset(glibcs_block(id))) }
+}
+
+/// Has the program's leak sanitiser, if it has one, scan our blocks.
+pub(super) fn find_leak_checker(startup: &[Shared<Object>]) {
+    // SAFETY: start-up objects stay, and a sanitiser starts no later than the first `malloc`.
+    unsafe {
+        let found = LeakChecker::find(|name| startup.iter().find_map(|it| it.definition(name)));
+        found.inspect(|&checker| SYSTEM.show_to(checker, &RUNTIME));
+    }
 }
 
 /// The blocks of the threads that did not come along stay until their libraries go, since a

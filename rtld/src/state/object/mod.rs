@@ -239,6 +239,12 @@ impl Object {
         self.stage.fetch_max(stage as u8, Release);
     }
 
+    /// Whether it came with the program, be it in the global scope or, like the vDSO, not.
+    #[doc(hidden)]
+    pub fn is_part_of_start_up(&self) -> bool {
+        self.is_startup() || matches!(self.memory, Memory::Given)
+    }
+
     pub(crate) fn is_startup(&self) -> bool {
         self.in_startup.load(Acquire)
     }
