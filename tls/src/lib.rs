@@ -14,6 +14,7 @@ pub mod layout;
 #[cfg(all(feature = "linux", target_os = "linux"))]
 mod linux;
 mod lock;
+mod mirror;
 mod module;
 mod owned;
 mod registry;

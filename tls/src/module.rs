@@ -213,6 +213,12 @@ impl Drop for Module {
         let mut guard = self.runtime.lock_modules();
         let state = &mut *guard;
         self.runtime.release_exited_threads(state);
+        if state.registry.mirror().is_some() {
+            state
+                .threads
+                .iter()
+                .for_each(|it| it.reflect(&state.registry, self.index, ptr::null_mut()));
+        }
         let entry = &mut state.registry[self.index];
         let mut threads = state.threads.iter();
         while entry.users > 0

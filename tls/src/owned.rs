@@ -192,8 +192,17 @@ impl StaticArea {
             dtv.as_ref()
         };
         let origin = Origin::Owned(thread_pointer);
-        state.threads.add(self.runtime.system, origin, dtv)?;
-        Ok(())
+        let mut thread = state.threads.add(self.runtime.system, origin, dtv)?;
+        if state.registry.mirror().is_none() {
+            return Ok(());
+        }
+        // SAFETY: the record is new, we hold the lock, and the thread has not started.
+        unsafe {
+            let outcome =
+                thread.as_mut().bring_up_to_date(self.runtime.system, &mut state.registry, dtv);
+            drop(state);
+            outcome.inspect_err(|_| self.release_thread(thread_pointer))
+        }
     }
 
     /// Frees what a thread allocated and forgets it, leaving its own memory to the caller. Doing so

@@ -132,15 +132,22 @@ pub(crate) struct Registry {
     entries: Array<Entry>,
     vacant: Option<usize>,
     generation: Generation,
+    /// Where a thread's [mirror](crate::mirror) is noted, from its thread pointer, if threads have one.
+    pub mirror: Option<isize>,
 }
 
 impl Registry {
     pub const fn new() -> Self {
-        Self { entries: Array::new(), vacant: None, generation: Generation::FIRST }
+        Self { entries: Array::new(), vacant: None, generation: Generation::FIRST, mirror: None }
     }
 
     pub fn generation(&self) -> Generation {
         self.generation
+    }
+
+    /// Builds that are not for Linux lose the code for mirrors.
+    pub fn mirror(&self) -> Option<isize> {
+        self.mirror.filter(|_| cfg!(all(feature = "linux", target_os = "linux")))
     }
 
     pub fn entries(&mut self) -> &mut [Entry] {

@@ -190,6 +190,7 @@ impl Runtime {
             };
             entry.users += 1;
             thread.slots()[index].store(block.as_ptr(), Relaxed);
+            thread.reflect(&state.registry, index, block.as_ptr());
             return Ok(block);
         }
     }

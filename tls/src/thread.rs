@@ -6,6 +6,7 @@
 //! - An outgrown table is kept until its thread ends, since a signal handler may grow the table
 //!   while the code that it interrupted is reading it.
 
+use crate::mirror::{self, Pair};
 use crate::registry::{Generation, Registry};
 use crate::system::{boxed, unboxed};
 use crate::{Error, System, ThreadId, destructors};
@@ -53,7 +54,7 @@ impl Dtv {
     }
 }
 
-/// The head of a table. Its `len` slots follow it.
+/// The head of a table. Its `len` slots follow it, and then its [mirror] if it has one.
 #[repr(C)]
 struct Table {
     outgrown: Option<NonNull<Table>>,
@@ -61,8 +62,9 @@ struct Table {
 }
 
 impl Table {
-    fn layout(len: usize) -> Layout {
-        let size = size_of::<Self>() + len * size_of::<Slot>();
+    fn layout(len: usize, registry: &Registry) -> Layout {
+        let pairs = registry.mirror().map_or(0, |_| mirror::HEAD + len);
+        let size = size_of::<Self>() + len * size_of::<Slot>() + pairs * size_of::<Pair>();
         // SAFETY: the registry has fitted more than `len / 2` much larger entries in memory.
         unsafe { Layout::from_size_align_unchecked(size, align_of::<Self>()) }
     }
@@ -98,6 +100,23 @@ impl Thread {
         })
     }
 
+    /// The pairs of its mirror, if it has one.
+    fn pairs(&self, registry: &Registry) -> &[Pair] {
+        // SAFETY: the table was allocated with them, and zeroed.
+        self.table.filter(|_| registry.mirror().is_some()).map_or(&[], |table| unsafe {
+            let len = table.as_ref().len;
+            let start = table.add(1).cast::<Slot>().add(len).cast();
+            slice::from_raw_parts(start.as_ptr(), mirror::HEAD + len)
+        })
+    }
+
+    /// Notes in its mirror that the module at `index` has this `block`, or with null none.
+    pub fn reflect(&self, registry: &Registry, index: usize, block: *mut u8) {
+        if let Some(pair) = self.pairs(registry).get(mirror::HEAD + index) {
+            pair[0].store(block, Relaxed);
+        }
+    }
+
     /// Makes the table long enough for every module, and shows it to the thread through `dtv`.
     pub fn bring_up_to_date(
         &mut self,
@@ -111,7 +130,7 @@ impl Thread {
         let modules = registry.entries().len();
         if self.slots().len() < modules {
             let len = modules.next_power_of_two().max(4);
-            let memory = system.allocate_zeroed(Table::layout(len));
+            let memory = system.allocate_zeroed(Table::layout(len, registry));
             let table = memory.ok_or(Error::OutOfMemory)?.cast::<Table>();
             let (outgrown, old) = (self.table, self.slots());
             // SAFETY: the allocation has room for the head and for more slots than `old` has.
@@ -125,6 +144,16 @@ impl Thread {
             self.table = Some(table);
             dtv.slots.store(slots, Relaxed);
             dtv.len.store(len, Release);
+            if let (Some(word), Origin::Owned(base)) = (registry.mirror(), self.origin) {
+                let pairs = self.pairs(registry);
+                // Code reaches a static block without ever asking us for it.
+                let blocks = registry.entries().iter().zip(self.slots()).map(|(entry, slot)| {
+                    let fixed = entry.static_offset.map(|at| base.as_ptr().wrapping_offset(at));
+                    fixed.unwrap_or(slot.load(Relaxed))
+                });
+                // SAFETY: whoever asked for mirrors vouched for the word.
+                unsafe { mirror::publish(pairs, blocks, base.offset(word)) };
+            }
         }
         self.generation = registry.generation();
         Ok(())
@@ -243,7 +272,7 @@ impl Threads {
             let mut next = thread.table;
             while let Some(table) = next {
                 let Table { outgrown, len } = table.read();
-                system.deallocate(table.cast(), Table::layout(len));
+                system.deallocate(table.cast(), Table::layout(len, registry));
                 next = outgrown;
             }
             destructors::discard(system, thread.destructors);

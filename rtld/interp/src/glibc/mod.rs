@@ -33,6 +33,7 @@ use self::layout::{
 pub use self::stacks::suit_stacks_to;
 pub use self::substitutes::substitute;
 pub use self::threads::{keep_until_dead, own_record};
+use crate::interpreter::TLS;
 use crate::linux::{self, AT_CLKTCK, AT_MINSIGSTKSZ, AT_RANDOM, Vdso, output};
 
 pub const LIBC: &CStr = c"libc.so.6";
@@ -108,6 +109,9 @@ pub fn mutex(lock: LongLock) -> Option<CMutex> {
 ///
 /// Nothing is relocated yet, and there is one thread.
 pub unsafe fn examine(program: &LoadedProgram, stack: &Stack, is_secure: bool) -> ThreadPlan {
+    // libc needs such a table too: when it reuses a stack, it clears the dead thread's.
+    // SAFETY: no thread has been made yet, and the word is in the descriptor.
+    unsafe { TLS.mirror_tables(Descriptor::DTV as isize) };
     let mut plan = ThreadPlan::new();
     plan.block = ThreadBlock { size: Descriptor::SPARE.end, align: Descriptor::ALIGN };
     let executable_stacks = program.objects().any(stacks::wants_executable);

@@ -4,7 +4,7 @@
 use core::ffi::{c_int, c_void};
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicI32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicI32};
 
 use underpin_rtld::__private::{Fork, ForkStep, ThreadRecord};
 use underpin_rtld::Pin;
@@ -18,10 +18,6 @@ use crate::interpreter::{HEAP, LOADER, TLS};
 use crate::linux::{abi, call, output};
 
 const WORD: usize = size_of::<usize>();
-
-/// An empty DTV, which every descriptor points into, since our own is elsewhere. libc reads it when it
-/// reuses a stack: it finds a length of 0 before the pointer, frees nothing, and clears one entry.
-static NO_DTV: [AtomicUsize; 4] = [const { AtomicUsize::new(0) }; 4];
 
 fn area() -> StaticArea {
     underpin_rtld::start::process().expect("threads exist only after start-up").threads()
@@ -84,7 +80,6 @@ pub unsafe fn fill_header(thread: Memory, random: Option<usize>) {
         let read = |at| ptr::with_exposed_provenance::<[usize; 2]>(at).read_unaligned();
         let [stack_guard, pointer_guard] = random.map_or([0; 2], read);
         thread.set(Descriptor::SELF, thread.start);
-        thread.set(Descriptor::DTV, NO_DTV[2].as_ptr());
         // The zero byte stops a string function from copying or printing the rest.
         thread.set(Descriptor::STACK_GUARD, stack_guard & !0xff);
         thread.set(Descriptor::POINTER_GUARD, pointer_guard);
@@ -138,9 +133,7 @@ pub unsafe extern "C" fn allocate_tls(descriptor: *mut u8) -> *mut u8 {
             Some(thread) => area().init_thread(thread).map(|()| thread),
             None => area().create_thread(),
         };
-        let Ok(thread) = thread else { return ptr::null_mut() };
-        thread.add(Descriptor::DTV).cast().write(NO_DTV[2].as_ptr());
-        thread.as_ptr()
+        thread.map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 }
 
@@ -189,7 +182,7 @@ pub unsafe fn forward_destructor(
 ) -> bool {
     // libc caches the last owner that it looked up, starting with null. Given null it would use the
     // empty cache and crash, so any other address is passed.
-    let owner = NO_DTV.as_ptr().cast();
+    let owner = MAY_HAVE_PINS.as_ptr().cast();
     // SAFETY: the caller vouches for the destructor.
     unsafe { (glibc().at_thread_exit)(destructor, object, owner) == 0 }
 }

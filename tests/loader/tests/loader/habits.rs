@@ -102,3 +102,16 @@ fn a_sandbox_that_lets_glibc_open_a_library_lets_us() {
         }
     }
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_profiler_finds_variables_through_the_table_in_the_control_block() {
+    let with_variable = |name| library(name, "profiled.c").flag(format!("-DNAME={name}")).build();
+    let (folder, opened) = (Scratch::new("profiled"), with_variable("opened"));
+    let copies: Vec<_> =
+        (0..9).map(|number| folder.copy(&opened, format!("{number}.so"))).collect();
+    for whose in [Whose::Glibc, Whose::Interpreter] {
+        let program = host("profiled.c", whose).needs(with_variable("linked")).build();
+        assert_eq!(Run::new(program).args(&copies).stdout(), "done\n", "{whose:?}");
+    }
+}
