@@ -1,10 +1,10 @@
 //! The destructors of `thread_local` objects: `__cxa_thread_atexit` in the Itanium C++ ABI.
 
 use crate::system::{boxed, unboxed};
-use crate::{Error, Runtime, System};
+use crate::{Error, Runtime, System, entry};
 use core::alloc::Layout;
 use core::ffi::c_void;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 /// A function that destroys one object.
 pub type Destructor = unsafe extern "C" fn(*mut c_void);
@@ -21,6 +21,8 @@ pub(crate) struct Link {
     older: List,
     run: Destructor,
     layout: Layout,
+    /// A number for its library, or 0.
+    owner: usize,
 }
 
 #[repr(C)]
@@ -49,23 +51,38 @@ impl Runtime {
         object: *mut c_void,
         pin: P,
     ) -> Result<(), Error> {
+        // SAFETY: the contract is the same.
+        unsafe { self.at_thread_exit_for(0, destructor, object, pin) }
+    }
+
+    /// The same, with a number by which [`run_destructors_of`](Self::run_destructors_of) can pick it.
+    ///
+    /// # Safety
+    /// As for [`at_thread_exit`](Self::at_thread_exit).
+    #[doc(hidden)]
+    pub unsafe fn at_thread_exit_for<P: 'static>(
+        &'static self,
+        owner: usize,
+        destructor: Destructor,
+        object: *mut c_void,
+        pin: P,
+    ) -> Result<(), Error> {
         let mode = self.mode()?;
         let dtv = mode.dtv();
         let mut state = self.lock();
         let mut thread = self.current_thread(&mut state, mode, dtv)?;
         // Allocate first: `pin` must not be dropped while we hold the lock.
         let record = boxed(self.system, core::mem::MaybeUninit::<Record<P>>::uninit())?;
-        let link = Link { older: None, run: run::<P>, layout: Layout::new::<Record<P>>() };
+        let link = Link { older: None, run: run::<P>, layout: Layout::new::<Record<P>>(), owner };
         // SAFETY: the record is fresh, and starts with its link. We hold the lock for `thread`.
         unsafe {
             let mut record = record.cast::<Record<P>>();
             record.write(Record { link, runtime: self, destructor, object, pin });
-            let Some(forward) = state.forward else {
-                record.as_mut().link.older = thread.as_mut().destructors.replace(record.cast());
-                return Ok(());
-            };
+            record.as_mut().link.older = thread.as_mut().destructors.replace(record.cast());
+            let Some(forward) = state.forward else { return Ok(()) };
             drop(state);
-            if !forward(run::<P>, record.as_ptr().cast()) {
+            if !forward(run_forwarded, record.as_ptr().cast()) {
+                self.unlink(&|link| ptr::addr_eq(link, record.as_ptr()));
                 drop(take(record));
                 return Err(Error::OutOfMemory);
             }
@@ -87,27 +104,57 @@ impl Runtime {
     /// # Safety
     /// The thread is exiting, or the program is: nothing uses those objects afterwards.
     pub unsafe fn run_thread_destructors(&self) {
-        let Some(mut thread) = self.mode().ok().and_then(|mode| mode.dtv().thread()) else {
-            return;
-        };
-        loop {
-            let guard = self.lock();
-            // SAFETY: the calling thread's record and links are live, and we hold the lock. Each
-            // link leaves the list before it is run, so it is run once.
-            unsafe {
-                let Some(link) = thread.as_ref().destructors else {
-                    return;
-                };
-                thread.as_mut().destructors = link.as_ref().older;
-                drop(guard);
-                (link.as_ref().run)(link.as_ptr().cast());
+        // SAFETY: by the contract.
+        unsafe { self.run_destructors_of(&|_| true) };
+    }
+
+    /// Runs those of the calling thread's destructors whose owner `picks` accepts, and says whether
+    /// there were any.
+    ///
+    /// # Safety
+    /// Nothing uses those objects afterwards. `picks` runs under the lock, and calls nothing.
+    #[doc(hidden)]
+    pub unsafe fn run_destructors_of(&self, picks: &dyn Fn(usize) -> bool) -> bool {
+        let mut has_run = false;
+        while let Some(link) = self.unlink(&|link| picks(link.owner)) {
+            // SAFETY: the link has left the list, so it is run once.
+            unsafe { (link.as_ref().run)(link.as_ptr().cast()) };
+            has_run = true;
+        }
+        has_run
+    }
+
+    /// Takes the newest link that `is_it` picks out of the calling thread's list.
+    fn unlink(&self, is_it: &dyn Fn(&Link) -> bool) -> List {
+        let mut thread = self.mode().ok()?.dtv().thread()?;
+        let _guard = self.lock();
+        // SAFETY: the calling thread's record and links are live, and we hold the lock.
+        unsafe {
+            let mut place = &mut thread.as_mut().destructors;
+            while !is_it((*place)?.as_ref()) {
+                place = &mut (*place)?.as_mut().older;
             }
+            core::mem::replace(place, (*place)?.as_ref().older)
+        }
+    }
+}
+
+/// What the C library calls. The record at `address` may have been run early. If a later one was given
+/// its memory, that has been run by now too.
+///
+/// # Safety
+/// The calling thread made that record, and is exiting.
+unsafe extern "C" fn run_forwarded(address: *mut c_void) {
+    // SAFETY: only a runtime that is set up forwards, and the link has left the list.
+    unsafe {
+        if let Some(link) = entry::runtime().unlink(&|link| ptr::addr_eq(link, address)) {
+            (link.as_ref().run)(link.as_ptr().cast());
         }
     }
 }
 
 /// # Safety
-/// `record` is a live `Record<P>` in no list, and its thread is the caller and is exiting.
+/// `record` is a live `Record<P>` in no list, and its thread is the caller and is done with it.
 unsafe extern "C" fn run<P>(record: *mut c_void) {
     // SAFETY: by the contract; whoever registered the destructor vouched for the call.
     unsafe {

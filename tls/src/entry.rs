@@ -102,13 +102,20 @@ pub(crate) fn install(
     Ok(())
 }
 
+/// # Safety
+/// A runtime is set up.
+pub(crate) unsafe fn runtime() -> &'static Runtime {
+    // SAFETY: `install` stored a `&'static Runtime`.
+    unsafe { &*SHARED.runtime.load(Acquire) }
+}
+
 /// The slow path of `__tls_get_addr`.
 ///
 /// # Safety
 /// As for [`tls_get_addr`].
 pub(crate) unsafe extern "C" fn variable(index: &TlsIndex) -> *mut u8 {
-    // SAFETY: `install` stored a `&'static Runtime`.
-    let runtime = unsafe { &*SHARED.runtime.load(Acquire) };
+    // SAFETY: by the contract.
+    let runtime = unsafe { runtime() };
     let block = runtime.mode().and_then(|mode| {
         let block = match index.module.checked_sub(mode.first_id()) {
             Some(ours) => {

@@ -128,6 +128,19 @@ impl Module {
         }
     }
 
+    /// Gives the calling thread's block, if it has one of ours, its initial value again.
+    ///
+    /// # Safety
+    /// The module is published, and nothing is using the block.
+    #[doc(hidden)]
+    pub unsafe fn reset_block(&self) {
+        let source = self.runtime.lock().registry[self.index].source;
+        if let (Source::Image(image), Some(block)) = (source, self.existing_block()) {
+            // SAFETY: `self` is registered, and the block is one of its own.
+            unsafe { image.initialise(block.as_ptr()) };
+        }
+    }
+
     /// Finds the place that the module has in static TLS, or gives it one.
     fn make_static(&self, need: Need) -> Result<isize, Error> {
         let entry = self.runtime.lock().registry[self.index];

@@ -85,6 +85,11 @@ struct underpin_options {
 /* underpin_dlopen, with options, which may be NULL. */
 void *underpin_dlopen_with(const char *name, int flags, const struct underpin_options *options);
 
+/* underpin_dlclose for a reload. If nothing else uses the library, this first
+ * runs the calling thread's thread_local and pthread key destructors for it, and
+ * for the dependencies that go with it, so that it need not wait for the thread. */
+int underpin_unload(void *handle);
+
 /* Says why the library that has or had `handle` is still loaded, in at most
  * `size` bytes of `buffer`, and returns the length of the whole text, as
  * snprintf does. Returns 0 if it is unloaded, until its handle is reused. */

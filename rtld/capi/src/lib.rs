@@ -17,8 +17,8 @@ use core::fmt::{self, Write};
 use core::{ptr, slice};
 
 use underpin_rtld::dl::{self, AddressInfo, PhdrInfo};
-use underpin_rtld::hosted::loader;
-use underpin_rtld::{Closed, Error, ErrorKind, Import, Namespace, OpenOptions, Resolution};
+use underpin_rtld::hosted::{self, loader};
+use underpin_rtld::{Closed, Error, ErrorKind, Handle, Import, Namespace, OpenOptions, Resolution};
 
 underpin_rtld::__export_with_caller! {
     underpin_dlopen = 2, dl::dlopen_from;
@@ -32,6 +32,12 @@ type Visit = unsafe extern "C-unwind" fn(*mut PhdrInfo, usize, *mut c_void) -> c
 
 underpin_rtld::__c_symbols! {
     fn underpin_dlclose(handle: *mut c_void) -> c_int { dl::dlclose(handle) }
+    fn underpin_unload(handle: *mut c_void) -> c_int {
+        match Handle::from_raw(loader(), handle) {
+            Some(ours) => dl::report(Ok(hosted::unload(ours))).map_or(-1, |_| 0),
+            None => dl::dlclose(handle),
+        }
+    }
     fn underpin_dlerror() -> *mut c_char { dl::dlerror() }
     fn underpin_dladdr(address: *const c_void, info: *mut AddressInfo) -> c_int {
         dl::dladdr(address, info)

@@ -96,8 +96,11 @@ pub unsafe extern "C" fn cxa_thread_atexit(
     }
     let loader = loader();
     let pin = loader.pin(library.addr()).or_else(|| loader.pin(destructor as usize));
+    let owner = pin.as_ref().map_or(0, |pin| pin.0.address());
     // SAFETY: the caller vouches for the call, and the pin keeps its code in place.
-    match unsafe { loader.embedder.tls().at_thread_exit(destructor, object, UntilItRan(pin)) } {
+    match unsafe {
+        loader.embedder.tls().at_thread_exit_for(owner, destructor, object, UntilItRan(pin))
+    } {
         Ok(()) => 0,
         Err(_) => -1,
     }

@@ -18,7 +18,7 @@ use super::LOADER;
 use super::process::process;
 use crate::glibc::Memory;
 use crate::state::{Guarded, Object};
-use crate::support::List;
+use crate::support::{List, Shared};
 
 /// `PTHREAD_KEYS_MAX`.
 const MOST_KEYS: usize = 1024;
@@ -157,6 +157,37 @@ unsafe extern "C" fn destroy(value: *mut c_void, in_stub: usize) {
         // SAFETY: the key's maker asked for this call, and the pin keeps the code in place.
         unsafe { destructor(value) };
     }
+}
+
+/// Destroys the calling thread's values for the keys of `objects`, and says whether it had any.
+///
+/// # Safety
+///
+/// The thread is done with those libraries.
+pub(super) unsafe fn destroy_own_values(objects: &[Shared<Object>]) -> bool {
+    let holds = |address| objects.iter().any(|object| object.range().contains(&address));
+    let destructor_of = |key: &Key| {
+        key.destructor.filter(|&it| key.exists() && (holds(key.owner) || holds(it as usize)))
+    };
+    let key_at = |position: usize| {
+        let tables = LOADER.tables();
+        let keys = KEYS.get(&tables).borrow();
+        keys.get(position).map(|key| (key.number, destructor_of(key)))
+    };
+    let mut had_any = false;
+    for (key, destructor) in (0..).map_while(key_at) {
+        let Some(destructor) = destructor else { continue };
+        // SAFETY: the key exists, and this is what the thread's end would do.
+        unsafe {
+            let value = libc::pthread_getspecific(key);
+            if !value.is_null() {
+                libc::pthread_setspecific(key, core::ptr::null());
+                destructor(value);
+                had_any = true;
+            }
+        }
+    }
+    had_any
 }
 
 /// Deletes the keys that `object` has left behind, and forgets the destructors that are in it.

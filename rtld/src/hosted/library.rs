@@ -122,6 +122,13 @@ impl Library {
         self.0.close()
     }
 
+    /// Closes it for a reload. If nothing else uses the library, this first runs the calling thread's
+    /// `thread_local` and pthread key destructors for it, and for the dependencies that go with it.
+    /// After [`close`](Self::close) it would stay until the thread had ended.
+    pub fn unload(self) -> Closed {
+        crate::hosted::unload(self.0)
+    }
+
     /// The handle beneath it, which can also be given to C.
     pub fn into_handle(self) -> Handle {
         self.0

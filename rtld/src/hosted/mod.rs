@@ -15,6 +15,7 @@ mod startup;
 mod system_loader;
 mod thread;
 pub(crate) mod tls;
+mod unload;
 mod unwinder;
 
 use core::ffi::{CStr, c_char, c_int};
@@ -25,6 +26,7 @@ use core::{fmt, ptr};
 use underpin_tls::kernel::{self, Stream};
 
 use self::libraries::Glibc;
+pub use self::unload::unload;
 use crate::dl::ErrorSlot;
 use crate::error::Error;
 use crate::fork::{Fork, ForkStep};

@@ -62,8 +62,35 @@ impl Collector {
     }
 
     pub fn has_work(&self) -> bool {
-        let is_free = self.postponements.get() == 0 && !self.exiting.get();
-        is_free && self.doubted.try_borrow().is_ok_and(|doubted| !doubted.is_empty())
+        self.is_free() && self.doubted.try_borrow().is_ok_and(|doubted| !doubted.is_empty())
+    }
+
+    fn is_free(&self) -> bool {
+        self.postponements.get() == 0 && !self.exiting.get()
+    }
+
+    /// What would be unloaded if one handle of `library` were closed, and no thread had destructors
+    /// pending for it or its dependencies. The caller holds the load lock.
+    #[cfg(feature = "hosted")]
+    pub fn unused_but_for_pins(
+        &self,
+        library: &Shared<Object>,
+        tables: &Tables,
+    ) -> Result<List<Shared<Object>>, OutOfMemory> {
+        if !self.is_free() {
+            return Ok(List::new());
+        }
+        let (opens, group) = (&library.links(tables).opens, library.links(tables).group.borrow());
+        let mut pins = List::with_room(group.len())?;
+        pins.extend(group.iter().map(|object| object.links(tables).pins.take()));
+        self.count_down(opens, library, tables);
+        self.judge(tables);
+        self.count_up(opens);
+        group
+            .iter()
+            .zip(pins.iter())
+            .for_each(|(object, &count)| object.links(tables).pins.set(count));
+        List::copy_of(&self.doubted.borrow())
     }
 
     /// For the child of a `fork`, in which the thread that held the load lock is gone.
@@ -175,7 +202,7 @@ impl Drop for Postponed {
 /// A closed library goes at the next open or close after its last pin does. Its finalisers must not
 /// run on an exiting thread, which they may want to join.
 #[derive(Debug)]
-pub struct Pin(pub(super) Shared<Object>);
+pub struct Pin(pub(crate) Shared<Object>);
 
 impl Drop for Pin {
     fn drop(&mut self) {

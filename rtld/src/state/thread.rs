@@ -89,6 +89,19 @@ impl ThreadRecord {
         self.pins.replace(newest);
     }
 
+    /// Lets go of the pins of `objects`.
+    #[cfg(feature = "hosted")]
+    pub(crate) fn release(&self, objects: &[crate::support::Shared<crate::state::Object>]) {
+        let mut next = self.pins.replace(None);
+        while let Some(mut kept) = next {
+            next = kept.older.take();
+            if !objects.contains(&kept.pin.0) {
+                kept.older = self.pins.replace(None);
+                self.pins.replace(Some(kept));
+            }
+        }
+    }
+
     /// Whether it keeps any library loaded.
     pub fn has_pins(&self) -> bool {
         !self.pins.is_empty()

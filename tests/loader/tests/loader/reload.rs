@@ -38,3 +38,14 @@ fn a_file_that_was_replaced_after_the_last_close_gives_the_new_code() {
         assert_eq!(transcript(Whose::Glibc, opened, "close a"), "old, old, old", "{opened}");
     }
 }
+
+#[test]
+fn unloading_runs_the_callers_destructors_so_memory_stays_flat() {
+    // Without libstdc++ a reload is quick. The loader supplies the one function that it would use.
+    let plugin =
+        library("reloaded", "reloaded.cpp").flag("-fno-exceptions").link_arg("-nodefaultlibs");
+    let plugin = plugin.link_arg("-lc").build();
+    let user = library("user", "counter.c").needs(&plugin).build();
+    let run = Run::new(host("reload_host.c", Whose::Underpin).build()).args([plugin, user]);
+    assert_eq!(run.stdout(), "1 at exit\n");
+}
