@@ -10,7 +10,8 @@ use underpin_elf::{Dynamic, DynamicSymbols, Elf};
 
 use super::process::process;
 use super::startup;
-use super::system_loader::{self, Listed, hold};
+use super::summaries::{self, Summarised};
+use super::system_loader::{self, hold};
 use crate::error::ErrorKind;
 use crate::state::HostLibrary;
 use crate::support::{ByteString, OutOfMemory, TryVec};
@@ -25,13 +26,13 @@ pub(super) fn for_each(
         return Ok(());
     }
     let mut samples = Vec::new();
-    let mut note = |listed: &Listed<'_>| -> Result<(), OutOfMemory> {
-        let Some((name, _)) = (listed.0.bias != known_local)
-            .then(|| listed.dynamic())
-            .flatten()
-            .filter(|dynamic| dynamic.symbols().is_ok_and(|symbols| wanted(&symbols)))
-            .and_then(|dynamic| plain_symbols(&dynamic).next())
-        else {
+    let mut note = |library: &Summarised<'_>| -> Result<(), OutOfMemory> {
+        let listed = library.listed;
+        let Some((name, _)) = (listed.0.bias != known_local
+            && library.symbols().is_some_and(&mut *wanted))
+        .then(|| listed.dynamic())
+        .flatten()
+        .and_then(|dynamic| plain_symbols(&dynamic).next()) else {
             return Ok(());
         };
         samples.try_push((
@@ -39,7 +40,7 @@ pub(super) fn for_each(
             ByteString::new(name.to_bytes())?,
         ))
     };
-    system_loader::walk(startup::count(), |_, listed| note(listed).map_or_else(Break, Continue))
+    summaries::walk(startup::count(), |_, library| note(library).map_or_else(Break, Continue))
         .map_or(Ok(()), Err)?;
     for (path, sample) in samples {
         if global_symbol(sample.as_c_str(), None).is_some()

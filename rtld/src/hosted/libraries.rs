@@ -8,7 +8,8 @@ use underpin_elf::{Dynamic, DynamicSymbols};
 use underpin_tls::Module;
 
 use super::process::process;
-use super::system_loader::{self, Listed, hold};
+use super::summaries::{self, Summarised};
+use super::system_loader::{self, hold};
 use super::{globals, observers, startup, tls, unwinder};
 use crate::error::ErrorKind;
 use crate::linux;
@@ -49,23 +50,23 @@ unsafe impl Host for Glibc {
     fn find(&self, sought: Sought<'_>) -> Result<Option<HostLibrary>, ErrorKind> {
         // The core already knows the addresses, paths and `DT_SONAME`s of the start-up objects.
         let (startup, mut has_namesake) = (startup::count(), false);
-        let mut is_it = |position, listed: &Listed<'_>| match sought {
+        let mut is_it = |position, library: &Summarised<'_>| match sought {
             Sought::Name(name) => {
-                let path = listed.path().to_bytes();
+                let path = library.listed.path().to_bytes();
                 let is_namesake = path.ends_with(name) && file_name(path) == name;
                 has_namesake |= is_namesake;
                 (is_namesake || position >= startup)
-                    && (path == name || soname(listed.dynamic().as_ref()) == Some(name))
+                    && (path == name || library.soname() == Some(name))
             }
             Sought::File(identity, segments) => {
-                listed.segments().as_bytes() == segments.as_bytes()
-                    && identity_of(listed.path()) == Some(identity)
+                library.listed.segments().as_bytes() == segments.as_bytes()
+                    && library.is_file(identity)
             }
-            Sought::Address(address) => position >= startup && listed.holds(address),
+            Sought::Address(address) => position >= startup && library.listed.holds(address),
         };
-        let found = system_loader::walk(0, |position, listed| match is_it(position, listed) {
+        let found = summaries::walk(0, |position, library| match is_it(position, library) {
             // SAFETY: only the path is used, unless the object is there for good.
-            true => Break((position, unsafe { listed.to_library() })),
+            true => Break((position, unsafe { library.listed.to_library() })),
             false => Continue(()),
         });
         match (found, sought) {
@@ -176,7 +177,7 @@ pub(super) fn soname<'a>(dynamic: Option<&Dynamic<'a>>) -> Option<&'a [u8]> {
     Some(dynamic?.soname().ok()??.to_bytes())
 }
 
-fn identity_of(path: &CStr) -> Option<FileIdentity> {
+pub(super) fn identity_of(path: &CStr) -> Option<FileIdentity> {
     linux::status(None, path).map(|status| status.identity)
 }
 

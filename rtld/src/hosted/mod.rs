@@ -12,6 +12,7 @@ pub(crate) mod library;
 mod observers;
 mod process;
 mod startup;
+mod summaries;
 mod system_loader;
 mod thread;
 pub(crate) mod tls;

@@ -143,3 +143,16 @@ fn a_rust_hosts_own_imports_see_what_we_load() {
         assert_eq!((dladdr(function, &mut info), info[3]), (1, function.addr()));
     }
 }
+
+#[test]
+fn what_was_learnt_of_the_hosts_libraries_goes_when_it_unloads_one() {
+    let (a, b, other) = (quiet("a").build(), quiet("b").build(), quiet("o").build());
+    let user = |calls| quiet("u").flag(format!("-DCALLS={calls}")).build();
+    let folder = xtask::paths::Scratch::new("later");
+    let (x, y) = (folder.copy(user("only_a"), "libx.so"), folder.copy(user("only_b"), "liby.so"));
+    let commands = "system-open a @a; try x @x; system-open g @a global; open x @x; call x call_u
+        close x; system-close a; system-close g; mapped @a; system-open b @b global
+        system-open o @o global; try x @x; open y @y; call y call_u";
+    let transcript = Script::new(&[&a, &b, &other, &x, &y], commands).transcript(Whose::Underpin);
+    assert_eq!(transcript, "refused, a, unmapped, refused, b");
+}
