@@ -296,7 +296,8 @@ fn has_symbol(kind: RelocationKind) -> bool {
     )
 }
 
-/// The entries of the GOT have none, whatever the file says.
+/// On x86-64 the entries of the GOT have none, whatever the file says. On aarch64 they have the
+/// relocation's, but never take it from the place.
 ///
 /// # Safety
 ///
@@ -304,7 +305,7 @@ fn has_symbol(kind: RelocationKind) -> bool {
 #[inline(always)]
 unsafe fn addend(relocation: &Relocation, place: usize) -> usize {
     if matches!(relocation.kind, RelocationKind::GlobalData | RelocationKind::JumpSlot) {
-        return 0;
+        return relocation.addend.filter(|_| cfg!(target_arch = "aarch64")).unwrap_or(0) as usize;
     }
     // SAFETY: the caller vouches for the word.
     relocation.addend.map_or_else(|| unsafe { read(place) }, |addend| addend as usize)

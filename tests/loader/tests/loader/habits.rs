@@ -115,3 +115,19 @@ fn a_profiler_finds_variables_through_the_table_in_the_control_block() {
         assert_eq!(Run::new(program).args(&copies).stdout(), "done\n", "{whose:?}");
     }
 }
+
+/// Linkers seldom write one, so this does.
+#[test]
+fn an_addend_counts_in_the_got_where_the_psabi_says_so() {
+    const DT_RELA: i64 = 7;
+    let mut bytes = xtask::paths::read(library("pair", "pair.c").build());
+    let dynamic = underpin_elf::Elf::parse(&bytes).unwrap().dynamic().unwrap().unwrap();
+    let symbols = dynamic.symbols().unwrap();
+    let is_pair = |index| symbols.name(&symbols.get(index).unwrap()) == Ok(c"pair");
+    let position = dynamic.relocations().unwrap().position(|it| is_pair(it.symbol)).unwrap();
+    let (_, table) = dynamic.entries().find(|entry| entry.0 == DT_RELA).unwrap();
+    bytes[table as usize + 24 * position + 16] = 8;
+    let folder = Scratch::new("addend");
+    Script::new(&[&folder.write("libpair.so", bytes)], "open p @pair; call p start_of_pair")
+        .both_print(if cfg!(target_arch = "aarch64") { "second" } else { "first" });
+}
