@@ -132,7 +132,8 @@ impl Loader {
                 }
                 let (library, tables) = (&prepared.group[0], self.tables());
                 if options.global {
-                    load.space.promise_globals(prepared.group.len(), &tables).about(name)?;
+                    let count = library.links(&tables).group.borrow().len();
+                    load.space.promise_globals(count, &tables).about(name)?;
                 }
                 library.links(&tables).permanent.update(|permanent| permanent || options.no_delete);
                 load.commit();
@@ -148,7 +149,8 @@ impl Loader {
             unsafe { initialise(&dependencies_first) };
             // Only now, so that nobody binds to a library whose constructors have not run.
             if options.global {
-                space.add_globals(&group, &self.tables());
+                let tables = self.tables();
+                space.add_globals(&group[0].links(&tables).group.borrow(), &tables);
             }
             Ok(ManuallyDrop::into_inner(handle))
         })
@@ -221,6 +223,15 @@ impl Load {
     ) -> Result<(Prepared, Unfinished), Error> {
         let mut group = ObjectSet::default();
         group.add(&self.requested(name, options)?).about(name)?;
+        // An earlier open has done all the rest, for the library and for its dependencies.
+        if group[0].stage() == Stage::Ready
+            && !group[0].links(&self.loader.tables()).group.borrow().is_empty()
+        {
+            return Ok((
+                Prepared { group, dependencies_first: List::new() },
+                Unfinished::default(),
+            ));
+        }
         self.dependencies(&mut group)?;
         if let Some(refuser) = self.mapped.iter().find(|object| object.flags.no_open) {
             return Err(refuser.error(ErrorKind::ForbidsOpening));
@@ -231,6 +242,7 @@ impl Load {
         self.mapped.iter().for_each(|object| object.links(&tables).deep_bind.set(deep_bind));
         let dependencies_first = group.dependencies_first(&tables).about(name)?;
         drop(tables);
+        let lazy = lazy && !self.loader.habits().binds_now;
         let binding = Binding { lazy, deep_bind, resolver, known_local: self.loaded_by_host };
         self.loader.owning(Prepared { group, dependencies_first }, |it| {
             let unfinished = relocate(&it.group[0], &it.dependencies_first, binding)?;

@@ -85,12 +85,17 @@ struct underpin_options {
 /* underpin_dlopen, with options, which may be NULL. */
 void *underpin_dlopen_with(const char *name, int flags, const struct underpin_options *options);
 
+/* underpin_dlclose for a reload. If nothing else uses the library, this first
+ * runs the calling thread's thread_local and pthread key destructors for it, and
+ * for the dependencies that go with it, so that it need not wait for the thread. */
+int underpin_unload(void *handle);
+
 /* Says why the library that has or had `handle` is still loaded, in at most
  * `size` bytes of `buffer`, and returns the length of the whole text, as
  * snprintf does. Returns 0 if it is unloaded, until its handle is reused. */
 size_t underpin_why_loaded(void *handle, char *buffer, size_t size);
 
-/* At file scope in the program: adds `size` bytes to the 4 KiB reserve for
+/* At file scope in the program: adds `size` bytes to the 1 KiB reserve for
  * libraries that use initial-exec TLS. Each thread's stack pays for them. */
 #define UNDERPIN_TLS_RESERVE(size) UNDERPIN_TLS_RESERVE_ALIGNED(size, 64)
 #define UNDERPIN_TLS_RESERVE_ALIGNED(size, alignment)                                              \

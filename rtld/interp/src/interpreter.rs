@@ -4,16 +4,17 @@ use alloc::ffi::CString;
 use alloc::vec::Vec;
 use core::convert::Infallible;
 use core::ffi::CStr;
+use core::fmt;
 
 use underpin_elf::Text;
-use underpin_rtld::__private::{CMutex, LongLock, Once};
+use underpin_rtld::__private::{CMutex, Habits, LongLock, Once};
 use underpin_rtld::dl::ErrorSlot;
 use underpin_rtld::search::Settings;
 use underpin_rtld::start::{
     self, Heap, Hooks, LoadedProgram, MappedProgram, Process, Request, Stack, ThreadPlan,
 };
 use underpin_rtld::{Arguments, DebugInterface, Embedder, Error, Event, Loader, Object, Pin};
-use underpin_tls::Runtime;
+use underpin_tls::{LeakChecker, Runtime};
 
 use crate::linux::output::{self, Stream};
 use crate::linux::{self, AT_EXECFN, LINUX, Vdso};
@@ -36,6 +37,7 @@ static INTERPRETER: Interpreter = Interpreter {
     unwinder: Once::new(),
     llvm_unwinder: Once::new(),
     origin: Once::new(),
+    leak_checker: Once::new(),
 };
 
 underpin_rtld::runtime_support!(LINUX, without_unwinder);
@@ -59,6 +61,7 @@ struct Interpreter {
     llvm_unwinder: Once<Option<CString>>,
     /// The directory of the program's real file.
     origin: Once<Vec<u8>>,
+    leak_checker: Once<Option<LeakChecker>>,
 }
 
 /// What is known before anything is loaded.
@@ -194,6 +197,9 @@ unsafe impl Hooks for Interpreter {
             }
             output::exit(0);
         }
+        let definition = |name: &[u8]| program.objects().find_map(|it| it.definition(name));
+        // SAFETY: the start-up objects stay.
+        self.leak_checker.set(unsafe { LeakChecker::find(definition) });
         // SAFETY: this is the stage that it asks for.
         let examine = || unsafe { glibc::examine(program, stack, self.options().is_secure) };
         handover::while_mapped(program, examine)
@@ -290,11 +296,33 @@ unsafe impl Embedder for Interpreter {
     }
 
     fn loaded(&self, object: &Object) -> Result<(), Error> {
+        // Only a library that is opened later can have its variables outside static TLS.
+        if let (Some(&Some(checker)), false) =
+            (self.leak_checker.get(), object.is_part_of_start_up())
+        {
+            // SAFETY: a sanitiser starts before the code that could open a library.
+            unsafe { TLS_SYSTEM.show_to(checker, &TLS) };
+        }
         glibc::suit_stacks_to(object)
     }
 
     fn notify_debugger(&self, interface: &DebugInterface) {
         start::notify_debugger(interface);
+    }
+
+    fn habits(&self) -> Habits {
+        Habits {
+            binds_now: self.options().bind_now,
+            keeps_unique_definers: true,
+            remembers_directories: true,
+        }
+    }
+
+    fn describe(&self, error: &Error, text: &mut dyn fmt::Write) -> fmt::Result {
+        if let Some(number) = underpin_rtld::glibc::error_number(error.kind()) {
+            glibc::set_errno(number);
+        }
+        underpin_rtld::glibc::describe(error, text)
     }
 
     fn c_library_mutex(&self, lock: LongLock) -> Option<CMutex> {

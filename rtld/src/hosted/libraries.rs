@@ -4,12 +4,13 @@ use core::ffi::{CStr, c_int, c_void};
 use core::ops::ControlFlow::{Break, Continue};
 use core::ptr;
 
-use underpin_elf::Dynamic;
+use underpin_elf::{Dynamic, DynamicSymbols};
 use underpin_tls::Module;
 
 use super::process::process;
-use super::system_loader::{self, Listed, hold};
-use super::{globals, startup, tls, unwinder};
+use super::summaries::{self, Summarised};
+use super::system_loader::{self, hold};
+use super::{globals, observers, startup, tls, unwinder};
 use crate::error::ErrorKind;
 use crate::linux;
 use crate::platform::FileIdentity;
@@ -49,23 +50,23 @@ unsafe impl Host for Glibc {
     fn find(&self, sought: Sought<'_>) -> Result<Option<HostLibrary>, ErrorKind> {
         // The core already knows the addresses, paths and `DT_SONAME`s of the start-up objects.
         let (startup, mut has_namesake) = (startup::count(), false);
-        let mut is_it = |position, listed: &Listed<'_>| match sought {
+        let mut is_it = |position, library: &Summarised<'_>| match sought {
             Sought::Name(name) => {
-                let path = listed.path().to_bytes();
+                let path = library.listed.path().to_bytes();
                 let is_namesake = path.ends_with(name) && file_name(path) == name;
                 has_namesake |= is_namesake;
                 (is_namesake || position >= startup)
-                    && (path == name || soname(listed.dynamic().as_ref()) == Some(name))
+                    && (path == name || library.soname() == Some(name))
             }
             Sought::File(identity, segments) => {
-                listed.segments().as_bytes() == segments.as_bytes()
-                    && identity_of(listed.path()) == Some(identity)
+                library.listed.segments().as_bytes() == segments.as_bytes()
+                    && library.is_file(identity)
             }
-            Sought::Address(address) => position >= startup && listed.holds(address),
+            Sought::Address(address) => position >= startup && library.listed.holds(address),
         };
-        let found = system_loader::walk(0, |position, listed| match is_it(position, listed) {
+        let found = summaries::walk(0, |position, library| match is_it(position, library) {
             // SAFETY: only the path is used, unless the object is there for good.
-            true => Break((position, unsafe { listed.to_library() })),
+            true => Break((position, unsafe { library.listed.to_library() })),
             false => Continue(()),
         });
         match (found, sought) {
@@ -103,9 +104,10 @@ unsafe impl Host for Glibc {
     fn later_globals(
         &self,
         known_local: usize,
+        wanted: &mut dyn FnMut(&DynamicSymbols<'_>) -> bool,
         visit: &mut dyn FnMut(HostLibrary) -> Result<(), ErrorKind>,
     ) -> Result<(), ErrorKind> {
-        globals::for_each(known_local, visit)
+        globals::for_each(known_local, wanted, visit)
     }
 
     fn later_global_symbol(&self, name: &[u8], version: Option<&CStr>) -> Option<usize> {
@@ -159,7 +161,9 @@ unsafe impl Host for Glibc {
     }
 
     fn iterate(&self, visit: &mut dyn FnMut(&PhdrInfo) -> c_int) -> c_int {
-        system_loader::iterate(visit)
+        let function = observers::former_iterate().unwrap_or_else(system_loader::glibcs_iterate);
+        // SAFETY: both are such functions.
+        unsafe { system_loader::iterate(function, visit) }
     }
 
     unsafe fn find_object(&self, address: usize, found: *mut FoundObject) -> c_int {
@@ -173,7 +177,7 @@ pub(super) fn soname<'a>(dynamic: Option<&Dynamic<'a>>) -> Option<&'a [u8]> {
     Some(dynamic?.soname().ok()??.to_bytes())
 }
 
-fn identity_of(path: &CStr) -> Option<FileIdentity> {
+pub(super) fn identity_of(path: &CStr) -> Option<FileIdentity> {
     linux::status(None, path).map(|status| status.identity)
 }
 

@@ -5,31 +5,36 @@
 
 mod debugger;
 mod globals;
+mod keys;
 mod libraries;
 #[cfg(feature = "std")]
 pub(crate) mod library;
+mod observers;
 mod process;
 mod startup;
+mod summaries;
 mod system_loader;
 mod thread;
 pub(crate) mod tls;
+mod unload;
 mod unwinder;
 
 use core::ffi::{CStr, c_char, c_int};
-use core::ptr;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
+use core::{fmt, ptr};
 
 use underpin_tls::kernel::{self, Stream};
 
 use self::libraries::Glibc;
+pub use self::unload::unload;
 use crate::dl::ErrorSlot;
 use crate::error::Error;
 use crate::fork::{Fork, ForkStep};
 use crate::linux::Linux;
 use crate::search::Settings;
 use crate::state::{
-    Arguments, DebugInterface, Embedder, Event, Host, Loader, Namespace, Object, Pin, Stage,
+    Arguments, DebugInterface, Embedder, Event, Habits, Host, Loader, Namespace, Object, Pin, Stage,
 };
 use crate::support::{ByteString, CMutex, LongLock, Once, OutOfMemory, file_name};
 
@@ -62,6 +67,7 @@ struct Environment {
     /// What `$LIB` stands for.
     lib: ByteString,
     untrusted: bool,
+    binds_now: bool,
     is_tracing: bool,
 }
 
@@ -83,6 +89,7 @@ impl Environment {
             library_path: variable(c"LD_LIBRARY_PATH")?,
             lib: ByteString::new(lib.strip_prefix(b"/").unwrap_or(lib))?,
             untrusted,
+            binds_now: !variable(c"LD_BIND_NOW")?.as_bytes().is_empty(),
             is_tracing: !variable(c"UNDERPIN_TRACE")?.as_bytes().is_empty(),
         };
         LOADER.once(&ENVIRONMENT, || Ok(environment)).map(drop)
@@ -91,7 +98,7 @@ impl Environment {
 
 struct Guest;
 
-// SAFETY: the substitutes are the defaults, and the arguments and mutexes are glibc's.
+// SAFETY: the substitutes have the types of their namesakes, and the arguments and mutexes are glibc's.
 unsafe impl Embedder for Guest {
     fn tls(&self) -> &'static underpin_tls::Runtime {
         tls::runtime()
@@ -112,6 +119,10 @@ unsafe impl Embedder for Guest {
 
     fn program_origin(&self) -> &[u8] {
         startup::program_origin()
+    }
+
+    fn substitute(&self, _definer: Option<&Object>, name: &[u8]) -> Option<usize> {
+        crate::dl::symbol(name).or_else(|| keys::substitute(name))
     }
 
     fn rebases_dynamic_tables(&self) -> bool {
@@ -151,7 +162,9 @@ unsafe impl Embedder for Guest {
     }
 
     fn loaded(&self, object: &Object) -> Result<(), Error> {
-        unwinder::add(object).map_err(|cause| object.error(cause))
+        unwinder::add(object).map_err(|cause| object.error(cause))?;
+        observers::redirect_new_libraries();
+        Ok(())
     }
 
     fn unloading(&self, object: &Object) {
@@ -167,6 +180,7 @@ unsafe impl Embedder for Guest {
                 ))()
             };
         }
+        keys::release(object);
         unwinder::remove(object);
     }
 
@@ -180,6 +194,20 @@ unsafe impl Embedder for Guest {
 
     fn trace(&self, event: &Event<'_>) {
         kernel::print(Stream::Error, format_args!("underpin: {event}"));
+    }
+
+    fn habits(&self) -> Habits {
+        let binds_now = ENVIRONMENT.get().is_some_and(|environment| environment.binds_now);
+        Habits { binds_now, keeps_unique_definers: false, remembers_directories: true }
+    }
+
+    fn describe(&self, error: &Error, text: &mut dyn fmt::Write) -> fmt::Result {
+        let written = crate::glibc::describe(error, text);
+        if let Some(number) = crate::glibc::error_number(error.kind()) {
+            // SAFETY: `errno` is this thread's.
+            unsafe { libc::__errno_location().write(number) };
+        }
+        written
     }
 
     fn c_library_mutex(&self, lock: LongLock) -> Option<CMutex> {

@@ -33,6 +33,7 @@ use self::layout::{
 pub use self::stacks::suit_stacks_to;
 pub use self::substitutes::substitute;
 pub use self::threads::{keep_until_dead, own_record};
+use crate::interpreter::TLS;
 use crate::linux::{self, AT_CLKTCK, AT_MINSIGSTKSZ, AT_RANDOM, Vdso, output};
 
 pub const LIBC: &CStr = c"libc.so.6";
@@ -40,6 +41,10 @@ pub const HELPER: &CStr = c"ld-linux-x86-64.so.2";
 
 /// The releases, as the x of 2.x, whose structures the cross-checks are known to pin down.
 const RELEASES: RangeInclusive<u32> = 36..=41;
+
+/// With the 512 bytes that the TLS runtime adds, this is the most that glibc's loader has for opened
+/// libraries. More would come out of each thread's stack, and overflow small ones.
+const SURPLUS: usize = 1216;
 
 static GLIBC: Once<Glibc> = Once::new();
 
@@ -57,6 +62,7 @@ struct Glibc {
     early_init: unsafe extern "C" fn(bool),
     register_atfork: threads::RegisterAtFork,
     at_thread_exit: unsafe extern "C" fn(Destructor, *mut c_void, *const c_void) -> c_int,
+    errno: extern "C" fn() -> *mut c_int,
     getauxval: extern "C" fn(usize) -> usize,
     /// Makes a thread's stack executable. From 2.41, glibc does that only at start-up.
     change_stack: Option<unsafe extern "C" fn(usize) -> c_int>,
@@ -84,6 +90,12 @@ pub fn is_present() -> bool {
     GLIBC.get().is_some()
 }
 
+/// Sets the calling thread's `errno`. Only code that libc has called may ask.
+pub fn set_errno(number: c_int) {
+    // SAFETY: the variable is this thread's.
+    unsafe { (glibc().errno)().write(number) };
+}
+
 /// The mutex that glibc's loader would hold for the job of `lock`. A hosted loader in the program
 /// takes it too, so the two cannot each wait for the other.
 pub fn mutex(lock: LongLock) -> Option<CMutex> {
@@ -97,6 +109,9 @@ pub fn mutex(lock: LongLock) -> Option<CMutex> {
 ///
 /// Nothing is relocated yet, and there is one thread.
 pub unsafe fn examine(program: &LoadedProgram, stack: &Stack, is_secure: bool) -> ThreadPlan {
+    // libc needs such a table too: when it reuses a stack, it clears the dead thread's.
+    // SAFETY: no thread has been made yet, and the word is in the descriptor.
+    unsafe { TLS.mirror_tables(Descriptor::DTV as isize) };
     let mut plan = ThreadPlan::new();
     plan.block = ThreadBlock { size: Descriptor::SPARE.end, align: Descriptor::ALIGN };
     let executable_stacks = program.objects().any(stacks::wants_executable);
@@ -138,7 +153,7 @@ pub unsafe fn examine(program: &LoadedProgram, stack: &Stack, is_secure: bool) -
     // SAFETY: the cross-checks located the field.
     unsafe { glibc.state.memory.set(glibc.state.stack_flags, stack_flags) };
     plan.block.size = GLIBC.set(glibc).descriptor.size;
-    plan.surplus = plan.surplus.saturating_add(extra_tls);
+    plan.surplus = SURPLUS.saturating_add(extra_tls);
     program.objects().take(1).for_each(describe_program);
     plan
 }
@@ -192,6 +207,7 @@ impl Glibc {
                 early_init: libc.function("__libc_early_init")?,
                 register_atfork: libc.function("__register_atfork")?,
                 at_thread_exit: libc.function("__cxa_thread_atexit_impl")?,
+                errno: libc.function("__errno_location")?,
                 getauxval: libc.function("getauxval")?,
                 change_stack: helper.function("__nptl_change_stack_perm").ok(),
                 mutexes: loader_mutexes(helper)?.map(|address| CMutex { address, lock, unlock }),

@@ -17,6 +17,7 @@ pub(crate) use self::finish::Unfinished;
 use self::finish::{Action, Step};
 use crate::error::{AddressUse, Error, ErrorKind};
 use crate::link::bind::{Reference, Resolver, Searcher, Target};
+use crate::link::needs::Needs;
 use crate::state::{Object, ObjectSet, Scope, Stage};
 use crate::support::{OutOfMemory, Shared, TryVec, try_filled, try_with_capacity};
 
@@ -48,7 +49,7 @@ pub(crate) fn relocate(
         return Ok(Unfinished::default());
     }
     let look_ups = fresh.iter().map(|object| symbolic_relocations(object)).sum();
-    let scope = snapshot(leader, &fresh, binding).map_err(|cause| leader.error(cause))?;
+    let scope = snapshot(leader, &fresh, look_ups, binding).map_err(|cause| leader.error(cause))?;
     let order = try_with_capacity(fresh.len()).map_err(blame)?;
     let turns = try_filled(Vec::new(), scope.len()).map_err(blame)?;
     let searcher =
@@ -86,15 +87,17 @@ pub(crate) fn relocate(
     })
 }
 
-/// Copies a scope out of the tables. It has each of `required`.
+/// Copies a scope out of the tables. It has each of `required`, whose relocations it is for.
 fn snapshot(
     leader: &Shared<Object>,
     required: &[Shared<Object>],
+    look_ups: usize,
     Binding { deep_bind, known_local, .. }: Binding<'_>,
 ) -> Result<ObjectSet, ErrorKind> {
     let (loader, mut later_globals) = (leader.loader, Vec::new());
     if let Some(host) = loader.host() {
-        host.later_globals(known_local, &mut |library| {
+        let mut needs = Needs::of(required, look_ups);
+        host.later_globals(known_local, &mut |it| needs.may_be_met_by(it), &mut |library| {
             Ok(later_globals.try_push(loader.adopt(library)?)?)
         })?;
     }
@@ -188,6 +191,7 @@ impl<'a> Pass<'a, '_> {
                 if kind == RelocationKind::IndirectRelative {
                     // Resolvers run in the table's order, since one may call an earlier one's function.
                     self.apply_waiting(batch)?;
+                    object.check_code(value, AddressUse::Resolver)?;
                     self.put_off(
                         place,
                         self.position,
@@ -262,9 +266,6 @@ impl<'a> Pass<'a, '_> {
     /// Leaves `action` to the second pass, for the turn of the object at position `owner`.
     #[inline(never)]
     fn put_off(&mut self, place: usize, owner: usize, action: Action) -> Result<(), ErrorKind> {
-        if let Action::Call { resolver, .. } = action {
-            self.searcher.objects[owner].check_code(resolver, AddressUse::Resolver)?;
-        }
         // A unique symbol can be bound outside the scope, to an object that this load does not finish.
         let steps = self.turns.get_mut(owner).ok_or(ErrorKind::StillLinking)?;
         Ok(steps.try_push(Step { object: self.position, place, action })?)
@@ -294,7 +295,8 @@ fn has_symbol(kind: RelocationKind) -> bool {
     )
 }
 
-/// The entries of the GOT have none, whatever the file says.
+/// On x86-64 the entries of the GOT have none, whatever the file says. On aarch64 they have the
+/// relocation's, but never take it from the place.
 ///
 /// # Safety
 ///
@@ -302,7 +304,7 @@ fn has_symbol(kind: RelocationKind) -> bool {
 #[inline(always)]
 unsafe fn addend(relocation: &Relocation, place: usize) -> usize {
     if matches!(relocation.kind, RelocationKind::GlobalData | RelocationKind::JumpSlot) {
-        return 0;
+        return relocation.addend.filter(|_| cfg!(target_arch = "aarch64")).unwrap_or(0) as usize;
     }
     // SAFETY: the caller vouches for the word.
     relocation.addend.map_or_else(|| unsafe { read(place) }, |addend| addend as usize)

@@ -3,10 +3,12 @@
 mod bad_input;
 mod binding;
 mod extras;
+mod habits;
 mod hosts;
 mod layers;
 mod lifetime;
 mod locks;
+mod reload;
 mod search;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,0 +1,133 @@
+//! What no ABI promises, but programs have come to expect of glibc's loader.
+
+use std::path::Path;
+
+use crate::support::{Script, Whose, host, library, node, quiet};
+use xtask::Run;
+use xtask::paths::Scratch;
+
+fn filter(option: &str, filtee: &Path) -> std::path::PathBuf {
+    node("f").link_arg(format!("-Wl,--{option}={}", filtee.display())).build()
+}
+
+#[test]
+fn a_filtee_is_searched_before_its_filter() {
+    let real = node("r").build();
+    for option in ["filter", "auxiliary"] {
+        let filter = filter(option, &real);
+        let user = library("u", "counter.c").needs(&filter).build();
+        let script = |commands| Script::new(&[&filter, &real, &user], commands);
+        script("open f @f; call f who; call f only_f; close f; mapped @r")
+            .both_print("+r, +f, r, f, -f, -r, unmapped");
+        script("open u @u; call u who").both_print("+r, +f, r, -f, -r");
+        script("open f @f global; default who").both_print("+r, +f, r, -f, -r");
+        let at_start = script("default who").env("LD_PRELOAD", &filter);
+        for &whose in Whose::ALL.iter().filter(|_| cfg!(target_arch = "x86_64")) {
+            assert!(at_start.transcript(whose).contains(", r, "), "{whose:?}");
+        }
+    }
+}
+
+#[test]
+fn only_an_auxiliary_filter_can_do_without_its_filtee() {
+    let absent = Path::new("libabsent.so");
+    Script::new(&[&filter("filter", absent)], "try f @f").both_print("refused");
+    Script::new(&[&filter("auxiliary", absent)], "open f @f; call f who").both_print("+f, f, -f");
+}
+
+#[test]
+fn ld_bind_now_makes_a_lazy_open_strict() {
+    let a = quiet("a").flag("-DCALLS=missing").build();
+    Script::new(&[&a], "try a @a lazy").env("LD_BIND_NOW", "1").both_print("refused");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn lazy_binding_runs_a_resolver_at_the_first_call() {
+    let user = |flag| {
+        let definer = library("d", "late_resolver.c").flag(flag).build();
+        quiet("a").flag("-DCALLS=when").needs(definer).build()
+    };
+    Script::new(&[&user("-DPLAIN")], "open a @a; call a call_a").both_print("early");
+    for flag in ["-DPLAIN", "-DNESTED"] {
+        Script::new(&[&user(flag)], "open a @a lazy; call a call_a").both_print("late");
+    }
+}
+
+#[test]
+fn dlerror_starts_with_glibcs_words_and_sets_errno_as_it_does() {
+    let folder = Scratch::new("words");
+    let names = [
+        folder.write("short.so", "INPUT(libm.so.6)"),
+        folder.write("long.so", "INPUT(libm.so.6)\n".repeat(8)),
+        folder.join("absent.so"),
+        folder.to_path_buf(),
+        "libabsent.so".into(),
+        quiet("a").flag("-DCALLS=missing").build(),
+        quiet("a").link_arg("-Wl,-z,nodlopen").build(),
+    ];
+    for name in names {
+        let script =
+            Script::new(&[], &format!("try a {0}; errno; try a {0}; error", name.display()));
+        let glibcs = script.transcript(Whose::Glibc);
+        for &whose in &Whose::ALL[1..] {
+            let ours = script.transcript(whose);
+            assert!(ours.starts_with(&glibcs), "{ours}\n{glibcs}");
+        }
+    }
+    for &whose in Whose::ALL {
+        let text = Script::new(&[], "try a libm.so.6 unknown; error").transcript(whose);
+        assert!(text.contains("invalid mode"), "{text}");
+    }
+}
+
+#[test]
+fn dynamic_tables_hold_addresses() {
+    for &whose in Whose::ALL {
+        let run = Run::new(host("dynamic_tables.c", whose).build()).arg(quiet("a").build());
+        assert_eq!(run.stdout(), "done\n", "{whose:?}");
+    }
+}
+
+/// The emulator has no seccomp.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_sandbox_that_lets_glibc_open_a_library_lets_us() {
+    // The second has enough RELRO for large pages.
+    for pointers in ["8192", "300000"] {
+        let tables = library("tables", "confined.c").flag(format!("-DPOINTERS={pointers}")).build();
+        for &whose in Whose::ALL {
+            let run = Run::new(host("confined.c", whose).build()).arg(&tables).arg(pointers);
+            assert_eq!(run.stdout(), "done\n", "{whose:?}");
+        }
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_profiler_finds_variables_through_the_table_in_the_control_block() {
+    let with_variable = |name| library(name, "profiled.c").flag(format!("-DNAME={name}")).build();
+    let (folder, opened) = (Scratch::new("profiled"), with_variable("opened"));
+    let copies: Vec<_> =
+        (0..9).map(|number| folder.copy(&opened, format!("{number}.so"))).collect();
+    for whose in [Whose::Glibc, Whose::Interpreter] {
+        let program = host("profiled.c", whose).needs(with_variable("linked")).build();
+        assert_eq!(Run::new(program).args(&copies).stdout(), "done\n", "{whose:?}");
+    }
+}
+
+/// Linkers seldom write one, so this does.
+#[test]
+fn an_addend_counts_in_the_got_where_the_psabi_says_so() {
+    const DT_RELA: i64 = 7;
+    let mut bytes = xtask::paths::read(library("pair", "pair.c").build());
+    let dynamic = underpin_elf::Elf::parse(&bytes).unwrap().dynamic().unwrap().unwrap();
+    let symbols = dynamic.symbols().unwrap();
+    let is_pair = |index| symbols.name(&symbols.get(index).unwrap()) == Ok(c"pair");
+    let position = dynamic.relocations().unwrap().position(|it| is_pair(it.symbol)).unwrap();
+    let (_, table) = dynamic.entries().find(|entry| entry.0 == DT_RELA).unwrap();
+    bytes[table as usize + 24 * position + 16] = 8;
+    let folder = Scratch::new("addend");
+    Script::new(&[&folder.write("libpair.so", bytes)], "open p @pair; call p start_of_pair")
+        .both_print(if cfg!(target_arch = "aarch64") { "second" } else { "first" });
+}
