@@ -36,7 +36,7 @@ pub use name::Name;
 pub use note::Note;
 pub use pointer::{Pointee, Pointers};
 pub use relocation::{RelativeAddresses, Relocation, RelocationKind, Relocations};
-pub use section::{Section, Sections};
+pub use section::{DebugLink, Section, Sections};
 pub use segment::{Permissions, Segment, SegmentKind, Segments, TlsTemplate};
 pub use symbol::{Binding, Symbol, SymbolKind, Symbols, Visibility};
 pub use text::Text;

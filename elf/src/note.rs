@@ -27,32 +27,45 @@ impl<'a> Elf<'a> {
         let elf = *self;
         let segments = self.segments.iter().filter(|segment| segment.kind == SegmentKind::NOTE);
         segments.flat_map(move |segment| {
-            let align = if segment.align == 8 { 8 } else { 4 };
-            let mut rest = Some(elf.span(Part::Notes, segment.vaddr, segment.file_size));
-            iter::from_fn(move || match rest.take()? {
-                Err(error) => Some(Err(error)),
-                Ok(notes) if notes.len() < size_of::<elf::NoteHeader32<Le>>() => None,
-                Ok(notes) => Some(match first_note(notes, align) {
-                    None => Err(Error::Malformed(Part::Notes, "it runs past its segment")),
-                    Some((note, size)) => {
-                        rest = notes.skip(size).map(Ok);
-                        Ok(note)
-                    }
-                }),
-            })
+            notes_in(elf.span(Part::Notes, segment.vaddr, segment.file_size), segment.align)
         })
     }
 
     /// The linker's fingerprint of the object's contents, if it has one.
     pub fn build_id(&self) -> Result<Option<&'a [u8]>> {
-        for note in self.notes() {
-            let note = note?;
-            if note.owner == b"GNU" && note.kind == elf::NT_GNU_BUILD_ID.0 {
-                return Ok(Some(note.data));
-            }
-        }
-        Ok(None)
+        build_id_among(self.notes())
     }
+}
+
+/// The notes of one segment or section, which has this alignment.
+pub(crate) fn notes_in(
+    contents: Result<Span<'_>>,
+    align: u64,
+) -> impl Iterator<Item = Result<Note<'_>>> {
+    let (mut rest, align) = (Some(contents), if align == 8 { 8 } else { 4 });
+    iter::from_fn(move || match rest.take()? {
+        Err(error) => Some(Err(error)),
+        Ok(notes) if notes.len() < size_of::<elf::NoteHeader32<Le>>() => None,
+        Ok(notes) => Some(match first_note(notes, align) {
+            None => Err(Error::Malformed(Part::Notes, "it runs past its segment")),
+            Some((note, size)) => {
+                rest = notes.skip(size).map(Ok);
+                Ok(note)
+            }
+        }),
+    })
+}
+
+pub(crate) fn build_id_among<'a>(
+    notes: impl Iterator<Item = Result<Note<'a>>>,
+) -> Result<Option<&'a [u8]>> {
+    for note in notes {
+        let note = note?;
+        if note.owner == b"GNU" && note.kind == elf::NT_GNU_BUILD_ID.0 {
+            return Ok(Some(note.data));
+        }
+    }
+    Ok(None)
 }
 
 /// The note at the start of `notes`, and its padded size.

@@ -9,7 +9,7 @@ use crate::elf::Source;
 use crate::error::Result;
 use crate::header::{LE, by_class, wide};
 use crate::span::Span;
-use crate::{Class, Elf, Error, Part, Symbols, Vaddr, symbol};
+use crate::{Class, Elf, Error, Header, Part, Symbols, Vaddr, note, symbol};
 
 /// A file's section header table.
 #[derive(Clone, Copy, Debug)]
@@ -43,17 +43,41 @@ struct Entry {
     offset: u64,
     size: u64,
     link: u32,
+    align: u64,
+}
+
+/// Names the separate file that holds an object's debugging information.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct DebugLink<'a> {
+    /// That file's name, without a folder.
+    pub name: &'a CStr,
+    /// The CRC-32 of its contents.
+    pub checksum: u32,
 }
 
 impl<'a> Elf<'a> {
     /// The sections. There are none in an image, or in a file whose table was stripped.
     pub fn sections(&self) -> Result<Sections<'a>> {
-        let (class, none) = (self.class(), Span::default());
-        let mut sections = Sections { class, file: none, table: none, names: none };
-        let Source::File(file) = self.source else {
-            return Ok(sections);
-        };
-        let header = self.header()?;
+        match self.source {
+            Source::File(file) => Sections::parse(file.bytes()),
+            Source::Image(_) => Ok(Sections::none(self.class())),
+        }
+    }
+}
+
+impl<'a> Sections<'a> {
+    fn none(class: Class) -> Self {
+        let none = Span::default();
+        Sections { class, file: none, table: none, names: none }
+    }
+
+    /// The sections of a whole file, whatever its program headers say. Those of a separate debug
+    /// file may describe contents that it does not have.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
+        let (header, file) = (Header::parse(bytes)?, Span::new(bytes));
+        let class = header.class;
+        let mut sections = Sections::none(class);
         let at = header.section_headers;
         if at.offset == 0 {
             return Ok(sections);
@@ -78,9 +102,7 @@ impl<'a> Elf<'a> {
         };
         Ok(sections)
     }
-}
 
-impl<'a> Sections<'a> {
     fn entry(&self, index: usize) -> Option<Entry> {
         by_class!(self.class, Raw = SectionHeader32 | SectionHeader64, {
             let raw: Raw = self.table.entry(index)?;
@@ -91,6 +113,7 @@ impl<'a> Sections<'a> {
                 offset: wide(raw.sh_offset.get(LE)),
                 size: wide(raw.sh_size.get(LE)),
                 link: raw.sh_link.get(LE),
+                align: wide(raw.sh_addralign.get(LE)),
             })
         })
     }
@@ -128,6 +151,28 @@ impl<'a> Sections<'a> {
     pub fn find(&self, name: &str) -> Result<Option<Section<'a>>> {
         let named = |section: &Section<'_>| section.name.to_bytes() == name.as_bytes();
         self.iter().find(|section| section.as_ref().map_or(true, named)).transpose()
+    }
+
+    /// What `.gnu_debuglink` says, if there is one.
+    pub fn debug_link(&self) -> Result<Option<DebugLink<'a>>> {
+        let Some(section) = self.find(".gnu_debuglink")? else { return Ok(None) };
+        let read = || {
+            let name = CStr::from_bytes_until_nul(section.bytes).ok()?;
+            let rest = section.bytes.get((name.count_bytes() + 1).next_multiple_of(4)..)?;
+            Some(DebugLink { name, checksum: u32::from_le_bytes(*rest.first_chunk()?) })
+        };
+        read().map(Some).ok_or(Error::Malformed(Part::Section, "the debug link is cut short"))
+    }
+
+    /// As [`Elf::build_id`], for a debug file, whose segments cannot be relied on.
+    pub fn build_id(&self) -> Result<Option<&'a [u8]>> {
+        for entry in self.entries().filter(|entry| entry.kind == elf::SHT_NOTE) {
+            let notes = note::notes_in(self.contents(&entry), entry.align);
+            if let Some(id) = note::build_id_among(notes)? {
+                return Ok(Some(id));
+            }
+        }
+        Ok(None)
     }
 
     /// The full symbol table (`.symtab`), which `strip` removes.

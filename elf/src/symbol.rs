@@ -218,6 +218,18 @@ impl<'a> Symbols<'a> {
         self.strings.string(offset).ok_or(Error::OutsideTable(Part::Strings, offset))
     }
 
+    /// The name that the compiler gave a symbol, without the `@VERSION` of a linker. `None` for a
+    /// mere label: Arm's `$x` and `$d` mark code and data, and mold's `f$got` is a slot, not `f`.
+    pub fn compiled_name(&self, symbol: &Symbol) -> Result<Option<&'a [u8]>> {
+        const LABELS: [&str; 8] =
+            ["$got", "$plt", "$pltgot", "$gottp", "$tlsgd", "$tlsdesc", "$tlsld", "$thunk"];
+        let name = self.name(symbol)?.to_bytes();
+        let is_label =
+            symbol.size() == 0 && LABELS.iter().any(|label| name.ends_with(label.as_bytes()));
+        let name = name.split(|&byte| byte == b'@').next().unwrap_or(name);
+        Ok((!is_label && !matches!(name, [] | [b'$', ..])).then_some(name))
+    }
+
     /// Every symbol with its index, the null symbol at 0 included.
     pub fn iter(&self) -> impl Iterator<Item = (u32, Symbol)> + use<'a> {
         let symbols = *self;

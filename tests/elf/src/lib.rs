@@ -17,6 +17,8 @@ pub fn read_everything(bytes: &[u8]) -> Vec<Error> {
         black_box(elf.segments().extent());
         if let Some(sections) = errors.keep(elf.sections()) {
             errors.all(sections.iter());
+            errors.keep(sections.debug_link());
+            errors.keep(sections.build_id());
             if let Some(Some(symbols)) = errors.keep(sections.symbols()) {
                 errors.names(&symbols);
             }
