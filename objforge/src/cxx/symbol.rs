@@ -2,7 +2,7 @@
 //! declared function: its own name, and the first letter of each parameter.
 
 use super::declaration::{Entry, Method};
-use crate::rtti::split_identifier;
+use crate::rtti::{split_identifier, without_thunk};
 
 /// Deeper nesting than any real name has.
 const MAX_DEPTH: u32 = 64;
@@ -21,19 +21,6 @@ pub(super) fn matches(symbol: &[u8], entry: Entry, is_second: bool) -> bool {
         }
         _ => false,
     }
-}
-
-/// What follows `_Z` and any adjustments of `this` and of the result.
-fn without_thunk(symbol: &[u8]) -> Option<&[u8]> {
-    let mut rest = Cursor(symbol.strip_prefix(b"_Z")?);
-    if rest.eat(b'T') {
-        for _ in 0..1 + usize::from(rest.eat(b'c')) {
-            for _ in 0..1 + usize::from(rest.next()? == b'v') {
-                rest.skip_past(b'_')?;
-            }
-        }
-    }
-    Some(rest.0)
 }
 
 enum Name<'a> {

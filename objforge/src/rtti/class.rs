@@ -10,7 +10,7 @@
 
 use super::bases::Bases;
 use super::library::Word;
-use super::{Base, Error, Library, Table};
+use super::{Base, Error, Library, Table, name, relative};
 use core::{fmt, iter};
 use underpin_elf::{Pointee, Symbol, Text, Vaddr};
 
@@ -26,6 +26,7 @@ pub(super) struct Vtable<'a> {
     /// False if the class is known to have no virtual base.
     pub may_have_offsets: bool,
     pub is_inferred: bool,
+    pub may_be_construction: bool,
 }
 
 /// A C++ class with a vtable, in a [`Library`].
@@ -46,8 +47,11 @@ impl<'l, 'a> Class<'l, 'a> {
         symbol: &Symbol,
     ) -> Result<Self, Error> {
         let (start, words) = (symbol.address(), symbol.size() / library.word_size());
-        if words < 2 || library.elf().segments().containing(start, symbol.size()).is_none() {
+        if library.elf().segments().containing(start, symbol.size()).is_none() {
             return Err(Error::Vtable(start));
+        }
+        if relative::is_vtable(library, start, symbol.size()) {
+            return Err(Error::Relative(start));
         }
         let at = |index: u64| library.step(start, index as i64);
         // The first table's offset to the top is zero, and with RTTI the first pointer follows it.
@@ -73,6 +77,7 @@ impl<'l, 'a> Class<'l, 'a> {
             end: at(words),
             may_have_offsets: first > 2,
             is_inferred: false,
+            may_be_construction: false,
         };
         Ok(Class::new(library, vtable))
     }
@@ -95,6 +100,22 @@ impl<'l, 'a> Class<'l, 'a> {
     /// Whether its vtable has no symbol, so that where it ends was inferred from its contents.
     pub fn is_inferred(&self) -> bool {
         self.vtable.is_inferred
+    }
+
+    /// Whether its vtable has no symbol, and cannot be told from a *construction vtable*: one that
+    /// a derived class uses while this base of it is being built, and that has the same RTTI.
+    pub fn may_be_construction_vtable(&self) -> bool {
+        self.vtable.may_be_construction
+    }
+
+    /// Whether the function called `symbol` could be in one of its slots by right. If not, that is
+    /// the name of another function with the same code, which was given the same address.
+    pub fn may_declare(&self, symbol: &[u8]) -> bool {
+        let may_be_in = |class| name::may_be_member(symbol, class);
+        !self.has_type_info()
+            || symbol.starts_with(b"__cxa_")
+            || may_be_in(self.name())
+            || self.bases().any(|base| base.map_or(true, |it| it.is_imported || may_be_in(it.name)))
     }
 
     /// Its bases, each followed by its own. A virtual base comes once for each path to it.

@@ -15,6 +15,8 @@ pub enum Error {
     TypeInfo(Vaddr),
     /// The `type_info` at this address has bases over 64 deep or 65,536 in all, or is its own base.
     TooManyBases(Vaddr),
+    /// The vtable or `type_info` at this address is of clang's relative layout, which is not read.
+    Relative(Vaddr),
 }
 
 impl From<underpin_elf::Error> for Error {
@@ -29,6 +31,11 @@ impl fmt::Display for Error {
             Self::Elf(error) => error.fmt(f),
             Self::Vtable(at) => write!(f, "the vtable at {at} is malformed"),
             Self::TypeInfo(at) => write!(f, "the type_info at {at} does not describe a class"),
+            Self::Relative(at) => write!(
+                f,
+                "it has relative vtables, as at {at}, which are not read: \
+                 build it without -fexperimental-relative-c++-abi-vtables"
+            ),
             Self::TooManyBases(at) => {
                 write!(f, "the type_info at {at} has too many bases, or is its own base")
             }

@@ -1,7 +1,7 @@
 //! Sorted copies of the relocations and symbols, which turn each search into a bisection.
 
 use super::class::Vtable;
-use super::{Library, unnamed};
+use super::{Library, relative, unnamed};
 use alloc::vec::Vec;
 use underpin_elf::{Relocation, Vaddr};
 
@@ -11,6 +11,8 @@ pub(super) struct Index<'a> {
     symbols: Vec<(Vaddr, &'a [u8])>,
     /// The vtables that have no symbol.
     pub unnamed: Vec<Vtable<'a>>,
+    /// A sign that there are relative vtables, which the search for those cannot find.
+    pub relative: Option<Vaddr>,
 }
 
 impl Library<'_> {
@@ -22,7 +24,8 @@ impl Library<'_> {
         relocations.sort_by_key(|relocation| relocation.address);
         let mut symbols: Vec<_> = self.addresses_and_names(None).collect();
         symbols.sort_by_key(|&(address, _)| address);
-        self.index = Some(Index { relocations, symbols, unnamed: Vec::new() });
+        let relative = relative::type_info(&self);
+        self.index = Some(Index { relocations, symbols, unnamed: Vec::new(), relative });
 
         let unnamed = unnamed::vtables(&self);
         self.index = self.index.map(|index| Index { unnamed, ..index });

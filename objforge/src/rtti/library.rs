@@ -48,6 +48,13 @@ impl<'a> Library<'a> {
         })
     }
 
+    /// Takes names from `symbols`: the full table of a separate debug file for this very object.
+    /// Call it before `indexed`.
+    #[must_use]
+    pub fn with_symbols(self, symbols: Symbols<'a>) -> Self {
+        Library { symbols: Some(symbols), ..self }
+    }
+
     /// The object.
     pub fn elf(&self) -> &Elf<'a> {
         &self.elf
@@ -75,7 +82,8 @@ impl<'a> Library<'a> {
         let named = named.chain(
             (self.index.iter().flat_map(|index| &index.unnamed))
                 .filter(move |vtable| wanted(vtable.name))
-                .map(|vtable| Ok(Class::new(self, *vtable))),
+                .map(|vtable| Ok(Class::new(self, *vtable)))
+                .chain(self.index.iter().filter_map(|it| Some(Err(Error::Relative(it.relative?))))),
         );
         named
     }
@@ -154,8 +162,8 @@ impl<'a> Library<'a> {
                         && symbol.value() != 0
                         && symbol.is_defined() == defined
                         && matches!(symbol.kind(), SymbolKind::Function | SymbolKind::Object);
-                    let name = wanted.then(|| symbols.name(&symbol).ok())??;
-                    Some((symbol.address(), plain(name.to_bytes())))
+                    let name = wanted.then(|| symbols.compiled_name(&symbol).ok()?)??;
+                    Some((symbol.address(), plain(name)))
                 })
             })
         };
@@ -173,7 +181,7 @@ impl<'a> Library<'a> {
 
 fn named(symbols: Option<Symbols<'_>>) -> impl Iterator<Item = (&[u8], Symbol)> {
     symbols.into_iter().flat_map(|symbols| {
-        let name = move |symbol| symbols.name(&symbol).ok().map(|name| plain(name.to_bytes()));
+        let name = move |symbol| symbols.compiled_name(&symbol).ok()?.map(plain);
         symbols.iter().filter_map(move |(_, symbol)| Some((name(symbol)?, symbol)))
     })
 }

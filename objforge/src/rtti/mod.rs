@@ -28,11 +28,14 @@
 
 mod bases;
 mod class;
+#[cfg(feature = "alloc")]
+mod construction;
 mod error;
 #[cfg(feature = "alloc")]
 mod index;
 mod library;
 mod name;
+mod relative;
 mod table;
 #[cfg(feature = "alloc")]
 mod unnamed;
@@ -42,7 +45,7 @@ pub use class::Class;
 pub use error::Error;
 pub use library::Library;
 #[allow(unused_imports, reason = "`cxx` is not built for every target")]
-pub(crate) use name::split_identifier;
+pub(crate) use name::{split_identifier, without_thunk};
 pub use table::{Slot, Table};
 #[doc(no_inline)]
 pub use underpin_elf::{Elf, Text, Vaddr};

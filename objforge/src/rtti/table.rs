@@ -68,6 +68,12 @@ impl<'l, 'a> Slot<'l, 'a> {
         self.library.names(self.function)
     }
 
+    /// Whether a relocation names the function, so that [`symbol`](Self::symbol) is certainly the
+    /// slot's own. If not, that is only a name of its address.
+    pub fn is_bound_by_name(&self) -> bool {
+        self.function.symbol.is_some()
+    }
+
     /// Whether the slot is empty, as g++ leaves those of an abstract class's destructor.
     pub fn is_null(&self) -> bool {
         self.function == Pointee::default()

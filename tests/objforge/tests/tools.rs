@@ -3,7 +3,7 @@
 mod support;
 
 use support::rust::Panic;
-use support::{classes, hierarchies};
+use support::{classes, diamonds, hierarchies};
 use xtask::{Compiler, Run, tool};
 
 #[test]
@@ -17,6 +17,13 @@ fn clang_calls_casts_destroys_and_catches_rust_classes() {
 #[test]
 fn random_hierarchies_agree_with_clang() {
     hierarchies::compare(200, Compiler::Clang);
+}
+
+#[test]
+fn clangs_construction_vtable_never_passes_for_the_classs_own() {
+    for level in ["-O0", "-O2"] {
+        diamonds::compare(Compiler::Clang, &[level]);
+    }
 }
 
 #[test]

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::support::{allocations, loaded};
+use crate::support::{allocations, diamonds, loaded};
 use underpin_objforge::rtti::{Class, Elf, Error, Library, Text};
-use xtask::{Fixture, Run, Target, fixture_path, paths};
+use xtask::{Compiler, Fixture, Run, Target, fixture_path, paths};
 
 /// Offsets are in words, so that one text serves 32-bit and 64-bit files.
 const FILE: &str = "4File
@@ -121,6 +121,13 @@ fn inferred_classes_are_those_that_the_symbols_name() {
         library.classes().flatten().map(shape).collect::<std::collections::BTreeSet<_>>()
     };
     assert_eq!(all(&["-fvisibility=hidden", "-s"]), all(&["-fvisibility=hidden"]));
+}
+
+#[test]
+fn construction_vtable_never_passes_for_the_classs_own() {
+    for flags in [&["-O0"][..], &["-O2"], &["-O0", "-fno-pie", "-no-pie"]] {
+        diamonds::compare(Compiler::Gcc, flags);
+    }
 }
 
 #[test]

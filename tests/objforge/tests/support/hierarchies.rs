@@ -10,10 +10,10 @@ use super::rust::{self, Panic};
 const TYPES: [(&str, &str); 4] =
     [("char", "u8"), ("short", "i16"), ("int", "i32"), ("long", "i64")];
 
-struct Random(u64);
+pub struct Random(pub u64);
 
 impl Random {
-    fn below(&mut self, bound: usize) -> usize {
+    pub fn below(&mut self, bound: usize) -> usize {
         self.0 =
             self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 33) as usize % bound

@@ -3,6 +3,7 @@
 
 pub mod allocations;
 pub mod classes;
+pub mod diamonds;
 pub mod dotnet;
 pub mod hierarchies;
 pub mod loaded;
