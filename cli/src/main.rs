@@ -46,7 +46,7 @@ enum Command {
     /// Show exception tables and unwind rules
     Eh(inspect::eh::Options),
     /// Show each module's thread-local storage, and the layout around the thread pointer
-    Tls(inspect::Options),
+    Tls(inspect::tls::Options),
     /// Show C++ classes: their bases, offsets and virtual functions
     Vtables(inspect::vtables::Options),
     /// Show the dependency tree, and any missing libraries, symbols and versions

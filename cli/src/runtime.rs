@@ -13,6 +13,8 @@ use std::{env, fs, process};
 use crate::failure::{Failure, Result};
 
 pub const UNWINDER: &str = "libgcc_s.so.1";
+/// The libraries that Underpin replaces, wherever they are asked for.
+pub const REPLACED: [&str; 2] = [UNWINDER, "libunwind.so.1"];
 pub const COUNTING_UNWINDER: &str = "stat/libgcc_s.so.1";
 pub const INTERPRETER: &str = "ld-underpin.so";
 

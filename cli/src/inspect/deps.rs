@@ -7,17 +7,20 @@ use std::path::Path;
 use serde::Serialize;
 use underpin_elf::{Binding, Dynamic, Machine, RelocationKind, Wanted};
 
-use super::graph::{Found, Graph, Module, Need};
+use super::graph::{Found, Graph, Module, Need, Rules};
 use super::label::Label;
 use super::page::{Page, count};
 use super::{Cause, Options};
 use crate::failure::{Failure, Result};
+use crate::input::Input;
 
 #[derive(Serialize)]
 struct Report {
     /// In look-up order, starting with the file itself.
     modules: Vec<Entry>,
     missing_interpreter: Option<Label>,
+    /// Why the interpreter cannot be loaded, if it is there.
+    damaged_interpreter: Option<String>,
     missing_versions: Vec<MissingVersion>,
     missing_symbols: Vec<MissingSymbol>,
 }
@@ -37,6 +40,8 @@ struct Dependency {
     /// Why that file was chosen; null if an earlier dependency chose it.
     reason: Option<String>,
     error: Option<String>,
+    /// Whether the search ended at a file that cannot be loaded, rather than finding none.
+    damaged: bool,
     tried: Vec<Candidate>,
 }
 
@@ -71,26 +76,40 @@ pub fn show(options: &Options) -> Result<()> {
     };
     let machine = graph.modules[0].elf()?.machine();
     // Another architecture's interpreter is not expected on this machine.
-    let is_missing = |path: &&Path| machine == Machine::NATIVE && !path.is_file();
+    let interpreter = graph.interpreter.path.as_deref().filter(|_| machine == Machine::NATIVE);
+    let damage = |path: &Path| Input::open(path).and_then(|it| super::linked(&it).map(drop)).err();
     let report = Report {
         modules: graph.modules.iter().map(entry).collect(),
-        missing_interpreter: graph.interpreter.as_deref().filter(is_missing).map(Label::from),
+        missing_interpreter: interpreter.filter(|path| !path.is_file()).map(Label::from),
+        damaged_interpreter: (interpreter.filter(|path| path.is_file()))
+            .and_then(|path| Some(damage(path)?.message)),
         missing_versions: missing_versions(&graph)?,
         missing_symbols: missing_symbols(&graph)?,
     };
     options.print(machine, &report)?;
 
-    let needs = report.modules.iter().flat_map(|module| &module.needs);
+    let unmet = |damaged| {
+        let needs = report.modules.iter().flat_map(|module| &module.needs);
+        needs.filter(|need| need.module.is_none() && need.damaged == damaged).count()
+    };
+    let tally = |verb: &str, kinds: &[(usize, &str)]| {
+        let kinds: Vec<_> =
+            kinds.iter().filter(|it| it.0 > 0).map(|it| count(it.0, it.1)).collect();
+        (!kinds.is_empty()).then(|| format!("{verb} {}", kinds.join(", ")))
+    };
+    let damaged =
+        [(report.damaged_interpreter.iter().len(), "interpreter"), (unmet(true), "library file")];
     let missing = [
         (report.missing_interpreter.iter().len(), "interpreter"),
-        (needs.filter(|need| need.module.is_none()).count(), "library file"),
+        (unmet(false), "library file"),
         (report.missing_versions.len(), "version"),
         (report.missing_symbols.len(), "symbol"),
     ];
-    let missing: Vec<_> = missing.iter().filter(|m| m.0 > 0).map(|m| count(m.0, m.1)).collect();
-    match missing.is_empty() {
+    let faults = [tally("cannot load", &damaged), tally("missing", &missing)];
+    let faults: Vec<_> = faults.into_iter().flatten().collect();
+    match faults.is_empty() {
         true => Ok(()),
-        false => Err(Failure::new(&options.file, format!("missing {}", missing.join(", ")))),
+        false => Err(Failure::new(&options.file, faults.join("; "))),
     }
 }
 
@@ -104,7 +123,8 @@ impl Dependency {
         };
         let tried = need.tried.iter().cloned().map(|(path, reason)| Candidate { path, reason });
         let (name, module) = (need.name.clone(), need.found.module());
-        Self { name, module, reason, error, tried: tried.collect() }
+        let damaged = matches!(need.found, Found::Broken(_));
+        Self { name, module, reason, error, damaged, tried: tried.collect() }
     }
 }
 
@@ -115,7 +135,8 @@ fn missing_versions(graph: &Graph) -> Result<Vec<MissingVersion>> {
         items.map(|item| Ok(item?)).collect()
     }
     let mut missing = Vec::new();
-    for module in &graph.modules {
+    // musl's loader ignores versions.
+    for module in graph.modules.iter().filter(|_| graph.interpreter.rules != Rules::Musl) {
         for needed in module.read(|table| all(table.versions()?.needed()))? {
             let is_from =
                 |need: &&Need| needed.library.map(Label::from).as_ref() == Some(&need.name);
@@ -146,7 +167,11 @@ fn missing_symbols(graph: &Graph) -> Result<Vec<MissingSymbol>> {
                 let name = symbols.name(&symbols.get(number)?)?;
                 let version = symbols.version(number)?.index().map(|at| versions.get(at));
                 let version = version.transpose()?.map(|version| version.name);
-                let found = definitions(name, version.map_or(Wanted::Oldest, Wanted::Version));
+                let wanted = match graph.interpreter.rules {
+                    Rules::Musl => Wanted::Default,
+                    _ => version.map_or(Wanted::Oldest, Wanted::Version),
+                };
+                let found = definitions(name, wanted);
                 if found.iter().all(|&definer| definer == index) {
                     missing.push(MissingSymbol {
                         name: Label::symbol(name.to_bytes()),
@@ -187,6 +212,9 @@ impl super::Report for Report {
         self.write_tree(page)?;
         if let Some(path) = &self.missing_interpreter {
             writeln!(page, "{} {path}", page.alarm("missing interpreter"))?;
+        }
+        if let Some(why) = &self.damaged_interpreter {
+            writeln!(page, "{} {why}", page.alarm("damaged interpreter"))?;
         }
         for MissingVersion { version, library, needed_by } in &self.missing_versions {
             let missing = page.alarm("missing version");

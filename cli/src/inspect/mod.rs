@@ -6,11 +6,14 @@ pub mod deps;
 pub mod eh;
 mod graph;
 mod label;
+mod listing;
 mod names;
 mod page;
 pub mod stat;
+mod subject;
 pub mod tls;
 pub mod vtables;
+mod warning;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -50,17 +53,6 @@ struct Document<'a, R> {
 }
 
 impl Options {
-    /// Prints the report that `build` makes of the file.
-    fn show<R: Report>(
-        &self,
-        build: impl FnOnce(&Elf<'_>) -> std::result::Result<R, Cause>,
-    ) -> Result<()> {
-        let input = Input::open(&self.file)?;
-        let elf = linked(&input)?;
-        let report = build(&elf).map_err(|cause| Failure::new(&self.file, cause))?;
-        self.print(elf.machine(), &report)
-    }
-
     fn print(&self, machine: Machine, report: &impl Report) -> Result<()> {
         crate::print(|out| match self.json {
             true => write_json(out, &Document { machine: machine.to_string(), report }),
@@ -102,15 +94,32 @@ fn lacks_its_code(elf: &Elf<'_>) -> bool {
     code.map(|it| it.file_size < it.mem_size).reduce(|all, this| all && this).unwrap_or(false)
 }
 
-/// JSON escapes only the controls below a space. This escapes all that a terminal acts on.
 fn write_json(out: &mut dyn Write, report: &impl Serialize) -> io::Result<()> {
-    let json = serde_json::to_string_pretty(report)?;
-    let is_active = |c: char| c > '~' && !underpin_elf::Text::is_plain(c);
-    for piece in json.split_inclusive(is_active) {
-        match piece.chars().next_back().filter(|&last| is_active(last)) {
-            Some(last) => write!(out, "{}\\u{:04x}", piece.trim_end_matches(last), last as u32)?,
-            None => out.write_all(piece.as_bytes())?,
+    let mut buffered = io::BufWriter::new(Escaped(out));
+    serde_json::to_writer_pretty(&mut buffered, report)?;
+    writeln!(buffered)?;
+    buffered.flush()
+}
+
+/// JSON escapes only the controls below a space. This escapes all that a terminal acts on.
+struct Escaped<'a>(&'a mut dyn Write);
+
+impl Write for Escaped<'_> {
+    /// The serialiser writes whole characters, and a `BufWriter` never splits a write.
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut rest = str::from_utf8(bytes).map_err(io::Error::other)?;
+        let is_active = |&(_, c): &(_, char)| c > '~' && !underpin_elf::Text::is_plain(c);
+        while let Some((at, active)) = rest.char_indices().find(is_active) {
+            write!(self.0, "{}", &rest[..at])?;
+            for unit in active.encode_utf16(&mut [0; 2]) {
+                write!(self.0, "\\u{unit:04x}")?;
+            }
+            rest = &rest[at + active.len_utf8()..];
         }
+        self.0.write_all(rest.as_bytes()).map(|()| bytes.len())
     }
-    writeln!(out)
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use underpin_elf::{Elf, Error, Pointee, Pointers, Relocation, Symbol, SymbolKind, Vaddr};
+use underpin_elf::{Elf, Error, Pointee, Pointers, Relocation, Symbol, SymbolKind, Symbols, Vaddr};
 
 /// A symbol that has an address.
 #[derive(Clone, Copy)]
@@ -13,16 +13,24 @@ pub struct Named<'a> {
 
 /// A file's named symbols, from the dynamic table and from the full one if it has that.
 pub fn symbols_of<'a>(elf: &Elf<'a>) -> Result<Vec<(&'a [u8], Symbol)>, Error> {
+    symbols_with(elf, own_table(elf))
+}
+
+/// A damaged section table costs only names: nothing that runs depends on it.
+fn own_table<'a>(elf: &Elf<'a>) -> Option<Symbols<'a>> {
+    elf.sections().and_then(|sections| sections.symbols()).unwrap_or(None)
+}
+
+/// The same, given the `full` table, which may be a debug file's.
+pub fn symbols_with<'a>(
+    elf: &Elf<'a>,
+    full: Option<Symbols<'a>>,
+) -> Result<Vec<(&'a [u8], Symbol)>, Error> {
     let exported = elf.dynamic()?.map(|dynamic| dynamic.all_symbols()).transpose()?;
-    // A damaged section table costs only names: nothing that runs depends on it.
-    let full = elf.sections().and_then(|sections| sections.symbols()).unwrap_or(None);
     let mut symbols = Vec::new();
     for table in exported.into_iter().chain(full) {
         for (_, symbol) in table.iter() {
-            let name = table.name(&symbol)?.to_bytes();
-            // The full table appends versions; Arm's `$x` and `$d` only mark code and data.
-            let name = name.split(|&byte| byte == b'@').next().unwrap_or(name);
-            symbols.extend((!matches!(name, [] | [b'$', ..])).then_some((name, symbol)));
+            symbols.extend(table.compiled_name(&symbol)?.map(|name| (name, symbol)));
         }
     }
     Ok(symbols)
@@ -40,11 +48,16 @@ pub struct Names<'a> {
 
 impl<'a> Names<'a> {
     pub fn new(elf: &Elf<'a>) -> Result<Self, Error> {
+        Self::with(elf, own_table(elf))
+    }
+
+    /// The names of a file whose `full` symbol table may be a debug file's.
+    pub fn with(elf: &Elf<'a>, full: Option<Symbols<'a>>) -> Result<Self, Error> {
         // An import with an address is a program's PLT entry, which stands for it.
         let has_address = |(_, symbol): &(_, Symbol)| {
             symbol.value() != 0 && !matches!(symbol.kind(), SymbolKind::Other | SymbolKind::Tls)
         };
-        let symbols = symbols_of(elf)?.into_iter().filter(has_address);
+        let symbols = symbols_with(elf, full)?.into_iter().filter(has_address);
         let mut symbols: Vec<_> = symbols.map(|(name, symbol)| Named { name, symbol }).collect();
         symbols.sort_by_key(|named| {
             (named.symbol.value(), named.symbol.size() == 0, named.name.len(), named.name)
@@ -59,8 +72,13 @@ impl<'a> Names<'a> {
 
     /// The symbol that starts at `address`.
     pub fn at(&self, address: u64) -> Option<Named<'a>> {
+        self.all_at(address).next().copied()
+    }
+
+    /// Every symbol that starts at `address`, the one that [`at`](Self::at) gives first.
+    pub fn all_at(&self, address: u64) -> impl Iterator<Item = &Named<'a>> {
         let index = self.symbols.partition_point(|named| named.symbol.value() < address);
-        self.symbols.get(index).filter(|named| named.symbol.value() == address).copied()
+        self.symbols[index..].iter().take_while(move |named| named.symbol.value() == address)
     }
 
     /// The symbol that covers `address`.

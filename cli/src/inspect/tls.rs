@@ -9,11 +9,20 @@ use serde::Serialize;
 use underpin_elf::{Dynamic, Elf, Machine, Relocation, RelocationKind, SymbolKind, Wanted};
 use underpin_tls::layout::{StaticLayout, Variant};
 
-use super::graph::{Graph, Module};
+use super::Cause;
+use super::graph::{Found, Graph, Module};
 use super::label::Label;
 use super::page::{Page, count, signed_hex};
-use super::{Cause, Options};
+use super::subject::{DebugOptions, Subject};
 use crate::failure::{Failure, Result};
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[command(flatten)]
+    common: super::Options,
+    #[command(flatten)]
+    debug: DebugOptions,
+}
 
 #[derive(Serialize)]
 struct Report {
@@ -26,6 +35,8 @@ struct Report {
     modules: Vec<Entry>,
     /// Those of the file itself.
     variables: Vec<Variable>,
+    /// Whether it has no full symbol table, so that only the variables that it exports are known.
+    stripped: bool,
     warnings: Vec<String>,
 }
 
@@ -52,9 +63,10 @@ struct Variable {
     symbol: Label,
 }
 
-pub fn show(options: &Options) -> Result<()> {
+pub fn show(Options { common: options, debug }: &Options) -> Result<()> {
     let graph = Graph::of(&options.file)?;
-    let root = graph.modules[0].elf()?;
+    let subject = Subject::new(&graph.modules[0].input, debug)?;
+    let root = subject.elf;
     let variant = match root.machine() {
         Machine::X86_64 | Machine::I386 => Variant::X86,
         Machine::AARCH64 => Variant::AARCH64,
@@ -74,8 +86,13 @@ pub fn show(options: &Options) -> Result<()> {
                 count(entry.size, "byte")
             ));
         }
-        let missing = module.needs.iter().filter(|need| need.found.module().is_none());
-        warnings.extend(missing.map(|need| format!("{} is missing, so it is left out", need.name)));
+        warnings.extend(module.needs.iter().filter_map(|need| match &need.found {
+            Found::Missing => Some(format!("{} is missing, so it is left out", need.name)),
+            Found::Broken(why) => {
+                Some(format!("{} cannot be loaded, so it is left out: {why}", need.name))
+            }
+            Found::New(..) | Found::Loaded(_) => None,
+        }));
         modules.extend((entry.size > 0 || !entry.models.is_empty()).then_some(entry));
     }
     let (variant, tcb_size) = match variant {
@@ -88,7 +105,8 @@ pub fn show(options: &Options) -> Result<()> {
         static_size: layout.size(),
         static_align: layout.align(),
         modules,
-        variables: variables(&root).map_err(|cause| Failure::new(&options.file, cause))?,
+        variables: variables(&subject).map_err(|cause| Failure::new(&options.file, cause))?,
+        stripped: subject.symbols().is_none(),
         warnings,
     };
     options.print(root.machine(), &report)
@@ -164,9 +182,9 @@ fn reached_statically(graph: &Graph) -> Result<BTreeSet<usize>> {
     Ok(reached)
 }
 
-fn variables(elf: &Elf<'_>) -> std::result::Result<Vec<Variable>, Cause> {
+fn variables(subject: &Subject<'_>) -> std::result::Result<Vec<Variable>, Cause> {
     let mut variables = BTreeSet::new();
-    for (name, symbol) in super::names::symbols_of(elf)? {
+    for (name, symbol) in super::names::symbols_with(&subject.elf, subject.symbols())? {
         if symbol.kind() == SymbolKind::Tls && symbol.is_defined() && symbol.size() != 0 {
             let (offset, size) = (symbol.value(), symbol.size());
             variables.insert(Variable {
@@ -201,6 +219,9 @@ impl super::Report for Report {
             let row =
                 |v: &Variable| [format!("{:#x}", v.offset), v.size.to_string(), v.name.to_string()];
             page.table(["offset", "size", "name"], self.variables.iter().map(row))?;
+        }
+        if self.stripped && !self.modules.is_empty() {
+            writeln!(page, "\nThe file has no symbol table: only exported variables have names.")?;
         }
         for (index, warning) in self.warnings.iter().enumerate() {
             let gap = if index == 0 { "\n" } else { "" };

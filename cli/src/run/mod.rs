@@ -11,7 +11,7 @@ use std::convert::Infallible;
 use std::ffi::OsString;
 
 pub use self::launch::Launch;
-pub use self::program::{Kind, binary_behind};
+pub use self::program::{Kind, binary_behind, gains_privilege};
 use crate::failure::Result;
 
 /// The exit statuses of `env`.

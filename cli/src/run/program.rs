@@ -156,7 +156,8 @@ fn is_glibcs(interpreter: &Path) -> bool {
     is_named(interpreter.file_name().unwrap_or_default().as_bytes()) || has_soname() == Some(true)
 }
 
-fn gains_privilege(path: &Path) -> bool {
+/// Whether a loader would distrust the environment of the program at `path`.
+pub fn gains_privilege(path: &Path) -> bool {
     // SAFETY: neither call has a precondition.
     let (user, group) = unsafe { (libc::geteuid(), libc::getegid()) };
     // glibc also distrusts a process that had its privilege already.

@@ -2,6 +2,8 @@
 
 #[path = "tools/handover.rs"]
 mod handover;
+#[path = "tools/linkers.rs"]
+mod linkers;
 mod support;
 
 use crate::support::{

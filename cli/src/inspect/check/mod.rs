@@ -13,16 +13,14 @@ use underpin_rtld::search::Reason;
 
 use self::role::{Role, contains_ours};
 use super::Options;
-use super::graph::{Found, Graph, Module, Need};
+use super::graph::{Found, Graph, Module, Need, Rules};
 use super::label::Label;
 use super::page::Page;
 use crate::failure::{Failure, Result};
 use crate::input::Input;
 use crate::run::{self, Kind};
-use crate::runtime::{Runtime, UNWINDER};
+use crate::runtime::{REPLACED, Runtime, UNWINDER};
 
-/// The libraries that `underpin run` replaces, wherever they are asked for.
-const REPLACED: [&str; 2] = [UNWINDER, "libunwind.so.1"];
 const NOT_SERVED: &str = "not_served";
 const LINK_WITH_OURS: &str = "link it again with -lunderpin_unwind";
 
@@ -83,7 +81,7 @@ impl Report {
         let roles = graph.modules.iter().map(role).collect::<Result<Vec<_>>>()?;
         let with = |wanted| graph.modules.iter().zip(&roles).filter(move |it| *it.1 == wanted);
         let is_ours = |module: &Module| module.elf().is_ok_and(|elf| contains_ours(&elf));
-        let kind = launch_kind(root)?;
+        let kind = launch_kind(graph)?;
 
         let provider = roles.iter().position(|&role| role == Role::Provider);
         let unwinder = provider.map(|index| Unwinder {
@@ -91,7 +89,7 @@ impl Report {
             reason: reason_for(graph, index),
         });
         let provider = provider.map(|index| &graph.modules[index]);
-        // A process with privileges ignores the variable.
+        // A program that is not served may ignore the variable.
         let by_variable =
             unwinder.as_ref().is_some_and(|it| it.reason == Reason::LibraryPath.to_string());
         let is_replaced =
@@ -145,7 +143,8 @@ impl Report {
 }
 
 /// How `underpin run` would treat the file. A library is taken to be in a program of its own kind.
-fn launch_kind(root: &Module) -> Result<Kind> {
+fn launch_kind(graph: &Graph) -> Result<Kind> {
+    let root = &graph.modules[0];
     let (path, elf) = (&root.input.path, root.elf()?);
     if root.is_program()? {
         return Kind::of(path, &elf).map_err(|why| why.with_status(1));
@@ -153,8 +152,7 @@ fn launch_kind(root: &Module) -> Result<Kind> {
     if elf.machine() != Machine::NATIVE {
         return Ok(Kind::Unserved(format!("it is for {}", elf.machine())));
     }
-    let is_musl = |name: &[u8]| name == b"libc.so" || name.starts_with(b"libc.musl-");
-    Ok(match root.needs.iter().any(|need| is_musl(need.name.as_bytes())) {
+    Ok(match graph.interpreter.rules == Rules::Musl {
         true => Kind::Unserved("it is for musl".into()),
         false => Kind::Served,
     })
@@ -193,7 +191,10 @@ fn missing_libraries(graph: &Graph) -> Vec<Obstacle> {
     let missing = needs.filter(|(_, need)| need.found.module().is_none());
     let describe = |(module, need): (_, &Need)| {
         let reason = format!("it needs {}, which cannot be loaded, and so not checked", need.name);
-        let advice = "set LD_LIBRARY_PATH; `underpin deps` shows where it was looked for";
+        let advice = match &need.found {
+            Found::Broken(why) => &format!("replace or remove {why}"),
+            _ => "set LD_LIBRARY_PATH; `underpin deps` shows where it was looked for",
+        };
         Obstacle::new("missing_library", module, &reason, advice)
     };
     missing.map(describe).collect()

@@ -6,12 +6,13 @@ use serde::Serialize;
 
 use super::rules::Rules;
 use crate::inspect::label::Label;
+use crate::inspect::listing::Listing;
 use crate::inspect::page::{Page, count};
 
 #[derive(Default, Serialize)]
-pub struct Report {
+pub struct Report<'a> {
     pub lookup: Option<Lookup>,
-    pub functions: Vec<Function>,
+    pub functions: Listing<'a, Function>,
     /// Functions that were asked for by name, and have no unwind rules.
     pub without_fde: Vec<Label>,
     /// In a listing, how many FDEs the file has.
@@ -30,10 +31,12 @@ pub struct Lookup {
     pub call_site: Option<CallSite>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Function {
     pub name: Option<Label>,
     pub symbol: Option<Label>,
+    /// Its other names: aliases, and functions with the same code that were merged with it.
+    pub aliases: Vec<Label>,
     pub from: u64,
     pub to: u64,
     pub fde: u64,
@@ -45,7 +48,7 @@ pub struct Function {
 }
 
 /// The routine that reads a function's exception table.
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Personality {
     pub name: Option<Label>,
     /// Null if it is in another file.
@@ -69,15 +72,18 @@ pub enum Action {
     Specification { allows: Vec<Label> },
 }
 
-impl crate::inspect::Report for Report {
+impl crate::inspect::Report for Report<'_> {
     fn write(&self, page: &mut Page<'_>) -> io::Result<()> {
         if let Some(lookup) = &self.lookup {
-            lookup.write(page, self.functions.first())?;
+            lookup.write(page, self.functions.iter().next().transpose()?.as_ref())?;
         }
+        let mut handlers = 0;
         for (index, function) in self.functions.iter().enumerate() {
             if index > 0 || self.lookup.is_some() {
                 writeln!(page)?;
             }
+            let function = function?;
+            handlers += usize::from(function.lsda.is_some());
             function.write(page)?;
         }
         for name in &self.without_fde {
@@ -88,7 +94,6 @@ impl crate::inspect::Report for Report {
             )?;
         }
         if let Some(total) = self.fde_count {
-            let handlers = self.functions.iter().filter(|function| function.lsda.is_some()).count();
             let gap = if self.functions.is_empty() { "" } else { "\n" };
             let total = count(total, "function");
             writeln!(page, "{gap}{total} with unwind rules, {handlers} with an exception table")?;
@@ -154,6 +159,9 @@ impl Function {
         let name = self.name.as_ref().map_or("(no symbol)".into(), Label::to_string);
         let kind = if self.signal_frame { ", a signal frame" } else { "" };
         writeln!(page, "{}  {:#x}..{:#x}{kind}", page.strong(name), self.from, self.to)?;
+        for alias in &self.aliases {
+            writeln!(page, "  The same code is also {alias}")?;
+        }
         match self.lsda {
             None => writeln!(page, "  No exception table: exceptions pass on to the caller.")?,
             Some(_) if self.call_sites.is_empty() => {

@@ -1,6 +1,8 @@
 //! From a file's unwind tables to the report's view of a function.
 
-use underpin_elf::{Elf, Machine, Pointee, Vaddr};
+use std::collections::BTreeSet;
+
+use underpin_elf::{Elf, Machine, Pointee, SymbolKind, Vaddr};
 use underpin_unwind::cfi::{EhFrame, EhFrameHdr, Fde};
 use underpin_unwind::lsda::{self, Lsda};
 use underpin_unwind::{ErrorKind, Pointer, Region};
@@ -22,22 +24,29 @@ pub struct Tables<'a> {
 
 impl<'a> Tables<'a> {
     pub fn new(elf: &Elf<'a>) -> Result<Self> {
+        Self::with(elf, Names::new(elf)?)
+    }
+
+    pub fn with(elf: &Elf<'a>, names: Names<'a>) -> Result<Self> {
         let region = |address: Vaddr, bytes| Region::new(address.0, bytes, elf.machine());
         let index = match elf.eh_frame_hdr()? {
             Some((address, bytes)) => Some((address.0, EhFrameHdr::parse(region(address, bytes))?)),
             None => None,
         };
         // A static program has no index. The section, where there is one, also gives the end.
-        let section =
-            elf.sections().and_then(|sections| sections.find(".eh_frame")).unwrap_or(None);
+        let section = elf.sections().and_then(|sections| sections.find(".eh_frame"));
         let eh_frame = match (section, &index) {
-            (Some(section), _) => region(section.address, section.bytes),
-            (None, Some((_, index))) => {
+            (Ok(Some(section)), _) => region(section.address, section.bytes),
+            (_, Some((_, index))) => {
                 region(Vaddr(index.eh_frame()), elf.bytes_from(Vaddr(index.eh_frame()))?)
             }
-            (None, None) => return Err("it has no unwind tables (.eh_frame)".into()),
+            (Err(error), None) => return Err(format!("cannot find .eh_frame: {error}").into()),
+            (Ok(None), None) if elf.sections()?.iter().next().is_none() => {
+                return Err("cannot find .eh_frame: it has no section table and no index".into());
+            }
+            (Ok(None), None) => return Err("it has no unwind tables (.eh_frame)".into()),
         };
-        Ok(Self { names: Names::new(elf)?, elf: *elf, index, eh_frame: EhFrame::new(eh_frame) })
+        Ok(Self { names, elf: *elf, index, eh_frame: EhFrame::new(eh_frame) })
     }
 
     fn machine(&self) -> Machine {
@@ -67,17 +76,48 @@ impl<'a> Tables<'a> {
         }
     }
 
-    pub fn function(&self, fde: &Fde<'a>, with_rules: bool) -> Result<Function> {
-        let range = fde.range();
-        let symbol = self.names.at(range.start).map(|named| named.name);
-        let personality = fde.personality().map(|pointer| self.follow(pointer)).transpose()?;
+    /// Fails if [`function`](Self::function) would, in a fraction of the time.
+    pub fn check(&self, fde: &Fde<'a>, with_rules: bool) -> Result<()> {
+        fde.personality().map(|pointer| self.follow(pointer)).transpose()?;
+        if let Some(lsda) = self.lsda(fde)? {
+            self.call_sites(lsda, fde.range().start)?;
+        }
+        let mut rows = fde.rows().take(if with_rules { usize::MAX } else { 0 });
+        Ok(rows.try_for_each(|row| row.map(drop))?)
+    }
+
+    fn lsda(&self, fde: &Fde<'a>) -> Result<Option<u64>> {
         let lsda = fde.lsda().map(|pointer| self.follow(pointer)).transpose()?;
-        let lsda = lsda.and_then(|lsda| lsda.address).map(|address| address.0);
+        Ok(lsda.and_then(|lsda| lsda.address).map(|address| address.0))
+    }
+
+    pub fn function(&self, fde: &Fde<'a>, with_rules: bool) -> Result<Function> {
+        let symbol = self.names.at(fde.range().start).map(|named| named.name);
+        self.function_called(symbol, fde, with_rules)
+    }
+
+    /// The same, under the chosen one of its names.
+    pub fn function_called(
+        &self,
+        symbol: Option<&[u8]>,
+        fde: &Fde<'a>,
+        with_rules: bool,
+    ) -> Result<Function> {
+        let (range, name) = (fde.range(), symbol.map(Label::symbol));
+        let others = self.names.all_at(range.start).filter(|other| {
+            Some(other.name) != symbol && other.symbol.kind() == SymbolKind::Function
+        });
+        // A constructor or a destructor has several symbols, and one name.
+        let mut aliases: BTreeSet<_> = others.map(|other| Label::symbol(other.name)).collect();
+        aliases.retain(|alias| Some(alias) != name.as_ref());
+        let personality = fde.personality().map(|pointer| self.follow(pointer)).transpose()?;
+        let lsda = self.lsda(fde)?;
         let rows = fde.rows().take(if with_rules { usize::MAX } else { 0 });
         let rules = rows.map(|row| Ok(Rules::new(&row?, fde, self.machine())));
         Ok(Function {
-            name: symbol.map(Label::symbol),
+            name,
             symbol: symbol.map(Label::from),
+            aliases: aliases.into_iter().collect(),
             from: range.start,
             to: range.end,
             fde: fde.address(),

@@ -167,3 +167,21 @@ fn damaged_section_table_costs_only_names() {
     assert_handlers_of_fixture(&file);
     assert_classes_of_fixture(&file);
 }
+
+#[test]
+fn truncated_file_does_not_pass_for_a_stripped_one() {
+    let scratch = Scratch::new("truncated");
+    for link in ["-pie", "-static"] {
+        let program = Fixture::program("handlers").source(fixture_path!("handlers.cc"));
+        let whole = program.flags(["-std=c++14", "-DPROGRAM"]).link_arg(link).build();
+        let (bytes, stripped) = (paths::read(&whole), scratch.copy(&whole, "stripped"));
+        let cut = scratch.write("cut", &bytes[..bytes.len() - 1000]);
+        binutils("strip", &[], &stripped);
+        for inspector in INSPECTORS.into_iter().chain(["check"]) {
+            let told = |file| underpin(&[inspector]).arg(file).outcome().stderr;
+            assert!(told(&cut).contains("cut: truncated"), "{inspector}: {}", told(&cut));
+            assert!(!told(&cut).contains("no unwind tables"), "{}", told(&cut));
+            assert!(!told(&stripped).contains("warning"), "{inspector}: {}", told(&stripped));
+        }
+    }
+}

@@ -1,13 +1,13 @@
 //! `underpin deps`, against the system's loader.
 
-use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use crate::support::{items, json, underpin, whose_runtime};
+use crate::support::{files_in_list, files_in_report, items, json, underpin, whose_runtime};
 use serde_json::{Value, json};
 use xtask::paths::Scratch;
-use xtask::{Fixture, Run};
+use xtask::{Fixture, Run, Target, dist, fixture_path};
 
 fn library(name: &str, source: &str) -> Fixture {
     Fixture::library(name).generated("library.cc", source).link_arg(format!("-Wl,-soname,{name}"))
@@ -37,22 +37,111 @@ fn need<'a>(report: &'a Value, name: &str) -> &'a Value {
     needs.find(|need| need["name"] == name).unwrap()
 }
 
+/// Compares with the list that the program's own interpreter prints, and returns that.
+#[track_caller]
+fn assert_files_are_those_loaded(program: &Path, preload: &Path) -> String {
+    let list = Run::host(program).env("LD_TRACE_LOADED_OBJECTS", "1");
+    let list = list.env("LD_PRELOAD", preload).stdout();
+    let report = underpin(&["deps", "--json"]).arg(program).env("LD_PRELOAD", preload).stdout();
+    assert_eq!(files_in_report(&report), files_in_list(&list));
+    list
+}
+
 #[test]
 fn files_are_those_that_glibc_loads() {
     let scratch = Scratch::new("deps");
     for program in [whose_runtime(), application(&scratch, "--disable-new-dtags"), "/bin/ls".into()]
     {
-        let listed = Run::host(&program).env("LD_TRACE_LOADED_OBJECTS", "1").stdout();
-        let real = |path: &str| fs::canonicalize(path).unwrap();
-        let expected = listed.lines().filter_map(|line| line.find('/').map(|at| &line[at..]));
-        let expected: BTreeSet<_> =
-            expected.map(|rest| real(rest.rsplit_once(" (").unwrap().0)).collect();
-        let report = json("deps", &program, &[]);
-        let found =
-            items(&report["modules"])[1..].iter().map(|m| real(m["path"].as_str().unwrap()));
-        assert_eq!(found.collect::<BTreeSet<_>>(), expected);
+        assert_files_are_those_loaded(&program, "".as_ref());
         assert!(underpin(&["deps"]).arg(&program).stdout().contains("libc.so.6 => /"));
     }
+}
+
+#[test]
+fn files_are_those_that_our_interpreter_loads() {
+    let scratch = Scratch::new("our-interpreter");
+    let linked = scratch.join("ld-underpin.so");
+    symlink(dist::interpreter(), &linked).unwrap();
+    let alone = scratch.copy(dist::interpreter(), "alone/ld-underpin.so");
+    let ours = dist::libgcc_s().canonicalize().unwrap();
+    for (interpreter, has_unwinder) in
+        [(dist::interpreter(), true), (&linked, true), (&alone, false)]
+    {
+        let program = Fixture::program("whose").source(fixture_path!("whose_runtime.cc"));
+        let program = program.link_arg(format!("-Wl,--dynamic-linker={}", interpreter.display()));
+        let list = assert_files_are_those_loaded(&program.build(), "".as_ref());
+        assert_eq!(files_in_list(&list).contains(&ours), has_unwinder, "{list}");
+    }
+}
+
+#[test]
+fn preloaded_library_comes_first() {
+    let preload = library("libfirst.so", "thread_local int first = 1;").build();
+    let list = assert_files_are_those_loaded(&whose_runtime(), &preload);
+    assert!(list.contains("libfirst.so"), "{list}");
+    let tls = underpin(&["tls", "--json"]).arg(whose_runtime()).env("LD_PRELOAD", &preload);
+    let report: Value = serde_json::from_str(&tls.stdout()).unwrap();
+    assert_eq!(report["modules"][0]["name"], "libfirst.so");
+}
+
+#[test]
+fn another_glibc_is_said_to_have_folders_of_its_own() {
+    let scratch = Scratch::new("another-glibc");
+    let system = Target::CURRENT.system_library("ld-linux-x86-64.so.2");
+    let (copy, link) = (scratch.copy(&system, "copy.so"), scratch.join("link.so"));
+    symlink(system, &link).unwrap();
+    for (interpreter, is_another) in [(copy, true), (link, false)] {
+        let program = Fixture::program("moved").generated("moved.cc", "int main() {}");
+        let program = program.link_arg(format!("-Wl,--dynamic-linker={}", interpreter.display()));
+        assert_files_are_those_loaded(&program.build(), "".as_ref());
+        let warning = underpin(&["deps"]).arg(program.build()).outcome().stderr;
+        assert_eq!(warning.contains("system directories of its own"), is_another, "{warning}");
+    }
+}
+
+#[test]
+fn damaged_library_is_told_from_a_missing_one() {
+    let scratch = Scratch::new("damaged-library");
+    let (app, leaf) =
+        (application(&scratch, "--disable-new-dtags"), scratch.join("lib/libleaf.so"));
+    let good = fs::read(&leaf).unwrap();
+    let told = |is_damaged: bool, in_deps: &str, in_tls: &str| {
+        assert!(!Run::new(&app).outcome().status.success());
+        let outcome = underpin(&["deps"]).arg(&app).outcome();
+        let summary = if is_damaged { "cannot load 1 library" } else { "missing 1 library" };
+        assert!(
+            outcome.stdout.contains(in_deps) && outcome.stderr.contains(summary),
+            "{outcome:?}"
+        );
+        assert_eq!(need(&json("deps", &app, &[]), "libleaf.so")["damaged"], is_damaged);
+        let warnings = json("tls", &app, &[])["warnings"].to_string();
+        assert!(warnings.contains(in_tls), "{warnings}");
+    };
+    let program = fs::read(whose_runtime()).unwrap();
+    for (bytes, why) in
+        [(&good[..999], "truncated"), (b"", "is empty"), (&program, "a program, not")]
+    {
+        scratch.write("lib/libleaf.so", bytes);
+        told(true, why, why);
+    }
+    fs::remove_file(&leaf).unwrap();
+    told(false, "not found", "libleaf.so is missing");
+    symlink("absent", &leaf).unwrap();
+    told(false, "a link to nothing", "libleaf.so is missing");
+    fs::remove_file(&leaf).unwrap();
+    fs::create_dir(&leaf).unwrap();
+    told(true, "not a regular file", "not a regular file");
+}
+
+#[test]
+fn damaged_interpreter_is_named() {
+    let scratch = Scratch::new("damaged-interpreter");
+    let interpreter = scratch.write("ld.so", &fs::read(dist::interpreter()).unwrap()[..999]);
+    let program = Fixture::program("orphan").generated("orphan.cc", "int main() {}");
+    let program = program.link_arg(format!("-Wl,--dynamic-linker={}", interpreter.display()));
+    let outcome = underpin(&["deps"]).arg(program.build()).outcome();
+    assert!(outcome.stdout.contains("ld.so: truncated"), "{outcome:?}");
+    assert!(outcome.stderr.ends_with("cannot load 1 interpreter\n"), "{outcome:?}");
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use crate::support::{
-    assert_handlers_of_fixture, bare_library, binutils, handlers, items, json, underpin,
+    assert_handlers_of_fixture, bare_library, binutils, handlers, items, json, peak_kilobytes,
+    underpin,
 };
 use serde_json::{Value, json};
 use xtask::paths::Scratch;
@@ -155,4 +156,14 @@ fn rust_names_are_demangled() {
     let name = "cli::eh::rust_names_are_demangled";
     assert_eq!(json("eh", &this_test, &[name])["functions"][0]["name"], name);
     assert!(handlers(&this_test, name).contains(&"cleanup".to_owned()));
+}
+
+#[test]
+fn long_listing_takes_little_more_memory_than_a_short_one() {
+    let file = Fixture::library("libmany.so").source(fixture_path!("many_functions.s")).build();
+    let short = peak_kilobytes(&["eh"], &file);
+    for listing in [&["eh", "--all"][..], &["eh", "--all", "--json"]] {
+        let long = peak_kilobytes(listing, &file);
+        assert!(long < 2 * short, "{listing:?} took {long} kB, against {short} kB");
+    }
 }

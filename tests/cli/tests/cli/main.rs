@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod check;
+mod debug_files;
 mod deps;
 mod eh;
 mod handover;

@@ -2,6 +2,9 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub mod matrix;
+
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -36,6 +39,26 @@ pub fn bare_library(source: &str, flags: &[&str]) -> Fixture {
 /// Runs one of binutils on a file.
 pub fn binutils(tool: &str, args: &[&str], file: impl AsRef<OsStr>) -> String {
     Run::host(Target::CURRENT.gnu_tool(tool)).env("LC_ALL", "C").args(args).arg(file).stdout()
+}
+
+/// The most memory that the command takes to report on a file.
+pub fn peak_kilobytes(args: &[&str], file: &Path) -> u64 {
+    let measure = Fixture::program("peak").source(fixture_path!("peak_memory.c")).build();
+    Run::new(measure).arg(dist::cli()).args(args).arg(file).stdout().trim().parse().unwrap()
+}
+
+/// The real paths in a loader's list of a program's libraries.
+pub fn files_in_list(list: &str) -> BTreeSet<PathBuf> {
+    let paths = list.lines().filter_map(|line| line[line.find('/')?..].rsplit_once(" ("));
+    let paths = paths.map(|(path, _)| path.rsplit("=> ").next().unwrap());
+    paths.map(|path| Path::new(path).canonicalize().unwrap()).collect()
+}
+
+/// The same from the output of `deps --json`.
+pub fn files_in_report(report: &str) -> BTreeSet<PathBuf> {
+    let report: Value = serde_json::from_str(report).unwrap();
+    let paths = items(&report["modules"])[1..].iter().map(|it| it["path"].as_str().unwrap());
+    paths.map(|path| Path::new(path).canonicalize().unwrap()).collect()
 }
 
 /// A program that throws, catches, and prints which files supplied its unwinder and loader.

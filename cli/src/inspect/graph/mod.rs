@@ -1,25 +1,30 @@
-//! The libraries that loading a file would bring in, found by the loader's own search.
+//! The libraries that loading a file would bring in, found as its own interpreter would find them.
 
-use std::cell::OnceCell;
-use std::ffi::{CStr, OsStr};
+mod interpreter;
+mod musl;
+mod search;
+
+use std::env;
+use std::ffi::CStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
-use std::path::{self, Path, PathBuf};
-use std::{env, fs};
+use std::path::{self, Path};
 
-use underpin_elf::{Class, Dynamic, Elf, FileKind, Header, Machine, Name, Wanted};
-use underpin_rtld::search::{self, Reason, Requester, Settings};
+use underpin_elf::{Dynamic, Elf, FileKind, Machine, Name, Wanted};
+use underpin_rtld::search::{Reason, Settings};
 
-use super::Cause;
+pub use self::interpreter::{Interpreter, Rules};
+use self::search::{Finder, Requester, Tried};
 use super::label::Label;
-use crate::failure::{Failure, Result};
+use super::{Cause, warning};
+use crate::failure::{Failure, Result, text};
 use crate::input::Input;
+use crate::run;
 
 /// A file and all its libraries, breadth first: the order in which symbols are looked up.
 pub struct Graph {
     pub modules: Vec<Module>,
-    /// The interpreter that the file names.
-    pub interpreter: Option<PathBuf>,
+    pub interpreter: Interpreter,
 }
 
 pub struct Module {
@@ -33,12 +38,11 @@ pub struct Module {
     identity: Option<(u64, u64)>,
 }
 
-/// One `DT_NEEDED` entry.
+/// One `DT_NEEDED` entry, or a library that is preloaded.
 pub struct Need {
     pub name: Label,
     pub found: Found,
-    /// The candidates that were passed over, and why each was a candidate.
-    pub tried: Vec<(Label, String)>,
+    pub tried: Tried,
 }
 
 pub enum Found {
@@ -69,6 +73,16 @@ impl Module {
         Ok(module)
     }
 
+    /// The same for a file that a search found. No loader takes a program for a library.
+    fn library(name: Label, input: Input, parent: usize) -> Result<Self> {
+        let new = Self::new(name, input, Some(parent))?;
+        let fixed = new.elf()?.header().is_ok_and(|header| header.kind == FileKind::Executable);
+        match fixed || new.read(|table| Ok(table.flags().pie))? {
+            true => Err(Failure::new(&new.input.path, "a program, not a library")),
+            false => Ok(new),
+        }
+    }
+
     pub fn elf(&self) -> Result<Elf<'_>> {
         super::linked(&self.input)
     }
@@ -94,45 +108,54 @@ impl Module {
 }
 
 impl Graph {
+    /// Finds the libraries, and warns of what makes them uncertain.
     pub fn of(path: &Path) -> Result<Self> {
         let root = Module::new(path.into(), Input::open(path)?, None)?;
-        let elf = root.elf()?;
-        let interpreter = elf.interpreter().map_err(|error| Failure::new(path, error))?;
-        let interpreter = interpreter.map(|path| PathBuf::from(OsStr::from_bytes(path.to_bytes())));
+        let (interpreter, is_program) = (Interpreter::of(&root)?, root.is_program()?);
         // The kernel reports a program's real path, so that is where its `$ORIGIN` is.
-        let real = root.is_program()?.then(|| path.canonicalize().ok()).flatten();
+        let real = is_program.then(|| path.canonicalize().ok()).flatten();
         let root_origin = origin(real.as_deref().unwrap_or(path));
         let library_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-        let mut settings = match elf.machine() {
+        let mut settings = match root.elf()?.machine() {
             Machine::NATIVE => Settings::native_linux(),
             other => Settings::linux(other),
         };
         settings.library_path = library_path.as_bytes();
         settings.program_origin = &root_origin;
-        let architecture = (elf.machine(), elf.class());
-        let mut graph = Self { modules: vec![root], interpreter: interpreter.clone() };
-        let finder = Finder { settings, architecture, interpreter, cache: OnceCell::new() };
+        settings.untrusted = is_program && run::gains_privilege(path);
+        let finder = Finder::new(settings, &root, interpreter.clone())?;
+        let mut graph = Self { modules: vec![root], interpreter };
 
         let mut requesters: Vec<Requester> = Vec::new();
         while let Some(module) = graph.modules.get(requesters.len()) {
             let here = module.parent.map_or(root_origin.clone(), |_| origin(&module.input.path));
             let parent = module.parent.map(|parent| &requesters[parent]);
-            let (requester, names): (_, Vec<Label>) = module.read(|table| {
-                let [rpath, runpath] =
-                    [table.rpath()?, table.runpath()?].map(|p| p.map(CStr::to_bytes));
-                let requester = Requester::new(&settings, &here, rpath, runpath, parent)?;
-                let names = table.needed().map(|name| name.map(Label::from));
-                let names = names.collect::<std::result::Result<_, _>>()?;
-                Ok((requester.shun_system_directories(table.flags().no_default_paths), names))
-            })?;
-            let index = requesters.len();
+            let (requester, index) = (finder.requester(module, &here, parent)?, requesters.len());
+            let names: Vec<Label> =
+                module.read(|table| table.needed().map(|name| Ok(name?.into())).collect())?;
+            if index == 0 && is_program && graph.interpreter.path.is_some() {
+                graph.preload(&finder, &requester, settings.untrusted)?;
+            }
             for name in names {
                 let need = graph.satisfy(&finder, &requester, index, name)?;
                 graph.modules[index].needs.push(need);
             }
             requesters.push(requester);
         }
+        graph.warn();
         Ok(graph)
+    }
+
+    /// A loader goes on without a preload that it cannot load.
+    fn preload(&mut self, finder: &Finder, root: &Requester, is_privileged: bool) -> Result<()> {
+        for (name, source) in self.interpreter.preloads(is_privileged) {
+            let mut need = self.satisfy(finder, root, 0, name[..].into())?;
+            if let Found::New(_, reason) = &mut need.found {
+                *reason = source.into();
+                self.modules[0].needs.push(need);
+            }
+        }
+        Ok(())
     }
 
     fn satisfy(
@@ -142,19 +165,37 @@ impl Graph {
         by: usize,
         name: Label,
     ) -> Result<Need> {
-        let known = |module: &Module| module.name == name || module.soname.as_ref() == Some(&name);
+        let by_soname = self.interpreter.rules != Rules::Musl;
+        let known = |it: &Module| it.name == name || by_soname && it.soname.as_ref() == Some(&name);
         if let Some(module) = self.modules.iter().position(known) {
             return Ok(Need { name, found: Found::Loaded(module), tried: Vec::new() });
         }
-        let mut attempt = Attempt { finder, tried: Vec::new() };
-        let found = match attempt.find(requester, name.as_bytes())? {
+        let (ending, tried) = finder.find(requester, name.as_bytes())?;
+        let read = |(input, reason)| Ok((Module::library(name.clone(), input, by)?, reason));
+        let found = match ending.map(|ending| ending.and_then(read)) {
             None => Found::Missing,
-            Some((input, reason)) => match Module::new(name.clone(), input, Some(by)) {
-                Ok(new) => self.add(new, reason),
-                Err(failure) => Found::Broken(failure.message),
-            },
+            Some(Ok((new, reason))) => self.add(new, reason),
+            Some(Err(failure)) => Found::Broken(failure.message),
         };
-        Ok(Need { name, found, tried: attempt.tried })
+        Ok(Need { name, found, tried })
+    }
+
+    fn warn(&self) {
+        self.modules.iter().for_each(|module| warning::if_damaged(&module.input));
+        let built_in = [Reason::Cache, Reason::System].map(|reason| reason.to_string());
+        let is_in_doubt = |need: &Need| match &need.found {
+            Found::New(_, reason) if built_in.contains(reason) => true,
+            _ => need.tried.iter().any(|(_, reason)| built_in.contains(reason)),
+        };
+        if let Interpreter { rules: Rules::Unknown, path: Some(path) } = &self.interpreter
+            && path.is_file()
+            && self.modules.iter().flat_map(|module| &module.needs).any(is_in_doubt)
+        {
+            let doubt =
+                "may have a cache and system directories of its own; the system's were used";
+            let doubt = format!("its interpreter, {}, {doubt}", text(path));
+            warning::print(Failure::new(&self.modules[0].input.path, doubt));
+        }
     }
 
     /// One file is one module, however it is named.
@@ -188,63 +229,4 @@ fn origin(file: &Path) -> Vec<u8> {
     let mut folder = path::absolute(file).unwrap_or_default();
     folder.pop();
     folder.into_os_string().into_vec()
-}
-
-/// What every search of one graph shares.
-struct Finder<'a> {
-    settings: Settings<'a>,
-    architecture: (Machine, Class),
-    interpreter: Option<PathBuf>,
-    cache: OnceCell<Option<Vec<u8>>>,
-}
-
-/// The search for one name.
-struct Attempt<'a> {
-    finder: &'a Finder<'a>,
-    tried: Vec<(Label, String)>,
-}
-
-impl Attempt<'_> {
-    fn find(&mut self, requester: &Requester, name: &[u8]) -> Result<Option<(Input, String)>> {
-        let name_text = OsStr::from_bytes(name);
-        // The interpreter is loaded before any search, and answers to its name.
-        let interpreter =
-            self.finder.interpreter.as_ref().filter(|p| p.file_name() == Some(name_text));
-        if let Some(found) = interpreter.and_then(|path| self.open(path, "interpreter".into())) {
-            return Ok(Some(found));
-        }
-        let found = search::find(&self.finder.settings, requester, name, self);
-        found.map_err(|error| Failure::new(name_text, error))
-    }
-
-    fn open(&mut self, path: &Path, reason: String) -> Option<(Input, String)> {
-        // Opening a pipe would wait for a writer.
-        let input = path.is_file().then(|| Input::open(path).ok()).flatten();
-        let note = match input.as_ref().map(|input| Header::parse(input.bytes())) {
-            Some(Ok(other)) if (other.machine, other.class) != self.finder.architecture => {
-                format!("{reason}, but built for {}", other.machine)
-            }
-            Some(_) => return input.map(|input| (input, reason)),
-            None => reason,
-        };
-        self.tried.push((path.into(), note));
-        None
-    }
-}
-
-impl search::Files for Attempt<'_> {
-    type Found = (Input, String);
-
-    fn try_file(&mut self, path: &CStr, reason: Reason) -> Option<Self::Found> {
-        self.open(OsStr::from_bytes(path.to_bytes()).as_ref(), reason.to_string())
-    }
-
-    fn cache(&mut self) -> Option<&[u8]> {
-        let path = OsStr::from_bytes(self.finder.settings.cache_path?.to_bytes());
-        self.finder.cache.get_or_init(|| fs::read(path).ok()).as_deref()
-    }
-
-    fn is_directory(&mut self, path: &CStr) -> bool {
-        Path::new(OsStr::from_bytes(path.to_bytes())).is_dir()
-    }
 }
