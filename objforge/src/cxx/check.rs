@@ -1,9 +1,10 @@
 //! Where a Rust declaration meets a library's class: checking one against the other, and forging an
 //! instance with the library's vtables.
 
-use super::declaration::{Declaration, Entry};
-use super::{Interface, Ref, symbol};
-use crate::rtti::{self, Class, Slot, Table};
+use super::declaration::Declaration;
+use super::verdict::{Pairing, SlotCheck, Verdict};
+use super::{Interface, Ref};
+use crate::rtti::{self, Class, Table};
 use core::fmt;
 use core::ptr::{self, NonNull};
 use underpin_elf::Text;
@@ -37,6 +38,13 @@ pub enum Error<'a> {
     /// The storage is misaligned, or has fewer than the `needed` bytes.
     #[non_exhaustive]
     Storage { needed: usize },
+}
+
+impl Error<'_> {
+    /// Whether the declaration was shown to be wrong. If not, it may well be right.
+    pub fn is_difference(&self) -> bool {
+        matches!(self, Self::NoBase { .. } | Self::SlotCount { .. } | Self::WrongSlot { .. })
+    }
 }
 
 impl From<rtti::Error> for Error<'_> {
@@ -76,20 +84,38 @@ impl fmt::Display for Error<'_> {
 
 impl core::error::Error for Error<'_> {}
 
-impl<'a> Class<'_, 'a> {
+impl<'l, 'a> Class<'l, 'a> {
     /// Checks the trait of `I`, which declares this class or one of its bases, and returns `I`'s
     /// offset in the object.
     ///
     /// It compares the bases and their offsets, the number of slots, and each slot's name and
-    /// builtin parameter types. Symbols do not record result types or data members. It fails on a
-    /// difference, and on a slot that cannot be shown to agree.
+    /// builtin parameter types. Symbols do not record result types or data members. It fails on the
+    /// first difference, or else on the first slot that cannot be shown to agree:
+    /// [`Error::is_difference`] says which. Slots that hold the same code may be in either order.
     pub fn check<I: Interface + ?Sized>(&self) -> Result<usize, Error<'a>> {
-        let declared = I::DECLARATION;
-        let offset = self.offset_of(declared, None)?;
-        let offset = offset.ok_or(Error::NoBase { class: declared.name })?;
-        self.check_table(declared, offset)?;
+        let (offset, mut doubt) = (self.place_of(I::DECLARATION)?, None);
+        for slot in self.check_slots::<I>()? {
+            match slot.error() {
+                Some(error) if slot.verdict == Verdict::Differs => return Err(error),
+                error => doubt = doubt.or(error),
+            }
+        }
+        doubt.map_or(Ok(offset as usize), Err)
+    }
+
+    /// As [`check`](Self::check), but with a verdict on every slot of `I` and of its bases. It fails
+    /// only if the bases differ, or the tables cannot be read.
+    pub fn check_slots<I: Interface + ?Sized>(
+        &self,
+    ) -> Result<impl Iterator<Item = SlotCheck<'a>> + use<'l, 'a, I>, Error<'a>> {
+        let (class, declared) = (*self, I::DECLARATION);
+        let offset = self.place_of(declared)?;
         self.check_bases(declared, offset)?;
-        Ok(offset as usize)
+        let tables = (0..).map_while(move |index| declared.table(index));
+        let pairings =
+            tables.map(move |(base, at)| class.pair(base, offset.saturating_add(at as u64)));
+        pairings.clone().try_for_each(|pairing| pairing.map(drop))?;
+        Ok(pairings.flatten().flat_map(Pairing::slots))
     }
 
     /// Makes `storage` an instance of this class, by writing its vtable pointers and nothing else,
@@ -130,6 +156,10 @@ impl<'a> Class<'_, 'a> {
         Ok(unsafe { Ref::from_raw(object.byte_add(base).cast()) })
     }
 
+    fn place_of(&self, declared: &Declaration) -> Result<u64, Error<'a>> {
+        self.offset_of(declared, None)?.ok_or(Error::NoBase { class: declared.name })
+    }
+
     /// Where `declared` is in this class: at `wanted`, or anywhere.
     fn offset_of(
         &self,
@@ -156,25 +186,19 @@ impl<'a> Class<'_, 'a> {
             if self.offset_of(base, Some(offset))?.is_none() && all_known {
                 return Err(Error::NoBase { class: base.name });
             }
-            if index != 0 {
-                self.check_table(base, offset)?;
-            }
             self.check_bases(base, offset)?;
         }
         Ok(())
     }
 
-    fn check_table(&self, declared: &Declaration, offset: u64) -> Result<(), Error<'a>> {
-        let class = declared.name;
-        let table = self.table_at(offset)?.ok_or(Error::NoBase { class })?;
-        for (index, slot) in table.slots().enumerate().take(declared.slots) {
-            check_slot(declared, &table, index, &slot?)?;
-        }
-        let found = self.own_slots(declared, &table)?.min(table.slots().len());
-        if found != declared.slots {
-            return Err(Error::SlotCount { class, declared: declared.slots, found });
-        }
-        Ok(())
+    fn pair(
+        &self,
+        declaration: &'static Declaration,
+        at: u64,
+    ) -> Result<Pairing<'l, 'a>, Error<'a>> {
+        let table = self.table_at(at)?.ok_or(Error::NoBase { class: declaration.name })?;
+        let length = self.own_slots(declaration, &table)?.min(table.slots().len());
+        Ok(Pairing { class: *self, declaration, table, length })
     }
 
     /// How many of `table`'s slots are `declared`'s: a class that shares it adds its own.
@@ -191,35 +215,7 @@ impl<'a> Class<'_, 'a> {
             Some(class) => class.table_at(0)?,
             None => None,
         };
+        let own_table = own_table.filter(|own| !own.may_go_on_empty_to(declared.slots - 1));
         Ok(own_table.map_or(declared.slots, |table| table.slots().len()))
     }
-}
-
-fn check_slot<'a>(
-    declaration: &Declaration,
-    table: &Table<'_, 'a>,
-    slot: usize,
-    actual: &Slot<'_, 'a>,
-) -> Result<(), Error<'a>> {
-    let (class, (entry, is_second)) = (declaration.name, declaration.entry_at(slot));
-    let declared = match entry {
-        Entry::Destructor => "the destructor",
-        Entry::Method(method) => method.name,
-    };
-    let fits = |slot: &Slot| slot.symbols().any(|name| symbol::matches(name, entry, is_second));
-    if !fits(actual) {
-        return Err(match actual.symbol().filter(|_| !actual.is_pure()) {
-            Some(found) => Error::WrongSlot { class, slot, declared, found: Text(found) },
-            None => Error::UnnamedSlot { class, slot, declared },
-        });
-    }
-    // Slots that hold one function cannot be confused, whatever it is called.
-    let differs =
-        |other: &Slot| (other.address(), other.symbol()) != (actual.address(), actual.symbol());
-    if matches!(entry, Entry::Method(method) if method.symbol.is_none())
-        && table.slots().flatten().any(|other| differs(&other) && fits(&other))
-    {
-        return Err(Error::Overloaded { class, slot, declared });
-    }
-    Ok(())
 }

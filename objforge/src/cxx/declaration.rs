@@ -178,6 +178,24 @@ impl Declaration {
         (entry, slot > self.slot_of(index.unwrap_or(declared)))
     }
 
+    /// The class that one of its vtable pointers is for, and that pointer's offset. 0 is its own.
+    pub(super) fn table(&'static self, mut index: usize) -> Option<(&'static Self, usize)> {
+        if index == 0 {
+            return Some((self, 0));
+        }
+        for (position, base) in self.bases.iter().enumerate() {
+            match base.table(index) {
+                Some((class, offset)) => return Some((class, self.base_offset(position) + offset)),
+                None => index -= base.tables(),
+            }
+        }
+        None
+    }
+
+    fn tables(&self) -> usize {
+        self.bases.iter().map(|base| base.tables()).sum::<usize>().max(1)
+    }
+
     /// The first class called `name`, searching this one and then each base in turn.
     pub(super) const fn find(&self, name: &str) -> Option<Subobject> {
         if same(self.name, name) {

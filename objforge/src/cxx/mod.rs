@@ -45,6 +45,7 @@ mod pass;
 mod reference;
 mod symbol;
 mod type_info;
+mod verdict;
 mod vtable;
 
 pub use check::Error;
@@ -55,6 +56,7 @@ pub use out::{Out, Returned, receive};
 pub use pass::{Member, Pass};
 pub use reference::Ref;
 pub use underpin_objforge_macros::{class, interface};
+pub use verdict::{Doubt, SlotCheck, Verdict};
 
 /// What the macros expand to. It is no part of the API, and may change in any release.
 #[doc(hidden)]

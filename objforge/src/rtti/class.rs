@@ -157,14 +157,15 @@ impl<'l, 'a> Class<'l, 'a> {
             if index > 0 && self.starts_table(at, word)? {
                 // A null slot cannot be told from an offset of zero, and the offset is likelier.
                 let slots = if vtable.may_have_offsets { after_last_pointer } else { index - 1 };
-                let table = Table::new(library, offset, first, slots as usize);
+                let table =
+                    Table::new(library, offset, first, slots as usize, vtable.may_have_offsets);
                 return Ok((table, Some(library.step(at, 1))));
             }
             if matches!(word, Word::Pointer(_)) {
                 after_last_pointer = index + 1;
             }
         }
-        Ok((Table::new(library, offset, first, remaining as usize), None))
+        Ok((Table::new(library, offset, first, remaining as usize, vtable.is_inferred), None))
     }
 
     /// Whether `word`, at `at`, is the `type_info` word of a secondary table.

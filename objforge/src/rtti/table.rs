@@ -12,11 +12,28 @@ pub struct Table<'l, 'a> {
     offset: u64,
     address: Vaddr,
     slots: usize,
+    /// Whether the zeroes that follow it could be empty slots.
+    is_open: bool,
 }
 
 impl<'l, 'a> Table<'l, 'a> {
-    pub(super) fn new(library: &'l Library<'a>, offset: u64, address: Vaddr, slots: usize) -> Self {
-        Table { library, offset, address, slots }
+    pub(super) fn new(
+        library: &'l Library<'a>,
+        offset: u64,
+        address: Vaddr,
+        slots: usize,
+        is_open: bool,
+    ) -> Self {
+        Table { library, offset, address, slots, is_open }
+    }
+
+    /// Whether `slot`, though past its known end, could be an empty slot of it.
+    #[allow(dead_code, reason = "`cxx` is not built for every target")]
+    pub(crate) fn may_go_on_empty_to(&self, slot: usize) -> bool {
+        let word = |index| self.library.word(self.library.step(self.address, index as i64));
+        self.is_open
+            && slot >= self.slots
+            && (self.slots..=slot).all(|index| word(index) == Ok(Word::Number(0)))
     }
 
     /// Where the vtable pointer is in the object.

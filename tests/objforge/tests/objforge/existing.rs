@@ -14,14 +14,14 @@ use crate::rtti::library;
 unsafe extern "C" {}
 
 #[cxx::interface("Reader", data(position: i64))]
-trait Reader {
+pub trait Reader {
     fn drop(&mut self);
     fn read(&self) -> i64;
     fn peek(&self) -> i64;
 }
 
 #[cxx::interface("Writer")]
-trait Writer {
+pub trait Writer {
     fn put(&self, number: i32) -> i64;
     #[cxx(name = "put")]
     fn put_real(&self, number: f64) -> i64;
@@ -33,7 +33,7 @@ trait Writer {
 
 /// It overrides a function of its second base, which takes a new slot.
 #[cxx::interface("File", data(size: i64))]
-trait File: Reader + Writer {
+pub trait File: Reader + Writer {
     #[cxx(name = "put")]
     fn put_directly(&self, number: i32) -> i64;
 }
@@ -177,6 +177,8 @@ fn what_cannot_be_verified_is_an_error() {
         #[cxx(name = "put")]
         fn put_real(&self, number: f64) -> i64;
         fn link(&self, either: *mut c_void) -> i64;
+        #[cxx(name = "link")]
+        fn link_too(&self, either: *mut c_void) -> i64;
     });
     assert!(
         overloaded.starts_with("slot 2 of 6Writer, declared as link, could be another overload")

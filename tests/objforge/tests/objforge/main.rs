@@ -11,6 +11,7 @@ mod segment_files;
 mod stack;
 #[path = "../support/mod.rs"]
 mod support;
+mod verdicts;
 
 #[global_allocator]
 static ALLOCATOR: support::allocations::Counting = support::allocations::Counting;
