@@ -89,6 +89,7 @@ pub fn expand(Arguments { name, bases }: &Arguments, item: &DeriveInput) -> Resu
 
             unsafe impl #generics __cxx::Class for #ident #arguments #bounds {
                 type Bases = [::core::mem::MaybeUninit<u8>; __DECLARATION.size];
+                type Members = __cxx::Members<{ __DECLARATION.has_members }>;
                 const DECLARATION: &'static __cxx::Declaration = __DECLARATION;
                 const TYPE_INFO: __cxx::Word = __TYPE_INFO;
                 const BORROWS: bool = #borrows;

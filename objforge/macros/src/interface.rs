@@ -6,7 +6,8 @@ use crate::name::{NO_VIRTUAL_BASES, Name};
 use proc_macro2::{Ident, TokenStream};
 use quote::quote;
 use syn::parse::{Parse, ParseStream};
-use syn::{Error, ItemTrait, Path, Result, Token, TraitItem, Type, TypeParamBound, parenthesized};
+use syn::{Error, ItemTrait, Path, Result, Token, TraitBound, TraitItem, Type};
+use syn::{TypeParamBound, parenthesized};
 
 syn::custom_keyword!(data);
 
@@ -42,12 +43,35 @@ fn member(input: ParseStream) -> Result<(Ident, Type)> {
     Ok((name, input.parse()?))
 }
 
-fn bases(item: &ItemTrait) -> Result<Vec<Path>> {
-    let base = |bound: &TypeParamBound| match bound {
-        TypeParamBound::Trait(bound) => Ok(bound.path.clone()),
-        other => Err(Error::new_spanned(other, "only C++ bases can be listed here")),
-    };
-    item.supertraits.iter().map(base).collect()
+/// The C++ bases among the supertraits, whether `Sync` is one, and the checks that markers need.
+fn supertraits(item: &ItemTrait) -> Result<(Vec<Path>, bool, TokenStream)> {
+    let (mut bases, mut checks) = (Vec::new(), TokenStream::new());
+    let (mut send, mut has_sync) = (None, false);
+    for bound in &item.supertraits {
+        let TypeParamBound::Trait(TraitBound { path, .. }) = bound else {
+            let message = "only C++ bases, `Send` and `Sync` can be listed here";
+            return Err(Error::new_spanned(bound, message));
+        };
+        let name = path.segments.last().map(|last| &last.ident);
+        match name {
+            Some(name) if name == "Send" => send = Some(path),
+            Some(name) if name == "Sync" => has_sync = true,
+            _ => {
+                bases.push(path.clone());
+                continue;
+            }
+        }
+        // A base that only has the marker's name must not drop out of the layout unnoticed.
+        checks.extend(quote! {
+            const _: ::core::marker::PhantomData<dyn ::core::marker::#name> =
+                ::core::marker::PhantomData::<dyn #path>;
+        });
+    }
+    if let (Some(send), false) = (send, has_sync) {
+        let message = "write `Send + Sync`: a `Ref` to the interface is shared, and must be `Send`";
+        return Err(Error::new_spanned(send, message));
+    }
+    Ok((bases, has_sync, checks))
 }
 
 /// Splits the trait into its methods and its vtable entries, and removes what is not Rust.
@@ -75,7 +99,7 @@ pub fn expand(arguments: Arguments, mut item: ItemTrait) -> Result<TokenStream> 
         let message = "an interface cannot be generic: declare each instance of a template";
         return Err(Error::new_spanned(&item.ident, message));
     }
-    let bases = bases(&item)?;
+    let (bases, is_sync, marker_checks) = supertraits(&item)?;
     let (methods, entries) = entries(&mut item)?;
     let ItemTrait { ident, vis, unsafety, .. } = &item;
 
@@ -109,8 +133,9 @@ pub fn expand(arguments: Arguments, mut item: ItemTrait) -> Result<TokenStream> 
                 &[#(<dyn #bases as __cxx::Interface>::DECLARATION),*],
                 &[#(#entries),*],
                 &[#(__cxx::member::<#member_types>()),*],
-            );
+            ).of_interface(#is_sync);
             #type_info
+            #marker_checks
 
             unsafe impl __cxx::Interface for dyn #ident {
                 const DECLARATION: &'static __cxx::Declaration = __DECLARATION;

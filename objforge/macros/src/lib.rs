@@ -44,6 +44,9 @@ pub fn schema(input: TokenStream) -> TokenStream {
 /// The trait lists what the class *adds* to its vtable, in order, and its supertraits are the
 /// class's public bases, in order. `fn drop(&mut self);` stands where the virtual destructor does.
 ///
+/// If C++ uses it from other threads, add `Send + Sync` to the supertraits. Every class that
+/// implements it must then have them.
+///
 /// | After the name | Meaning |
 /// |---|---|
 /// | `extern` | Use the `type_info` that a C++ library defines, instead of emitting an equal one |

@@ -70,6 +70,10 @@ pub struct Declaration {
     pub(super) slots: usize,
     /// Whether it or any base has a virtual destructor.
     pub(super) has_destructor: bool,
+    /// Whether it or any base has a data member.
+    pub has_members: bool,
+    /// Whether its trait or that of any base demands `Sync`.
+    is_sync: bool,
 }
 
 /// A class within another.
@@ -87,9 +91,18 @@ impl Declaration {
         entries: &'static [Entry],
         members: &'static [Layout],
     ) -> Self {
-        let type_id = TypeId::of::<T>();
-        let (size, slots, has_destructor) = (0, 0, false);
-        let mut this = Self { name, size, type_id, bases, entries, members, slots, has_destructor };
+        let mut this = Self {
+            name,
+            size: 0,
+            type_id: TypeId::of::<T>(),
+            bases,
+            entries,
+            members,
+            slots: 0,
+            has_destructor: false,
+            has_members: !members.is_empty(),
+            is_sync: false,
+        };
         assert!(
             !bases.is_empty() || !entries.is_empty(),
             "a class needs a virtual function or a base that has one"
@@ -101,6 +114,8 @@ impl Declaration {
                 assert!(!repeated, "a class cannot list a base twice");
             });
             this.has_destructor |= base.has_destructor;
+            this.has_members |= base.has_members;
+            this.is_sync |= base.is_sync;
         });
         let destructors = this.destructors_before(entries.len());
         assert!(destructors <= 1, "a class has one destructor");
@@ -108,6 +123,16 @@ impl Declaration {
         this.size = this.members_end(members.len());
         this.slots = this.slot_of(entries.len()) + 2 * this.appends_destructor() as usize;
         this
+    }
+
+    /// Completes the declaration of a trait, which may list `Sync` among its supertraits.
+    pub const fn of_interface(mut self, lists_sync: bool) -> Self {
+        self.is_sync |= lists_sync;
+        assert!(
+            !(self.is_sync && self.has_members),
+            "an interface that is `Sync` cannot have or inherit data members: they are `Cell`s"
+        );
+        self
     }
 
     /// How many words cover [`size`](Self::size).

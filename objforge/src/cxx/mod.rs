@@ -64,7 +64,7 @@ pub mod __private {
     pub use super::arch::hidden_pointer_entry;
     pub use super::declaration::{Declaration, Entry, Interface, member};
     pub use super::exception::function;
-    pub use super::object::{Class, destructor, value};
+    pub use super::object::{Class, Members, destructor, value};
     pub use super::out::fill;
     pub use super::reference::{member_at, slot};
     pub use super::type_info::TypeInfo;

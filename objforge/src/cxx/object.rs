@@ -3,8 +3,9 @@
 use super::declaration::Declaration;
 use super::vtable::{Place, Word};
 use super::{Interface, Ref};
-use core::cell::UnsafeCell;
+use core::cell::{Cell, UnsafeCell};
 use core::fmt;
+use core::marker::PhantomData;
 use core::mem::{self, ManuallyDrop, MaybeUninit};
 use core::ops::{Deref, DerefMut};
 use core::ptr::{self, NonNull};
@@ -18,6 +19,9 @@ pub unsafe trait Class: Sized {
     /// Bytes for the bases, without their tail padding.
     #[doc(hidden)]
     type Bases;
+    /// A [`Members`], which says whether the bases have any.
+    #[doc(hidden)]
+    type Members;
     #[doc(hidden)]
     const DECLARATION: &'static Declaration;
     #[doc(hidden)]
@@ -30,10 +34,18 @@ pub unsafe trait Class: Sized {
     const NEW_BASES: &'static [Word];
 }
 
+/// Stands for the data members of a class's bases, which anyone who shares the object can write.
+pub struct Members<const ANY: bool>(PhantomData<Cell<()>>);
+
+// SAFETY: it has no contents.
+unsafe impl Sync for Members<false> {}
+
 /// A C++ object whose bases are those of `T`, and whose one data member is a `T`.
 ///
 /// It can be moved while nothing refers to it. C++ may destroy it, by `delete` or by calling its
 /// destructor: either drops the `T` and frees nothing, and Rust then does not drop it again.
+///
+/// It is `Send` if `T` is. It is `Sync` if `T` is and no base has a data member.
 #[repr(C)]
 pub struct Object<T: Class> {
     align: [usize; 0],
@@ -41,6 +53,10 @@ pub struct Object<T: Class> {
     bases: UnsafeCell<T::Bases>,
     value: UnsafeCell<ManuallyDrop<T>>,
 }
+
+// SAFETY: with no data members, the bases are only vtable pointers, which nothing but destruction
+// writes. All else that a shared object gives is `&T`.
+unsafe impl<T: Class<Members: Sync> + Sync> Sync for Object<T> {}
 
 impl<T: Class> Object<T> {
     /// How far into the object its value is.

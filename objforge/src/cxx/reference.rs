@@ -13,7 +13,7 @@ use core::{fmt, mem};
 ///
 /// It is one pointer, so it can stand in `extern` signatures for `I &` or a non-null `I *`, and
 /// `Option<Ref<I>>` for any `I *`. There is no `&mut`: a derived class keeps members in its base's
-/// tail padding.
+/// tail padding. It is `Send` and `Sync` if `I`'s trait has `Sync` as a supertrait.
 ///
 /// Apart from the casts, its own functions are called as `Ref::destroy(object)`, so that they
 /// hide no virtual function of the same name.
@@ -23,6 +23,12 @@ pub struct Ref<'a, I: ?Sized> {
     marker: PhantomData<(&'a (), *mut I)>,
 }
 
+// SAFETY: a class defined in Rust is `Sync` if its interface is, and `from_raw` demands the same of
+// any other. Such an interface has no data members: `Declaration::of_interface` sees to that.
+unsafe impl<I: Interface + Sync + ?Sized> Send for Ref<'_, I> {}
+// SAFETY: as above.
+unsafe impl<I: Interface + Sync + ?Sized> Sync for Ref<'_, I> {}
+
 impl<'a, I: Interface + ?Sized> Ref<'a, I> {
     /// Adopts a C++ `I *`.
     ///
@@ -30,6 +36,7 @@ impl<'a, I: Interface + ?Sized> Ref<'a, I> {
     /// - It points to the `I` in an object that stays alive for `'a`, and whose declaration agrees
     ///   with the trait. [`rtti::Class::check`](crate::rtti::Class::check) checks much of that.
     /// - Whatever safe code can do through the trait, and to the declared data members, is valid.
+    ///   If the trait is `Sync`, that includes calls from several threads at once.
     /// - Under `panic = "abort"`, an exception from it meets the conditions of
     ///   [`throw`](super::throw).
     #[inline]

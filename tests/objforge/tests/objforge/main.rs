@@ -11,6 +11,7 @@ mod segment_files;
 mod stack;
 #[path = "../support/mod.rs"]
 mod support;
+mod threads;
 mod verdicts;
 
 #[global_allocator]
