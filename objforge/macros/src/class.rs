@@ -86,6 +86,8 @@ pub fn expand(Arguments { name, bases }: &Arguments, item: &DeriveInput) -> Resu
             #type_info
             const __GROUP: __cxx::Group = __cxx::Group::new::<#class>(#thunks);
             static __VTABLES: [__cxx::Word; __GROUP.words()] = __GROUP.vtables();
+            // A constant, so that it takes no room unless it is used.
+            const __BOXED: &[__cxx::Word; __GROUP.words()] = &__GROUP.boxed().vtables();
 
             unsafe impl #generics __cxx::Class for #ident #arguments #bounds {
                 type Bases = [::core::mem::MaybeUninit<u8>; __DECLARATION.size];
@@ -95,6 +97,8 @@ pub fn expand(Arguments { name, bases }: &Arguments, item: &DeriveInput) -> Resu
                 const BORROWS: bool = #borrows;
                 const NEW_BASES: &'static [__cxx::Word] =
                     &__GROUP.new_bases::<{ __DECLARATION.words() }>((&raw const __VTABLES).cast());
+                const BOXED_BASES: &'static [__cxx::Word] =
+                    &__GROUP.new_bases::<{ __DECLARATION.words() }>(__BOXED.as_ptr());
             }
         };
     })

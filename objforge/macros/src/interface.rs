@@ -168,6 +168,7 @@ pub fn expand(arguments: Arguments, mut item: ItemTrait) -> Result<TokenStream> 
                     methods: &[#(__cxx::Word(#entry_points::<__T, __P> as *const ())),*],
                     direct: &[#(__cxx::Word(#entry_points::<__T, __cxx::Top> as *const ())),*],
                     destructor: __cxx::destructor::<__T, __P>(),
+                    deleter: __cxx::deleter::<__T, __P>(),
                     bases: #base_thunks,
                 };
             }

@@ -41,6 +41,8 @@ mod declaration;
 mod exception;
 mod object;
 mod out;
+#[cfg(feature = "alloc")]
+mod owned;
 mod pass;
 mod reference;
 mod symbol;
@@ -53,6 +55,8 @@ pub use declaration::Interface;
 pub use exception::throw;
 pub use object::{Class, Object};
 pub use out::{Out, Returned, receive};
+#[cfg(feature = "alloc")]
+pub use owned::Owned;
 pub use pass::{Member, Pass};
 pub use reference::Ref;
 pub use underpin_objforge_macros::{class, interface};
@@ -64,7 +68,7 @@ pub mod __private {
     pub use super::arch::hidden_pointer_entry;
     pub use super::declaration::{Declaration, Entry, Interface, member};
     pub use super::exception::function;
-    pub use super::object::{Class, Members, destructor, value};
+    pub use super::object::{Class, Members, deleter, destructor, value};
     pub use super::out::fill;
     pub use super::reference::{member_at, slot};
     pub use super::type_info::TypeInfo;

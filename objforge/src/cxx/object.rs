@@ -32,6 +32,9 @@ pub unsafe trait Class: Sized {
     /// What those bytes start as.
     #[doc(hidden)]
     const NEW_BASES: &'static [Word];
+    /// The same for an object in a `Box`, whose vtables free it.
+    #[doc(hidden)]
+    const BOXED_BASES: &'static [Word];
 }
 
 /// Stands for the data members of a class's bases, which anyone who shares the object can write.
@@ -43,7 +46,8 @@ unsafe impl Sync for Members<false> {}
 /// A C++ object whose bases are those of `T`, and whose one data member is a `T`.
 ///
 /// It can be moved while nothing refers to it. C++ may destroy it, by `delete` or by calling its
-/// destructor: either drops the `T` and frees nothing, and Rust then does not drop it again.
+/// destructor: either drops the `T` and frees nothing, and Rust then does not drop it again. To
+/// give an object away, make an `Owned` instead.
 ///
 /// It is `Send` if `T` is. It is `Sync` if `T` is and no base has a data member.
 #[repr(C)]
@@ -65,11 +69,26 @@ impl<T: Class> Object<T> {
     /// Makes an object of `value`. The data members of its bases are zero.
     #[inline]
     pub fn new(value: T) -> Self {
+        // SAFETY: these are the class's own.
+        unsafe { Self::with_bases(T::NEW_BASES, value) }
+    }
+
+    /// The same, but `delete` takes it for the contents of a `Box`. So put it in one, and leak that.
+    #[cfg(feature = "alloc")]
+    pub(super) fn for_box(value: T) -> Self {
+        // SAFETY: these are the class's own.
+        unsafe { Self::with_bases(T::BOXED_BASES, value) }
+    }
+
+    /// # Safety
+    /// `words` are `T`'s `NEW_BASES` or `BOXED_BASES`.
+    #[inline]
+    unsafe fn with_bases(words: &[Word], value: T) -> Self {
         let mut bases = MaybeUninit::<T::Bases>::uninit();
-        // SAFETY: `NEW_BASES` covers the bases, which are plain bytes.
+        // SAFETY: the words cover the bases, which are plain bytes.
         let bases = unsafe {
             let bytes = bases.as_mut_ptr().cast::<u8>();
-            bytes.copy_from_nonoverlapping(T::NEW_BASES.as_ptr().cast(), size_of::<T::Bases>());
+            bytes.copy_from_nonoverlapping(words.as_ptr().cast(), size_of::<T::Bases>());
             bases.assume_init()
         };
         let value = UnsafeCell::new(ManuallyDrop::new(value));
@@ -164,3 +183,18 @@ pub const fn destructor<T: Class, P: Place>() -> Word {
     }
     Word(thunk::<T, P> as *const ())
 }
+
+/// The destructor that also frees an object in a `Box`, for a `this` that is the base at `P`.
+#[cfg(feature = "alloc")]
+pub const fn deleter<T: Class, P: Place>() -> Word {
+    unsafe extern "C" fn thunk<T: Class, P: Place>(this: *mut u8) {
+        // SAFETY: only `Owned::new` makes objects whose vtables have this, and it leaks their `Box`.
+        // The object is deleted once.
+        drop(unsafe { alloc::boxed::Box::from_raw(this.sub(P::OFFSET).cast::<Object<T>>()) });
+    }
+    Word(thunk::<T, P> as *const ())
+}
+
+/// With no heap, no object is in a `Box`, so no vtable in use has this.
+#[cfg(not(feature = "alloc"))]
+pub use destructor as deleter;

@@ -8,7 +8,7 @@
 //! ```
 
 use super::declaration::{Declaration, Entry};
-use super::object::destructor;
+use super::object::{deleter, destructor};
 use super::{Class, each};
 use core::marker::PhantomData;
 use core::ptr;
@@ -64,6 +64,8 @@ pub struct Thunks {
     pub direct: &'static [Word],
     /// For both of the destructor's slots.
     pub destructor: Word,
+    /// For the second of them instead, if the object is in a `Box`.
+    pub deleter: Word,
     /// Those of each of its own bases.
     pub bases: &'static [&'static Thunks],
 }
@@ -73,6 +75,7 @@ pub struct Group {
     class: &'static Declaration,
     type_info: Word,
     thunks: Thunks,
+    is_boxed: bool,
 }
 
 /// Where a group is laid out to. What does not fit is only counted.
@@ -82,14 +85,20 @@ struct Output<'a> {
     /// The bases of a new object, whose vtable pointers point into `address`.
     object: &'a mut [Word],
     address: *const Word,
+    is_boxed: bool,
 }
 
 impl Group {
     /// The vtables of `T`, given the thunks of each direct base.
     pub const fn new<T: Class>(bases: &'static [&'static Thunks]) -> Self {
-        let destructor = destructor::<T, Top>();
-        let thunks = Thunks { methods: &[], direct: &[], destructor, bases };
-        Group { class: T::DECLARATION, type_info: T::TYPE_INFO, thunks }
+        let (destructor, deleter) = (destructor::<T, Top>(), deleter::<T, Top>());
+        let thunks = Thunks { methods: &[], direct: &[], destructor, deleter, bases };
+        Group { class: T::DECLARATION, type_info: T::TYPE_INFO, thunks, is_boxed: false }
+    }
+
+    /// The same for an object in a `Box`.
+    pub const fn boxed(self) -> Self {
+        Group { is_boxed: true, ..self }
     }
 
     /// The length of the vtables.
@@ -113,7 +122,8 @@ impl Group {
 
     const fn lay_out(&self, vtables: &mut [Word], object: &mut [Word], at: *const Word) -> usize {
         let (class, thunks) = (self.class, &self.thunks);
-        let output = &mut Output { vtables, length: 0, object, address: at };
+        let output =
+            &mut Output { vtables, length: 0, object, address: at, is_boxed: self.is_boxed };
         output.start_table(0, self.type_info);
         output.slots(class.bases[0], thunks.bases[0]);
         self.overrides(output, class, thunks, 0);
@@ -190,9 +200,9 @@ impl Output<'_> {
         }
     }
 
-    /// The second slot would also free the object, but its storage is not C++'s to free.
+    /// The second slot is the one that `delete` calls. It frees only what `Owned` allocated.
     const fn destructor(&mut self, thunks: &Thunks) {
         self.push(thunks.destructor);
-        self.push(thunks.destructor);
+        self.push(if self.is_boxed { thunks.deleter } else { thunks.destructor });
     }
 }

@@ -5,6 +5,7 @@ mod clr;
 mod examples;
 mod existing;
 mod frozen;
+mod owned;
 mod rejected;
 mod rtti;
 mod segment_files;

@@ -1,15 +1,14 @@
 //! Classes defined in Rust, on the threads of both languages.
 
-use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::thread;
 
 use crate::support::loaded;
-use underpin_objforge::cxx::{self, Object, Ref};
+use underpin_objforge::cxx::{self, Object, Owned, Ref};
 use xtask::{Fixture, fixture_path};
 
 #[cxx::interface("Task")]
-pub trait Task: Send + Sync {
+trait Task: Send + Sync {
     fn drop(&mut self);
     fn run(&self, amount: i32);
 }
@@ -29,16 +28,12 @@ impl Task for Sum {
     }
 }
 
-pub fn worker(name: &CStr) -> *mut c_void {
-    let library = Fixture::library("libworkers.so").source(fixture_path!("workers.cc"));
-    loaded::symbol(&library.flag("-pthread").build(), name)
-}
-
 #[test]
 fn object_and_reference_are_shared_and_sent() {
+    let library = Fixture::library("libworkers.so").source(fixture_path!("workers.cc"));
+    let function = loaded::symbol(&library.flag("-pthread").build(), c"run_on_two_threads");
     // SAFETY: the function has this signature.
-    let run_on_two_threads: extern "C" fn(Ref<dyn Task>) =
-        unsafe { std::mem::transmute(worker(c"run_on_two_threads")) };
+    let run_on_two_threads: extern "C" fn(Ref<dyn Task>) = unsafe { std::mem::transmute(function) };
     let sum = Object::new(Sum(AtomicI32::new(0)));
     let job = sum.base::<dyn Job>();
     thread::scope(|scope| {
@@ -47,4 +42,11 @@ fn object_and_reference_are_shared_and_sent() {
         scope.spawn(|| run_on_two_threads(sum.base()));
     });
     assert_eq!(thread::spawn(move || sum.0.load(Relaxed)).join().unwrap(), 113);
+}
+
+#[test]
+fn owner_is_sent() {
+    let task = Owned::<dyn Task>::new(Sum(AtomicI32::new(4)));
+    let read = move || Owned::get(&task).downcast_ref::<Sum>().unwrap().0.load(Relaxed);
+    assert_eq!(thread::spawn(read).join().unwrap(), 4);
 }

@@ -4,6 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 thread_local!(static COUNT: Cell<usize> = const { Cell::new(0) });
+thread_local!(static HELD: Cell<usize> = const { Cell::new(0) });
 
 /// The system's allocator, counting. Make it the `#[global_allocator]`.
 pub struct Counting;
@@ -12,11 +13,13 @@ pub struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         COUNT.set(COUNT.get() + 1);
+        HELD.set(HELD.get().wrapping_add(layout.size()));
         // SAFETY: the caller's contract.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        HELD.set(HELD.get().wrapping_sub(layout.size()));
         // SAFETY: the caller's contract.
         unsafe { System.dealloc(memory, layout) }
     }
@@ -30,4 +33,9 @@ pub fn during(job: impl FnOnce()) -> usize {
     assert_eq!(before, start + 1, "the counting allocator is not installed");
     job();
     COUNT.get() - before
+}
+
+/// The bytes that this thread has allocated, less those that it has freed.
+pub fn held() -> usize {
+    HELD.get()
 }
