@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 
 use crate::support::{self, bare_library, matrix, underpin};
 use xtask::paths::Scratch;
-use xtask::{Compiler, Fixture, Run, fixture_path, tool};
+use xtask::{Compiler, Fixture, Run, dist, fixture_path, tool};
 
 fn with_and_without_folding(compiler: Compiler, linker: &str) {
     let apart = matrix::compare(compiler, &[linker]);
@@ -92,4 +92,23 @@ fn files_are_those_that_musl_loads() {
         let deps = underpin(&["deps", "--json"]).arg(&program).env("LD_LIBRARY_PATH", &variable);
         assert_eq!(support::files_in_report(&deps.stdout()), support::files_in_list(&listed));
     }
+}
+
+#[test]
+fn program_that_gains_privileges_ignores_the_library_path() {
+    let scratch = Scratch::new("privileged");
+    let program = scratch.copy(support::whose_runtime(), "capable");
+    // User namespaces give both kinds of user, whoever runs the test.
+    let unshare = Run::host(tool::require("unshare", "util-linux"));
+    let as_user =
+        |id| unshare.clone().args([format!("--map-user={id}"), format!("--map-group={id}")]);
+    let gets_ours = || {
+        let run = as_user(1000).env("LD_LIBRARY_PATH", dist::libgcc_dir());
+        let deps = run.clone().arg(dist::cli()).arg("deps");
+        [run, deps].map(|it| it.arg(&program).stdout().contains("/underpin/libgcc_s.so.1"))
+    };
+    assert_eq!(gets_ours(), [true; 2]);
+    let setcap = tool::require_file("/sbin/setcap", "libcap2-bin");
+    as_user(0).arg(setcap).arg("cap_wake_alarm+p").arg(&program).stdout();
+    assert_eq!(gets_ours(), [false; 2]);
 }
