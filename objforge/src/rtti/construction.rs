@@ -86,9 +86,10 @@ fn choose<'a>(class: &[Candidate<'a>], places: &[(&Candidate<'a>, u64)]) -> Opti
         offsets.extend((*first == derived.vtable.first).then_some(at));
     }
     let expected: usize = expected.values().map(|(_, offsets)| offsets.len()).sum();
-    match class.len() - unlisted.len() == expected {
-        true => unlisted.first().map(|it| it.vtable),
-        false => {
+    match unlisted.first() {
+        Some(own) if class.len() - unlisted.len() == expected => Some(own.vtable),
+        // Even if all are listed, an optimiser may have merged the class's own with an equal one.
+        _ => {
             let likeliest = unlisted.first().or(all_unnamed.first())?;
             Some(Vtable { may_be_construction: true, ..likeliest.vtable })
         }

@@ -125,7 +125,7 @@ fn inferred_classes_are_those_that_the_symbols_name() {
 
 #[test]
 fn construction_vtable_never_passes_for_the_classs_own() {
-    for flags in [&["-O0"][..], &["-O2"], &["-O0", "-fno-pie", "-no-pie"]] {
+    for flags in [&["-O0"][..], &["-O2", "-flto", "-rdynamic"], &["-O0", "-fno-pie", "-no-pie"]] {
         diamonds::compare(Compiler::Gcc, flags);
     }
 }

@@ -51,7 +51,8 @@ fn vtables(file: &Path) -> BTreeMap<String, (u64, bool)> {
     library.classes().map(|class| entry(class.unwrap())).collect()
 }
 
-/// Requires that once the program is stripped, no construction vtable passes for a class's own.
+/// Requires that once the program is stripped, no construction vtable passes for a class's own,
+/// and no class is lost.
 pub fn compare(compiler: Compiler, flags: &[&str]) {
     let program = Fixture::program("diamonds").generated("diamonds.cc", &source());
     let file = program.compiler(compiler).flag("-w").flags(flags).build();
