@@ -5,12 +5,15 @@ mod clr;
 mod examples;
 mod existing;
 mod frozen;
+mod owned;
 mod rejected;
 mod rtti;
 mod segment_files;
 mod stack;
 #[path = "../support/mod.rs"]
 mod support;
+mod threads;
+mod verdicts;
 
 #[global_allocator]
 static ALLOCATOR: support::allocations::Counting = support::allocations::Counting;
