@@ -42,6 +42,8 @@ pub enum Format {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the names are the gABI's own")]
+// As a byte it would leave padding in an error, which is then copied piece by piece.
+#[repr(usize)]
 pub enum Part {
     Header,
     ProgramHeaders,

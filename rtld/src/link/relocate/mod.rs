@@ -254,7 +254,7 @@ impl<'a> Pass<'a, '_> {
     }
 
     /// Applies a relocation that holds its symbol's `address`.
-    #[inline(always)]
+    #[cfg_attr(feature = "fast-lookup", inline(always))]
     fn bind(&mut self, relocation: &Relocation, address: usize) -> Result<(), ErrorKind> {
         self.last_bound = Some(((relocation.symbol, relocation.kind), address));
         let place = self.place(relocation.address, WORD)?;
@@ -272,7 +272,7 @@ impl<'a> Pass<'a, '_> {
     }
 
     /// Checks that `size` bytes at `address` may be written, and returns where they are.
-    #[inline(always)]
+    #[cfg_attr(feature = "fast-lookup", inline(always))]
     fn place(&mut self, address: Vaddr, size: usize) -> Result<usize, ErrorKind> {
         if !(self.writable.contains(&address.0) && size as u64 <= self.writable.end - address.0) {
             self.writable = self.object.writable_segment(address, size)?;
