@@ -1,5 +1,5 @@
 //! What each open asks about the libraries that the host has opened. It is read once, and kept until
-//! glibc next unloads something.
+//! glibc's list next changes.
 
 use core::cell::{Cell, OnceCell};
 use core::ops::ControlFlow;
@@ -13,9 +13,13 @@ use crate::platform::FileIdentity;
 use crate::state::Guarded;
 use crate::support::List;
 
-/// glibc's count of unloads, and the summaries of its libraries after the start-up objects, in order.
-/// A walk takes them out, so one that begins meanwhile starts afresh.
-static KEPT: Guarded<Cell<(u64, List<Summary>)>> = Guarded::new(Cell::new((0, List::new())));
+/// The summaries of glibc's libraries after the start-up objects, in order. A walk takes them out, so
+/// one that begins meanwhile starts afresh.
+static KEPT: Guarded<Cell<(Counts, List<Summary>)>> =
+    Guarded::new(Cell::new(([0; 2], List::new())));
+
+/// glibc's counts of loads and unloads. The second is not enough: loads by `dlmopen` can lower it.
+type Counts = [u64; 2];
 
 #[derive(Default)]
 struct Summary {
@@ -70,9 +74,10 @@ pub(super) fn walk<T>(
     first: usize,
     mut visit: impl FnMut(usize, &Summarised<'_>) -> ControlFlow<T>,
 ) -> Option<T> {
-    let (mut removed, mut summaries) = KEPT.get(&LOADER.tables()).take();
+    let (mut counts, mut summaries) = KEPT.get(&LOADER.tables()).take();
     let outcome = system_loader::walk(first, |position, listed| {
-        if core::mem::replace(&mut removed, listed.0.removed) != listed.0.removed {
+        let now = [listed.0.added, listed.0.removed];
+        if core::mem::replace(&mut counts, now) != now {
             summaries.clear();
         }
         let index = position.checked_sub(startup::count());
@@ -85,6 +90,6 @@ pub(super) fn walk<T>(
             None => visit(position, &Summarised { listed, summary: &Summary::default() }),
         }
     });
-    KEPT.get(&LOADER.tables()).set((removed, summaries));
+    KEPT.get(&LOADER.tables()).set((counts, summaries));
     outcome
 }
