@@ -2,7 +2,6 @@
 
 mod support;
 
-use std::io::Write;
 use std::sync::LazyLock;
 
 use xtask::Run;
@@ -12,8 +11,7 @@ fn expect(scenario: &str, expected: &str) {
     static PROGRAM: LazyLock<Run> = LazyLock::new(support::dotnet::program);
     for (collector, server) in [("workstation", "0"), ("server", "1")] {
         let printed = PROGRAM.clone().arg(scenario).env("DOTNET_gcServer", server).stdout();
-        // Unlike `println!`, this is not captured.
-        write!(std::io::stdout(), "\n.NET, {collector} collector:\n{printed}").unwrap();
+        print!("\n.NET, {collector} collector:\n{printed}");
         assert_eq!(printed, expected);
     }
 }
