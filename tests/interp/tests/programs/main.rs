@@ -133,7 +133,9 @@ fn cpython_passes_its_own_tests() {
     // As a copy, so that the interpreters that the tests start are on our loader too.
     let scratch = Scratch::new("cpython");
     let python = copy_with(&scratch, "ours", &root.join("usr/bin/python3.11"), interpreter());
-    let run = Run::new(python).dir(&*scratch).timeout(Duration::from_secs(600));
+    // Some of the tests need SIGINT, which a shell's background job ignores.
+    let run = Run::host("env").arg("--default-signal").arg(python);
+    let run = run.dir(&*scratch).timeout(Duration::from_secs(600));
     let maps = run.clone().args(["-c", "print(open('/proc/self/maps').read())"]).stdout();
     assert!(maps.contains("/ld-underpin.so"), "{maps}");
     let output = run.args(["-m", "test", "-j2"]).args(tests).stdout();
