@@ -1,5 +1,7 @@
 //! The destructors of `thread_local` objects: `__cxa_thread_atexit` in the Itanium C++ ABI.
 
+use crate::lock::Guard;
+use crate::runtime::State;
 use crate::system::{boxed, unboxed};
 use crate::{Error, Runtime, System, entry};
 use core::alloc::Layout;
@@ -19,11 +21,15 @@ pub(crate) type List = Option<NonNull<Link>>;
 /// The part of a [`Record`] that does not depend on its pin.
 pub(crate) struct Link {
     older: List,
-    run: Destructor,
+    run: unsafe fn(Taken<'_>),
     layout: Layout,
     /// A number for its library, or 0.
     owner: usize,
 }
+
+/// A link that has left its thread's list, and the lock, which is still held so that the record can be
+/// freed. Taking the lock blocks signals, which costs more than all the rest.
+struct Taken<'a>(NonNull<Link>, Guard<'a, State>);
 
 #[repr(C)]
 struct Record<P> {
@@ -82,8 +88,8 @@ impl Runtime {
             let Some(forward) = state.forward else { return Ok(()) };
             drop(state);
             if !forward(run_forwarded, record.as_ptr().cast()) {
-                self.unlink(&|link| ptr::addr_eq(link, record.as_ptr()));
-                drop(take(record));
+                let taken = self.unlink(&|link| ptr::addr_eq(link, record.as_ptr()));
+                drop(taken.map(|taken| taken.into_record::<P>()));
                 return Err(Error::OutOfMemory);
             }
         }
@@ -116,25 +122,25 @@ impl Runtime {
     #[doc(hidden)]
     pub unsafe fn run_destructors_of(&self, picks: &dyn Fn(usize) -> bool) -> bool {
         let mut has_run = false;
-        while let Some(link) = self.unlink(&|link| picks(link.owner)) {
-            // SAFETY: the link has left the list, so it is run once.
-            unsafe { (link.as_ref().run)(link.as_ptr().cast()) };
+        while let Some(taken) = self.unlink(&|link| picks(link.owner)) {
+            // SAFETY: by the contract.
+            unsafe { taken.run() };
             has_run = true;
         }
         has_run
     }
 
     /// Takes the newest link that `is_it` picks out of the calling thread's list.
-    fn unlink(&self, is_it: &dyn Fn(&Link) -> bool) -> List {
+    fn unlink(&self, is_it: &dyn Fn(&Link) -> bool) -> Option<Taken<'_>> {
         let mut thread = self.mode().ok()?.dtv().thread()?;
-        let _guard = self.lock();
+        let guard = self.lock();
         // SAFETY: the calling thread's record and links are live, and we hold the lock.
         unsafe {
             let mut place = &mut thread.as_mut().destructors;
             while !is_it((*place)?.as_ref()) {
                 place = &mut (*place)?.as_mut().older;
             }
-            core::mem::replace(place, (*place)?.as_ref().older)
+            Some(Taken(core::mem::replace(place, (*place)?.as_ref().older)?, guard))
         }
     }
 }
@@ -145,33 +151,42 @@ impl Runtime {
 /// # Safety
 /// The calling thread made that record, and is exiting.
 unsafe extern "C" fn run_forwarded(address: *mut c_void) {
-    // SAFETY: only a runtime that is set up forwards, and the link has left the list.
+    // SAFETY: only a runtime that is set up forwards, and the thread is done with its objects.
     unsafe {
-        if let Some(link) = entry::runtime().unlink(&|link| ptr::addr_eq(link, address)) {
-            (link.as_ref().run)(link.as_ptr().cast());
+        if let Some(taken) = entry::runtime().unlink(&|link| ptr::addr_eq(link, address)) {
+            taken.run();
         }
     }
 }
 
-/// # Safety
-/// `record` is a live `Record<P>` in no list, and its thread is the caller and is done with it.
-unsafe extern "C" fn run<P>(record: *mut c_void) {
-    // SAFETY: by the contract; whoever registered the destructor vouched for the call.
-    unsafe {
-        let record = take(NonNull::new_unchecked(record).cast::<Record<P>>());
-        (record.destructor)(record.object);
-        drop(record.pin);
+impl Taken<'_> {
+    /// # Safety
+    /// The thread is done with the record's object.
+    unsafe fn run(self) {
+        // SAFETY: the link is live, and its function is the one for its record.
+        unsafe { (self.0.as_ref().run)(self) }
+    }
+
+    /// Frees the record's memory, and releases the lock.
+    ///
+    /// # Safety
+    /// The link starts a `Record<P>`.
+    unsafe fn into_record<P>(self) -> Record<P> {
+        let Self(link, _lock) = self;
+        let record = link.cast::<Record<P>>();
+        // SAFETY: by the contract. No list has the record, and the lock is held.
+        unsafe { unboxed(record.as_ref().runtime.system, record) }
     }
 }
 
 /// # Safety
-/// `record` is live and in no list, and is not used again.
-unsafe fn take<P>(record: NonNull<Record<P>>) -> Record<P> {
-    // SAFETY: by the contract.
+/// The link starts a `Record<P>`, and the thread is done with its object.
+unsafe fn run<P>(taken: Taken<'_>) {
+    // SAFETY: by the contract; whoever registered the destructor vouched for the call.
     unsafe {
-        let runtime = record.as_ref().runtime;
-        let _allocating = runtime.lock();
-        unboxed(runtime.system, record)
+        let record = taken.into_record::<P>();
+        (record.destructor)(record.object);
+        drop(record.pin);
     }
 }
 
