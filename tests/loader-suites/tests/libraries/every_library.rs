@@ -4,7 +4,6 @@
 use crate::FOLDER;
 use crate::support::{Runtime, check_each, is_the_hosts};
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -54,10 +53,7 @@ fn every_library_that_glibc_opens_is_opened_and_bound_alike() {
             Ok(glibc) => glibc,
             Err(why) => {
                 let why = why.lines().last().unwrap_or_default();
-                note(format_args!(
-                    "left out, as glibc cannot open it: {}: {why}",
-                    library.display()
-                ));
+                println!("left out, as glibc cannot open it: {}: {why}", library.display());
                 return Ok(());
             }
         };
@@ -72,12 +68,7 @@ fn every_library_that_glibc_opens_is_opened_and_bound_alike() {
         result.map_err(|fault| format!("{}: {fault}", library.display()))
     });
     let (files, opened, bound) = (libraries.len(), opened.into_inner(), bound.into_inner());
-    note(format_args!("glibc opens {opened} of {files} files, with {bound} bindings"));
+    println!("glibc opens {opened} of {files} files, with {bound} bindings");
     // The rest are linker scripts, and plugins that need a host of their own.
     assert!(opened * 100 >= files * 85 && opened >= 500 && bound > opened);
-}
-
-/// Prints past the test harness, which would swallow the line.
-fn note(line: std::fmt::Arguments<'_>) {
-    writeln!(std::io::stderr(), "{line}").unwrap();
 }
