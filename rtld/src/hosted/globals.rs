@@ -28,13 +28,11 @@ pub(super) fn for_each(
     let mut samples = Vec::new();
     let mut note = |library: &Summarised<'_>| -> Result<(), OutOfMemory> {
         let listed = library.listed;
-        let Some((name, _)) = (listed.0.bias != known_local
-            && library.symbols().is_some_and(&mut *wanted))
-        .then(|| listed.dynamic())
-        .flatten()
-        .and_then(|dynamic| plain_symbols(&dynamic).next()) else {
+        if listed.0.bias == known_local || !library.symbols().is_some_and(&mut *wanted) {
             return Ok(());
-        };
+        }
+        let sample = listed.dynamic().and_then(|dynamic| plain_symbols(&dynamic).next());
+        let Some((name, _)) = sample else { return Ok(()) };
         samples.try_push((
             ByteString::new(listed.path().to_bytes())?,
             ByteString::new(name.to_bytes())?,

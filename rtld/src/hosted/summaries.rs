@@ -4,7 +4,7 @@
 use core::cell::{Cell, OnceCell};
 use core::ops::ControlFlow;
 
-use underpin_elf::{DynamicSymbols, Elf, Segments};
+use underpin_elf::DynamicSymbols;
 
 use super::libraries::{identity_of, soname};
 use super::system_loader::{self, Listed};
@@ -37,15 +37,8 @@ pub(super) struct Summarised<'a> {
 impl Summarised<'_> {
     fn tables(&self) -> &(Option<&[u8]>, Option<DynamicSymbols<'_>>) {
         self.summary.tables.get_or_init(|| {
-            let info = self.listed.0;
-            // SAFETY: glibc says that the object is there, and the summary is not used once it has gone.
-            let elf = unsafe {
-                Elf::from_image(
-                    info.bias,
-                    Segments::from_raw(info.headers, info.header_count.into()),
-                )
-            };
-            let dynamic = elf.dynamic_in_use().ok().flatten();
+            // SAFETY: the summary is not used once the object has gone.
+            let dynamic = unsafe { self.listed.lasting_dynamic() };
             (soname(dynamic.as_ref()), dynamic.and_then(|it| it.symbols().ok()))
         })
     }

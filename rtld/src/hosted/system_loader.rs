@@ -25,13 +25,29 @@ impl Listed<'_> {
     }
 
     pub fn segments(&self) -> Segments<'_> {
-        // SAFETY: glibc says that the headers are there.
+        // SAFETY: glibc unmaps nothing while its list is being walked.
+        unsafe { self.lasting_segments() }
+    }
+
+    /// # Safety
+    ///
+    /// The result is used only while the object stays loaded.
+    unsafe fn lasting_segments(&self) -> Segments<'static> {
+        // SAFETY: glibc says that the headers are there, and the caller bounds their use.
         unsafe { Segments::from_raw(self.0.headers, self.0.header_count.into()) }
     }
 
     pub fn dynamic(&self) -> Option<Dynamic<'_>> {
         // SAFETY: glibc unmaps nothing while its list is being walked.
-        unsafe { Elf::from_image(self.0.bias, self.segments()) }.dynamic_in_use().ok()?
+        unsafe { self.lasting_dynamic() }
+    }
+
+    /// # Safety
+    ///
+    /// The result is used only while the object stays loaded.
+    pub unsafe fn lasting_dynamic(&self) -> Option<Dynamic<'static>> {
+        // SAFETY: the object is mapped at that bias, and the caller bounds the use.
+        unsafe { Elf::from_image(self.0.bias, self.lasting_segments()) }.dynamic_in_use().ok()?
     }
 
     pub fn dynamic_address(&self) -> Option<usize> {
@@ -48,8 +64,8 @@ impl Listed<'_> {
     ///
     /// The result is used only while the object stays loaded.
     pub unsafe fn to_library(&self) -> Result<HostLibrary, OutOfMemory> {
-        // SAFETY: the caller bounds their use.
-        let segments = unsafe { Segments::from_raw(self.0.headers, self.0.header_count.into()) };
+        // SAFETY: the contract is the same.
+        let segments = unsafe { self.lasting_segments() };
         Ok(HostLibrary {
             path: ByteString::new(self.path().to_bytes())?,
             bias: self.0.bias,
