@@ -41,9 +41,12 @@ fn has_peer(program: Program, build: Build, case: &str) -> bool {
         "list_of_tables_is_one_registration",
         "table_registered_twice_stays_until_both_are_undone",
     ];
+    // A later libgcc has names for processors that the one which we link does not know.
+    const NEWER_IN_GCC_16: &str = "old_programs_find_the_cpu_type_and_subtype";
+    let differs = BROKEN_IN_GCC_16.contains(&case) || case == NEWER_IN_GCC_16;
     match program {
         Program::LlvmJit | Program::LlvmCursor => Target::CURRENT == Target::X86_64,
-        _ => build.compiler != Compiler::NewestGcc || !BROKEN_IN_GCC_16.contains(&case),
+        _ => build.compiler != Compiler::NewestGcc || !differs,
     }
 }
 
