@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+use crate::Text;
 use crate::Vaddr;
 
 /// Why bytes could not be read as ELF.
@@ -99,7 +100,7 @@ impl fmt::Display for Error {
                 write!(f, "{part} at {at} lies outside the readable segments")
             }
             Self::OutsideTable(part, index) => write!(f, "{part} has no entry at {index}"),
-            Self::Malformed(part, why) => write!(f, "bad {part}: {why}"),
+            Self::Malformed(part, why) => write!(f, "bad {part}: {}", Text(why.as_bytes())),
         }
     }
 }

@@ -114,7 +114,7 @@ impl fmt::Display for Machine {
             elf::EM_PPC64 => "PowerPC64",
             elf::EM_MIPS => "MIPS",
             elf::EM_LOONGARCH => "LoongArch",
-            _ => return write!(f, "ELF machine {}", self.0),
+            _ => return write!(f, "ELF machine {}", u64::from(self.0)),
         })
     }
 }

@@ -4,6 +4,9 @@ use core::fmt::{self, Write};
 
 /// Displays a symbol name or a path as plain text, whatever its bytes are: control characters,
 /// direction overrides and invalid UTF-8 come out escaped, so a name cannot drive a terminal.
+//
+// The loader's errors print even a `&str` through this, and widen their numbers to 64 bits. `{}` of a
+// `&str` brings a kilobyte of padding code into an `ld.so`, and each width of integer 250 bytes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Text<'a>(pub &'a [u8]);
 
@@ -23,12 +26,12 @@ impl fmt::Display for Text<'_> {
             for c in chunk.valid().chars() {
                 match c {
                     _ if Self::is_plain(c) => f.write_char(c)?,
-                    '\0'..='\x7f' => write!(f, "\\x{:02x}", c as u32)?,
-                    _ => write!(f, "\\u{{{:x}}}", c as u32)?,
+                    '\0'..='\x7f' => write!(f, "\\x{:02x}", c as u64)?,
+                    _ => write!(f, "\\u{{{:x}}}", c as u64)?,
                 }
             }
             for byte in chunk.invalid() {
-                write!(f, "\\x{byte:02x}")?;
+                write!(f, "\\x{:02x}", u64::from(*byte))?;
             }
         }
         Ok(())

@@ -221,18 +221,21 @@ impl core::error::Error for Error {}
 
 impl fmt::Display for ErrorKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let describe = |kind: &FileKind| match kind {
-            FileKind::Object => "an object file",
-            FileKind::Executable => "a program",
-            FileKind::Shared => "a shared library",
-            FileKind::Core => "a core dump",
-            _ => "an ELF file of unknown type",
+        let describe = |kind: &FileKind| {
+            Text(match kind {
+                FileKind::Object => b"an object file",
+                FileKind::Executable => b"a program",
+                FileKind::Shared => b"a shared library",
+                FileKind::Core => b"a core dump",
+                _ => b"an ELF file of unknown type",
+            })
         };
         match self {
             Self::NotFound(attempts) => {
                 f.write_str("not found")?;
                 for (index, attempt) in attempts.iter().enumerate() {
-                    write!(f, "{} {attempt}", if index == 0 { "; tried" } else { "," })?;
+                    f.write_str(if index == 0 { "; tried " } else { ", " })?;
+                    attempt.fmt(f)?;
                 }
                 Ok(())
             }
@@ -259,10 +262,11 @@ impl fmt::Display for ErrorKind {
                     AddressUse::Entry => ("entry point", "executable"),
                     AddressUse::Relro => ("RELRO region", "writable"),
                 };
+                let (what, segments) = (Text(what.as_bytes()), Text(segments.as_bytes()));
                 write!(f, "{what} at {address} lies outside the {segments} segments")
             }
             Self::BadRelocation(RelocationKind::Other(number), address) => {
-                write!(f, "unsupported relocation type {number} at {address}")
+                write!(f, "unsupported relocation type {} at {address}", u64::from(*number))
             }
             Self::BadRelocation(_, address) => {
                 write!(

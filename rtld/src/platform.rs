@@ -8,6 +8,8 @@ use core::fmt;
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 
+use underpin_elf::Text;
+
 /// An operating system, as the loader sees it.
 ///
 /// # Safety
@@ -247,7 +249,9 @@ impl fmt::Display for OsError {
             Self::OutOfMemory => "out of memory",
             Self::TooManyFiles => "too many open files",
             Self::Unsupported => "not supported on this platform",
-            Self::Other { code, meaning } => return write!(f, "{meaning} (error {code})"),
+            Self::Other { code, meaning } => {
+                return write!(f, "{} (error {})", Text(meaning.as_bytes()), i64::from(*code));
+            }
         })
     }
 }

@@ -95,25 +95,28 @@ impl fmt::Display for Error {
                 write!(f, "{size} bytes of TLS is above the limit of {MAX_SIZE}")
             }
             Self::BadOffset { offset } => {
-                write!(f, "TLS variable at offset {offset} is outside its block")
+                write!(f, "TLS variable at offset {} is outside its block", offset as i64)
             }
             Self::OutOfMemory => f.write_str("out of memory for thread-local storage"),
             Self::ReserveFull { size, align, largest_free, advice } => write!(
                 f,
                 "initial-exec TLS needs {size} bytes aligned to {align}, and the static TLS \
-                 reserve has {largest_free} free; {advice}"
-            ),
+                 reserve has {largest_free} free; "
+            )
+            .and_then(|()| f.write_str(advice)),
             Self::ReserveUnderaligned { align, available, advice } => write!(
                 f,
                 "initial-exec TLS needs an alignment of {align}, and the static TLS reserve has \
-                 {available}; {advice}"
-            ),
+                 {available}; "
+            )
+            .and_then(|()| f.write_str(advice)),
             Self::AlreadyDynamic => f.write_str(
                 "initial-exec reference to TLS that is already in use outside static TLS; load \
                  the two libraries together, or build with -ftls-model=global-dynamic",
             ),
             Self::ThreadsOutOfReach { advice } => {
-                write!(f, "cannot give initial-exec TLS its first value in every thread; {advice}")
+                f.write_str("cannot give initial-exec TLS its first value in every thread; ")?;
+                f.write_str(advice)
             }
             Self::Host(cause) => f.write_str(cause),
             Self::NotSetUp => f.write_str("the TLS runtime has no threads yet"),

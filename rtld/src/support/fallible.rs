@@ -128,7 +128,12 @@ impl<T> TryVec<T> for Vec<T> {
 
     fn try_push(&mut self, value: T) -> Result<(), OutOfMemory> {
         self.make_room(1)?;
-        self.push(value);
+        // `push` would bring a second way to grow into each caller.
+        // SAFETY: there is room for one more, which is written before it is counted.
+        unsafe {
+            self.as_mut_ptr().add(self.len()).write(value);
+            self.set_len(self.len() + 1);
+        }
         Ok(())
     }
 

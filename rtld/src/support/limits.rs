@@ -47,6 +47,7 @@ impl fmt::Display for Limit {
             Self::DependencyDepth => "levels of dependencies",
             Self::Dependencies => "dependencies",
         };
-        write!(f, "{} {what}", self.maximum())
+        write!(f, "{} ", self.maximum())?;
+        f.write_str(what)
     }
 }
