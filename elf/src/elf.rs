@@ -109,6 +109,20 @@ impl<'a> Elf<'a> {
         path.map(Some).ok_or(Error::Malformed(Part::Interpreter, "it has no terminator"))
     }
 
+    /// Whether its code may run on the stack. On x86, an object that does not say is taken to need that.
+    pub fn needs_executable_stack(&self) -> bool {
+        let by_default = [Machine::X86_64, Machine::I386].contains(&self.machine());
+        self.segments.find(SegmentKind::STACK).map_or(by_default, |stack| stack.permissions.execute)
+    }
+
+    /// Whether it is aarch64 code that marks each target of an indirect branch, as BTI needs.
+    pub fn marks_branch_targets(&self) -> bool {
+        const FEATURES: u32 = 0xc000_0000;
+        const BTI: u32 = 1;
+        self.machine() == Machine::AARCH64
+            && self.gnu_property(FEATURES).is_some_and(|features| features & BTI != 0)
+    }
+
     /// The TLS template: see [`Segments::tls_template`].
     pub fn tls_template(&self) -> Result<Option<TlsTemplate>> {
         self.segments.tls_template()

@@ -7,7 +7,7 @@ use object::elf;
 use crate::error::Result;
 use crate::header::{LE, Le};
 use crate::span::Span;
-use crate::{Elf, Error, Part, SegmentKind};
+use crate::{Class, Elf, Error, Part, SegmentKind};
 
 /// A vendor's remark about an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +34,23 @@ impl<'a> Elf<'a> {
     /// The linker's fingerprint of the object's contents, if it has one.
     pub fn build_id(&self) -> Result<Option<&'a [u8]>> {
         build_id_among(self.notes())
+    }
+
+    /// The value of a four-byte program property (Linux Extensions to gABI, "Program Property"),
+    /// such as `GNU_PROPERTY_X86_ISA_1_NEEDED`. As in glibc, a damaged note counts as none.
+    pub fn gnu_property(&self, kind: u32) -> Option<u32> {
+        let is_it = |it: &Note<'_>| it.owner == b"GNU" && it.kind == elf::NT_GNU_PROPERTY_TYPE_0.0;
+        let (mut words, _) = self.notes().flatten().find(is_it)?.data.as_chunks::<4>();
+        // Each property is a kind, a size and a value, padded to the size of an address.
+        let align = if self.segments.class() == Class::Elf32 { 4 } else { 8 };
+        while let [found, size, rest @ ..] = words {
+            let size = u64::from(u32::from_le_bytes(*size));
+            if u32::from_le_bytes(*found) == kind {
+                return rest.first().filter(|_| size == 4).copied().map(u32::from_le_bytes);
+            }
+            words = rest.get((size.next_multiple_of(align) / 4) as usize..)?;
+        }
+        None
     }
 }
 

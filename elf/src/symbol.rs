@@ -164,6 +164,13 @@ impl Symbol {
             _ => Visibility::Hidden,
         }
     }
+
+    /// Whether it is a function of `machine` that passes or keeps values in more registers than the
+    /// usual calling convention does: `STO_AARCH64_VARIANT_PCS` or `STO_RISCV_VARIANT_CC`.
+    #[inline]
+    pub fn has_variant_convention(&self, machine: crate::Machine) -> bool {
+        [elf::EM_AARCH64.0, elf::EM_RISCV.0].contains(&machine.0) && self.head >> 40 & 0x80 != 0
+    }
 }
 
 impl fmt::Debug for Symbol {

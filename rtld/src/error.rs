@@ -37,7 +37,7 @@ pub enum ErrorKind {
     BadFile(underpin_elf::Error),
     /// The file is for another architecture.
     WrongArchitecture(Machine, Class),
-    /// The file is ELF, but is not a shared library.
+    /// The file is ELF, but is not a shared library. With `Shared`, it is a position-independent program.
     NotALibrary(FileKind),
     /// The file is ELF, but is not a program.
     NotAProgram(FileKind),
@@ -249,6 +249,7 @@ impl fmt::Display for ErrorKind {
                     Machine::NATIVE
                 )
             }
+            Self::NotALibrary(FileKind::Shared) => f.write_str("a program, not a shared library"),
             Self::NotALibrary(kind) => write!(f, "{}, not a shared library", describe(kind)),
             Self::NotAProgram(kind) => write!(f, "{}, not a program", describe(kind)),
             Self::ForbidsOpening => f.write_str("linked with -z nodlopen, so it cannot be opened"),

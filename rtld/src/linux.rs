@@ -53,6 +53,19 @@ pub fn status(file: Option<File>, path: &CStr) -> Option<FileStatus> {
     ))
 }
 
+/// Reads as much of a file of `/proc` as fits in `buffer`, or nothing if it cannot be read.
+pub fn read_start<'a>(path: &CStr, buffer: &'a mut [u8]) -> &'a [u8] {
+    let length = open(path, abi::O_RDONLY | abi::O_CLOEXEC).and_then(|File(file)| {
+        // SAFETY: the kernel writes only within the buffer, and the file is ours to close.
+        unsafe {
+            let length = call(abi::__NR_read, [file, buffer.as_mut_ptr() as usize, buffer.len()]);
+            let _ = call(abi::__NR_close, [file]);
+            length.map_err(os_error)
+        }
+    });
+    &buffer[..length.unwrap_or(0)]
+}
+
 /// Writes where a symbolic link leads into `buffer`, if it fits.
 pub fn read_link<'a>(path: &CStr, buffer: &'a mut [MaybeUninit<u8>]) -> Option<&'a [u8]> {
     let (here, to) = (abi::AT_FDCWD as usize, buffer.as_mut_ptr() as usize);
@@ -84,29 +97,25 @@ fn protection(Access { read, write, execute }: Access) -> usize {
     bit(read, abi::PROT_READ) | bit(write, abi::PROT_WRITE) | bit(execute, abi::PROT_EXEC)
 }
 
-impl Linux {
-    /// Gives advice that changes no contents. A kernel that does not know it refuses, which is harmless.
-    ///
-    /// glibc's loader never calls `madvise`, so a sandbox may end the process for it. Ruling that out
-    /// costs as much as advice saves on a few dozen pages.
-    fn advise(&self, start: usize, size: usize, advice: u32) {
-        const WORTH_ASKING: usize = 64;
-        if size >= WORTH_ASKING * page_size() && self.is_unconfined() {
-            // SAFETY: both callers pass such advice.
-            let _ = unsafe { call(abi::__NR_madvise, [start, size, advice as usize]) };
-        }
+/// Gives advice that changes no contents. A kernel that does not know it refuses, which is harmless.
+///
+/// glibc's loader never calls `madvise`, so a sandbox may end the process for it. Ruling that out
+/// costs as much as advice saves on a few dozen pages.
+fn advise(start: usize, size: usize, advice: u32) {
+    const WORTH_ASKING: usize = 64;
+    if size >= WORTH_ASKING * page_size() && is_unconfined() {
+        // SAFETY: both callers pass such advice.
+        let _ = unsafe { call(abi::__NR_madvise, [start, size, advice as usize]) };
     }
+}
 
-    /// Whether this thread certainly has no seccomp filter. It asks with the calls of any load.
-    #[inline(never)]
-    fn is_unconfined(&self) -> bool {
-        const NO_FILTER: &[u8] = b"\nSeccomp:\t0\n";
-        let Ok(file) = self.open(c"/proc/thread-self/status") else { return false };
-        let mut text = [0; 2048];
-        let length = self.read(file, 0, &mut text).unwrap_or(0);
-        self.close(file);
-        text[..length].windows(NO_FILTER.len()).any(|line| line == NO_FILTER)
-    }
+/// Whether this thread certainly has no seccomp filter. It asks with the calls of any load.
+#[inline(never)]
+fn is_unconfined() -> bool {
+    const NO_FILTER: &[u8] = b"\nSeccomp:\t0\n";
+    let mut buffer = [0; 2048];
+    let status = read_start(c"/proc/thread-self/status", &mut buffer);
+    status.windows(NO_FILTER.len()).any(|line| line == NO_FILTER)
 }
 
 #[cold]
@@ -196,8 +205,26 @@ unsafe impl Platform for Linux {
         unsafe { protect(start, size, access, 0) }
     }
 
+    #[cfg(target_arch = "aarch64")]
+    unsafe fn guard_branches(
+        &self,
+        start: usize,
+        size: usize,
+        access: Access,
+    ) -> Result<(), OsError> {
+        const PROT_BTI: u32 = 0x10;
+        // SAFETY: the contract is the same.
+        match unsafe { protect(start, size, access, PROT_BTI) } {
+            // The processor has no such thing. Or, as under systemd's `MemoryDenyWriteExecute`, a
+            // sandbox refuses every change that leaves pages executable.
+            Err(OsError::PermissionDenied) => Ok(()),
+            Err(OsError::Other { code, .. }) if code == errno::EINVAL as i32 => Ok(()),
+            outcome => outcome,
+        }
+    }
+
     fn prepare_to_write(&self, start: usize, size: usize) {
-        self.advise(start, size, abi::MADV_POPULATE_WRITE);
+        advise(start, size, abi::MADV_POPULATE_WRITE);
     }
 
     fn large_page_size(&self) -> Option<usize> {
@@ -206,7 +233,7 @@ unsafe impl Platform for Linux {
     }
 
     fn prefer_large_pages(&self, start: usize, size: usize) {
-        self.advise(start, size, abi::MADV_HUGEPAGE);
+        advise(start, size, abi::MADV_HUGEPAGE);
     }
 
     fn current_directory(&self, buffer: &mut [u8]) -> Option<usize> {

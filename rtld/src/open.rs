@@ -285,7 +285,8 @@ impl Load {
     pub(crate) unsafe fn seal(&self) -> Result<(), Error> {
         for object in self.mapped.iter().filter(|object| object.stage() < Stage::Committed) {
             // SAFETY: the caller vouches that relocation is over.
-            unsafe { object.protect_relro() }.map_err(|cause| object.error(cause))?;
+            unsafe { object.protect_relro().and_then(|()| object.guard_branches()) }
+                .map_err(|cause| object.error(cause))?;
         }
         for object in &self.mapped {
             self.loader.tables().add_addresses(object).map_err(|cause| object.error(cause))?;

@@ -83,6 +83,22 @@ pub unsafe trait Platform: Sync {
         Ok(())
     }
 
+    /// Has the processor refuse indirect branches into this code, except to the instructions that are
+    /// marked as their targets. That is Arm's BTI. The pages keep their `access`. The default does
+    /// nothing, and the code then runs unguarded.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns the pages, and their code has those marks.
+    unsafe fn guard_branches(
+        &self,
+        _start: usize,
+        _size: usize,
+        _access: Access,
+    ) -> Result<(), OsError> {
+        Ok(())
+    }
+
     /// A hint that all these mapped, writable pages are about to be written.
     fn prepare_to_write(&self, _start: usize, _size: usize) {}
 

@@ -13,7 +13,7 @@ use crate::initialise::initialise;
 use crate::link::relocate::{Binding, relocate};
 use crate::map::source::{Candidate, OpenFile, Source};
 use crate::map::{Load, Need};
-use crate::state::{Blueprint, Key, Loader, Memory, Object, ObjectSet, Stage};
+use crate::state::{Blueprint, Loader, Memory, Object, ObjectSet, Stage};
 use crate::support::{ByteString, List, Shared};
 
 /// An object that the kernel has mapped, and that stays for the life of the process.
@@ -68,7 +68,7 @@ impl Loader {
         let map = |load: &mut Load| {
             let candidate =
                 Candidate::identify(Source::File(OpenFile::open(self.platform, path)?))?;
-            let (header, status) = (candidate.header, candidate.source.status());
+            let header = candidate.header;
             if !matches!(header.kind, FileKind::Executable | FileKind::Shared)
                 || header.entry.0 == 0
             {
@@ -77,7 +77,7 @@ impl Loader {
             let default = self.origin_of(path.to_bytes())?;
             let program =
                 load.map(path.to_bytes(), origin.unwrap_or(default.as_bytes()), candidate, None)?;
-            load.keep(&program, status.map(|status| Key::File(status.identity)))?;
+            load.keep(&program, None)?;
             let entry = header.entry.in_memory(program.bias);
             Ok((program, entry))
         };

@@ -1,12 +1,20 @@
 //! The destructors of `thread_local` objects: `__cxa_thread_atexit` in the Itanium C++ ABI.
+//!
+//! Taking the runtime's lock blocks signals, which costs far more than all the rest. So only a thread
+//! itself changes its lists, in steps that a signal handler may interrupt to add a destructor, and it
+//! takes the lock only to get memory for several records at a time.
+//!
+//! A C library may have a list of its own. One entry there stands for a *run* of our records: those
+//! that were added with none of its own between them. A *marker* record comes before each run.
 
-use crate::lock::Guard;
-use crate::runtime::State;
-use crate::system::{boxed, unboxed};
+use crate::thread::Thread;
 use crate::{Error, Runtime, System, entry};
 use core::alloc::Layout;
+use core::cell::Cell;
 use core::ffi::c_void;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 /// A function that destroys one object.
 pub type Destructor = unsafe extern "C" fn(*mut c_void);
@@ -15,29 +23,73 @@ pub type Destructor = unsafe extern "C" fn(*mut c_void);
 /// whether it agreed.
 pub type Forward = unsafe fn(Destructor, *mut c_void) -> bool;
 
-/// A thread's pending destructors, newest first.
-pub(crate) type List = Option<NonNull<Link>>;
+/// The most records that a thread allocates at a time.
+const BATCH: usize = 64;
 
-/// The part of a [`Record`] that does not depend on its pin.
-pub(crate) struct Link {
-    older: List,
-    run: unsafe fn(Taken<'_>),
-    layout: Layout,
-    /// A number for its library, or 0.
-    owner: usize,
+const MARKER: usize = usize::MAX;
+
+/// One thread's records.
+#[derive(Default)]
+pub(crate) struct Pending {
+    /// Those that have yet to run, newest first.
+    waiting: Chain,
+    spare: Chain,
+    /// How many have been allocated, and how many have left `waiting`.
+    allocated: Cell<usize>,
+    removed: Cell<usize>,
 }
 
-/// A link that has left its thread's list, and the lock, which is still held so that the record can be
-/// freed. Taking the lock blocks signals, which costs more than all the rest.
-struct Taken<'a>(NonNull<Link>, Guard<'a, State>);
+/// Leads to the first of some records, or is null.
+#[derive(Default)]
+struct Chain(AtomicPtr<Link>);
+
+/// The part of a [`Record`] that does not depend on its pin.
+struct Link {
+    next: Chain,
+    layout: Layout,
+    run: unsafe fn(&Pending, NonNull<Link>),
+    /// A number for its library, or 0, or [`MARKER`].
+    owner: usize,
+}
 
 #[repr(C)]
 struct Record<P> {
     link: Link,
-    runtime: &'static Runtime,
-    destructor: Destructor,
-    object: *mut c_void,
-    pin: P,
+    call: (Destructor, *mut c_void, P),
+}
+
+/// How a C library is asked to run the destructors.
+#[derive(Clone, Copy)]
+pub(crate) struct Forwarding {
+    forward: Forward,
+    /// Whether the newest entry of this thread's list is one that was forwarded with this argument.
+    is_newest: fn(*mut c_void) -> bool,
+}
+
+impl Chain {
+    fn first(&self) -> Option<NonNull<Link>> {
+        NonNull::new(self.0.load(Acquire))
+    }
+
+    /// # Safety
+    /// `link` is live, and in no chain.
+    unsafe fn push(&self, link: NonNull<Link>) {
+        let in_front_of = |first| {
+            // SAFETY: by the contract.
+            unsafe { link.as_ref() }.next.0.store(first, Release);
+            Some(link.as_ptr())
+        };
+        let _ = self.0.fetch_update(AcqRel, Acquire, in_front_of);
+    }
+
+    /// Takes out the first link, if `is_it` picks that.
+    fn pop_if(&self, is_it: impl Fn(&Link) -> bool) -> Option<NonNull<Link>> {
+        let rest = |first: *mut Link| {
+            // SAFETY: a link lives as long as its thread.
+            Some(unsafe { first.as_ref() }.filter(|link| is_it(link))?.next.0.load(Acquire))
+        };
+        NonNull::new(self.0.fetch_update(AcqRel, Acquire, rest).ok()?)
+    }
 }
 
 impl Runtime {
@@ -73,36 +125,56 @@ impl Runtime {
         object: *mut c_void,
         pin: P,
     ) -> Result<(), Error> {
-        let mode = self.mode()?;
-        let dtv = mode.dtv();
-        let mut state = self.lock();
-        let mut thread = self.current_thread(&mut state, mode, dtv)?;
-        // Allocate first: `pin` must not be dropped while we hold the lock.
-        let record = boxed(self.system, core::mem::MaybeUninit::<Record<P>>::uninit())?;
-        let link = Link { older: None, run: run::<P>, layout: Layout::new::<Record<P>>(), owner };
-        // SAFETY: the record is fresh, and starts with its link. We hold the lock for `thread`.
+        let layout = Layout::new::<Record<P>>();
+        let (pending, mut link) = self.spare_record(layout)?;
+        // SAFETY: the link starts memory for such a record, which nothing else uses.
         unsafe {
-            let mut record = record.cast::<Record<P>>();
-            record.write(Record { link, runtime: self, destructor, object, pin });
-            record.as_mut().link.older = thread.as_mut().destructors.replace(record.cast());
-            let Some(forward) = state.forward else { return Ok(()) };
-            drop(state);
-            if !forward(run_forwarded, record.as_ptr().cast()) {
-                let taken = self.unlink(&|link| ptr::addr_eq(link, record.as_ptr()));
-                drop(taken.map(|taken| taken.into_record::<P>()));
+            self.continue_run(pending, layout).inspect_err(|_| pending.spare.push(link))?;
+            (&raw mut (*link.cast::<Record<P>>().as_ptr()).call).write((destructor, object, pin));
+            (link.as_mut().run, link.as_mut().owner) = (run::<P>, owner);
+            pending.waiting.push(link);
+        }
+        Ok(())
+    }
+
+    /// Begins a run, unless the newest one can take another record.
+    fn continue_run(&self, pending: &Pending, layout: Layout) -> Result<(), Error> {
+        let Some(forwarding) = self.forwarding.get() else { return Ok(()) };
+        if pending.waiting.first().is_some() && (forwarding.is_newest)(pending.tag()) {
+            return Ok(());
+        }
+        let (_, mut marker) = self.spare_record(layout)?;
+        // SAFETY: the link is spare, and nothing reads the call of a marker.
+        unsafe {
+            marker.as_mut().owner = MARKER;
+            if !(forwarding.forward)(finish_run, pending.tag()) {
+                pending.spare.push(marker);
                 return Err(Error::OutOfMemory);
             }
+            pending.waiting.push(marker);
         }
         Ok(())
     }
 
     /// Hands later destructors to a C library that keeps a list of its own, so that ours and its
-    /// run in one order, at the moment that it chooses.
+    /// run in one order, at the moment that it chooses. Only the first call counts.
     ///
     /// # Safety
     /// `forward` does what [`Forward`] says, once for each call.
     pub unsafe fn forward_destructors(&self, forward: Forward) {
-        self.lock().forward = Some(forward);
+        // SAFETY: the contract is the same.
+        unsafe { self.forward_runs(forward, |_| false) };
+    }
+
+    /// The same, for a C library that can say whether the newest entry of the calling thread's list
+    /// has a given argument. One entry then serves for many destructors.
+    ///
+    /// # Safety
+    /// As for [`forward_destructors`](Self::forward_destructors). `is_newest` may say so wrongly only
+    /// if the list never has entries of others.
+    #[doc(hidden)]
+    pub unsafe fn forward_runs(&self, forward: Forward, is_newest: fn(*mut c_void) -> bool) {
+        self.forwarding.call_once(|| Forwarding { forward, is_newest });
     }
 
     /// Runs the calling thread's destructors, and any that they add.
@@ -118,90 +190,168 @@ impl Runtime {
     /// there were any.
     ///
     /// # Safety
-    /// Nothing uses those objects afterwards. `picks` runs under the lock, and calls nothing.
+    /// Nothing uses those objects afterwards. `picks` does not call the runtime.
     #[doc(hidden)]
     pub unsafe fn run_destructors_of(&self, picks: &dyn Fn(usize) -> bool) -> bool {
-        let mut has_run = false;
-        while let Some(taken) = self.unlink(&|link| picks(link.owner)) {
+        let Some(pending) = self.pending() else { return false };
+        let (mut place, mut has_run) = (&pending.waiting, false);
+        let state = || (pending.waiting.first(), pending.removed.get());
+        while let Some(link) =
+            pending.take(&mut place, &|link| link.owner != MARKER && picks(link.owner))
+        {
+            let before = state();
             // SAFETY: by the contract.
-            unsafe { taken.run() };
+            unsafe { pending.run(link) };
+            if state() != before {
+                place = &pending.waiting;
+            }
             has_run = true;
         }
         has_run
     }
 
-    /// Takes the newest link that `is_it` picks out of the calling thread's list.
-    fn unlink(&self, is_it: &dyn Fn(&Link) -> bool) -> Option<Taken<'_>> {
-        let mut thread = self.mode().ok()?.dtv().thread()?;
-        let guard = self.lock();
-        // SAFETY: the calling thread's record and links are live, and we hold the lock.
-        unsafe {
-            let mut place = &mut thread.as_mut().destructors;
-            while !is_it((*place)?.as_ref()) {
-                place = &mut (*place)?.as_mut().older;
+    /// The calling thread's records. They must not be kept past its end.
+    fn pending<'a>(&self) -> Option<&'a Pending> {
+        // SAFETY: it is the calling thread's record.
+        Some(unsafe { Thread::destructors(self.mode().ok()?.dtv().thread()?) })
+    }
+
+    /// Memory with this `layout` that starts with a link, and the calling thread's records.
+    fn spare_record<'a>(&self, layout: Layout) -> Result<(&'a Pending, NonNull<Link>), Error> {
+        loop {
+            if let Some(pending) = self.pending()
+                && let Some(link) = pending.spare.pop_if(|link| link.layout == layout)
+            {
+                return Ok((pending, link));
             }
-            Some(Taken(core::mem::replace(place, (*place)?.as_ref().older)?, guard))
+            let (mode, mut state) = (self.mode()?, self.lock());
+            let thread = self.current_thread(&mut state, mode, mode.dtv())?;
+            // SAFETY: it is the calling thread's record.
+            let pending = unsafe { Thread::destructors(thread) };
+            let before = pending.allocated.get();
+            for memory in (0..before.clamp(1, BATCH)).map_while(|_| self.system.allocate(layout)) {
+                // SAFETY: the memory is fresh, and a record starts with its link.
+                unsafe {
+                    let link = Link { next: Chain::default(), layout, run: run::<()>, owner: 0 };
+                    memory.cast().write(link);
+                    pending.spare.push(memory.cast());
+                }
+                pending.allocated.update(|count| count + 1);
+            }
+            if pending.allocated.get() == before {
+                return Err(Error::OutOfMemory);
+            }
         }
     }
 }
 
-/// What the C library calls. The record at `address` may have been run early. If a later one was given
-/// its memory, that has been run by now too.
-///
-/// # Safety
-/// The calling thread made that record, and is exiting.
-unsafe extern "C" fn run_forwarded(address: *mut c_void) {
-    // SAFETY: only a runtime that is set up forwards, and the thread is done with its objects.
-    unsafe {
-        if let Some(taken) = entry::runtime().unlink(&|link| ptr::addr_eq(link, address)) {
-            taken.run();
+impl Pending {
+    /// The argument of its thread's entries in the C library's list.
+    fn tag(&self) -> *mut c_void {
+        ptr::from_ref(self).cast_mut().cast()
+    }
+
+    /// Takes out the newest waiting link, if whether it is a marker is as given.
+    fn take_newest(&self, is_marker: bool) -> Option<NonNull<Link>> {
+        let link = self.waiting.pop_if(|link| (link.owner == MARKER) == is_marker)?;
+        self.removed.update(|count| count.wrapping_add(1));
+        Some(link)
+    }
+
+    /// Ends the newest run if it is empty, and says whether it was.
+    fn end_run(&self) -> bool {
+        // SAFETY: the marker has just left its chain.
+        self.take_newest(true).inspect(|&marker| unsafe { self.spare.push(marker) }).is_some()
+    }
+
+    /// Takes out the first waiting link from `place` on that `is_it` picks, and leaves `place` there.
+    fn take(&self, place: &mut &Chain, is_it: &dyn Fn(&Link) -> bool) -> Option<NonNull<Link>> {
+        loop {
+            if let Some(link) = place.pop_if(is_it) {
+                self.removed.update(|count| count.wrapping_add(1));
+                return Some(link);
+            }
+            // SAFETY: a link lives as long as its thread.
+            *place = &unsafe { place.first()?.as_ref() }.next;
         }
     }
-}
 
-impl Taken<'_> {
     /// # Safety
-    /// The thread is done with the record's object.
-    unsafe fn run(self) {
+    /// The link has just left `waiting`, and the thread is done with its object.
+    unsafe fn run(&self, link: NonNull<Link>) {
         // SAFETY: the link is live, and its function is the one for its record.
-        unsafe { (self.0.as_ref().run)(self) }
+        unsafe { (link.as_ref().run)(self, link) }
     }
 
-    /// Frees the record's memory, and releases the lock.
+    /// Makes a record spare, and returns what it held.
     ///
     /// # Safety
-    /// The link starts a `Record<P>`.
-    unsafe fn into_record<P>(self) -> Record<P> {
-        let Self(link, _lock) = self;
-        let record = link.cast::<Record<P>>();
-        // SAFETY: by the contract. No list has the record, and the lock is held.
-        unsafe { unboxed(record.as_ref().runtime.system, record) }
+    /// The link has just left `waiting`, and starts a `Record<P>`.
+    unsafe fn recycle<P>(&self, link: NonNull<Link>) -> (Destructor, *mut c_void, P) {
+        // SAFETY: by the contract. Nothing reads the call of a spare record.
+        unsafe {
+            let call = (&raw const (*link.cast::<Record<P>>().as_ptr()).call).read();
+            self.spare.push(link);
+            call
+        }
+    }
+
+    /// Frees the records of a thread that has ended. The pins of those that it did not run are never
+    /// dropped: the objects were not destroyed, so their libraries stay.
+    ///
+    /// # Safety
+    /// The records came from `system`, and the caller holds the runtime's lock.
+    pub unsafe fn discard(self, system: &dyn System) {
+        for chain in [self.waiting, self.spare] {
+            while let Some(link) = chain.pop_if(|_| true) {
+                // SAFETY: each link starts an allocation of the layout that it holds.
+                unsafe { system.deallocate(link.cast(), link.as_ref().layout) };
+            }
+        }
     }
 }
 
 /// # Safety
-/// The link starts a `Record<P>`, and the thread is done with its object.
-unsafe fn run<P>(taken: Taken<'_>) {
+/// As for [`Pending::run`], and the link starts a `Record<P>`.
+unsafe fn run<P>(pending: &Pending, link: NonNull<Link>) {
     // SAFETY: by the contract; whoever registered the destructor vouched for the call.
     unsafe {
-        let record = taken.into_record::<P>();
-        (record.destructor)(record.object);
-        drop(record.pin);
+        let (destructor, object, _pin) = pending.recycle::<P>(link);
+        destructor(object);
     }
 }
 
-/// Frees the records of a thread that ended without running them. Their pins are never dropped:
-/// the objects were not destroyed, so their libraries stay.
+/// What the C library calls for the newest run.
+///
+/// A destructor may add one of the C library's own, which must come before the rest of the run. So
+/// the run first gets a new entry, and goes on only while that is the newest.
 ///
 /// # Safety
-/// The list is not used again, and the caller holds the runtime's lock.
-pub(crate) unsafe fn discard(system: &dyn System, mut list: List) {
-    while let Some(link) = list {
-        // SAFETY: each link starts an allocation of the layout that it holds.
-        unsafe {
-            let Link { older, layout, .. } = link.read();
-            system.deallocate(link.cast(), layout);
-            list = older;
+/// The calling thread is exiting.
+unsafe extern "C" fn finish_run(_: *mut c_void) {
+    // SAFETY: only a runtime that is set up forwards.
+    let runtime = unsafe { entry::runtime() };
+    let Some((pending, forwarding)) = runtime.pending().zip(runtime.forwarding.get()) else {
+        return;
+    };
+    let Some(first) = pending.take_newest(false) else {
+        pending.end_run();
+        return;
+    };
+    // SAFETY: each link has just left `waiting`, and the thread is done with its objects.
+    unsafe {
+        if pending.end_run() {
+            return pending.run(first);
+        }
+        let has_entry = (forwarding.forward)(finish_run, pending.tag());
+        pending.run(first);
+        while (!has_entry || (forwarding.is_newest)(pending.tag()))
+            && let Some(link) = pending.take_newest(false)
+        {
+            pending.run(link);
+        }
+        if !has_entry {
+            pending.end_run();
         }
     }
 }

@@ -1,11 +1,12 @@
 //! The runtime: its state, and the slow path that gives a thread a block.
 
+use crate::destructors::Forwarding;
 use crate::layout::Shape;
 use crate::lock::{Guard, Lock, Purpose};
 use crate::registry::{Entry, Image, Registry, Source};
 use crate::reserve::Reserve;
 use crate::thread::{Dtv, Thread, Threads};
-use crate::{Error, Forward, Host, Module, System, arch, entry};
+use crate::{Error, Host, Module, System, arch, entry};
 use core::fmt;
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::Relaxed;
@@ -18,6 +19,7 @@ use underpin_elf::TlsTemplate;
 pub struct Runtime {
     pub(crate) system: &'static dyn System,
     pub(crate) mode: spin::Once<Mode>,
+    pub(crate) forwarding: spin::Once<Forwarding>,
     state: Lock<State>,
 }
 
@@ -35,7 +37,6 @@ pub(crate) struct State {
     pub registry: Registry,
     pub threads: Threads,
     pub reserve: Reserve,
-    pub forward: Option<Forward>,
     /// How many borrowed threads there may be before we ask which of them have ended.
     pub sweep_at: usize,
 }
@@ -49,11 +50,11 @@ impl Runtime {
         Self {
             system,
             mode: spin::Once::new(),
+            forwarding: spin::Once::new(),
             state: Lock::new(State {
                 registry: Registry::new(),
                 threads: Threads::new(),
                 reserve: Reserve::new(),
-                forward: None,
                 sweep_at: 0,
             }),
         }

@@ -6,10 +6,11 @@
 //! - An outgrown table is kept until its thread ends, since a signal handler may grow the table
 //!   while the code that it interrupted is reading it.
 
+use crate::destructors::Pending;
 use crate::mirror::{self, Pair};
 use crate::registry::{Generation, Registry};
 use crate::system::{boxed, unboxed};
-use crate::{Error, System, ThreadId, destructors};
+use crate::{Error, System, ThreadId};
 use core::alloc::Layout;
 use core::ptr::{self, NonNull};
 use core::slice;
@@ -89,10 +90,20 @@ pub(crate) struct Thread {
     /// The list's own, unless the list has forgotten this thread.
     era: usize,
     pub origin: Origin,
-    pub destructors: destructors::List,
 }
 
+/// What is allocated for a thread. The second part is apart because the thread uses it with no lock.
+#[repr(C)]
+struct WithDestructors(Thread, Pending);
+
 impl Thread {
+    /// # Safety
+    /// `thread` is the calling thread's record, and the result is not kept past the thread's end.
+    pub unsafe fn destructors<'a>(thread: NonNull<Self>) -> &'a Pending {
+        // SAFETY: every record starts such an allocation.
+        unsafe { &(*thread.cast::<WithDestructors>().as_ptr()).1 }
+    }
+
     pub fn slots(&self) -> &[Slot] {
         // SAFETY: the thread owns its table, whose slots were initialised.
         self.table.map_or(&[], |table| unsafe {
@@ -199,9 +210,8 @@ impl Threads {
             generation: Generation::FIRST,
             era: self.era,
             origin,
-            destructors: None,
         };
-        let thread = boxed(system, record)?;
+        let thread = boxed(system, WithDestructors(record, Pending::default()))?.cast();
         // SAFETY: the record is new, and `last` is in the list.
         unsafe { self.link(thread, self.last, None) };
         dtv.thread.store(thread.as_ptr(), Release);
@@ -263,7 +273,7 @@ impl Threads {
                 return;
             }
             self.unlink(thread);
-            let thread = unboxed(system, thread);
+            let WithDestructors(thread, destructors) = unboxed(system, thread.cast());
             for (slot, entry) in thread.slots().iter().zip(registry.entries()) {
                 if let Some(block) = NonNull::new(slot.load(Relaxed)) {
                     entry.release(system, block);
@@ -275,7 +285,7 @@ impl Threads {
                 system.deallocate(table.cast(), Table::layout(len, registry));
                 next = outgrown;
             }
-            destructors::discard(system, thread.destructors);
+            destructors.discard(system);
         }
     }
 

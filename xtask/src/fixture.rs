@@ -5,7 +5,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::Hash;
 use std::path::{Path, PathBuf};
 
 use crate::{Run, Target, paths, tool};
@@ -200,9 +200,7 @@ fn is_cxx(source: &Path) -> bool {
 }
 
 fn folder_for(stage: &str, inputs: impl Hash) -> PathBuf {
-    let mut hasher = DefaultHasher::new();
-    inputs.hash(&mut hasher);
-    paths::output(format!("fixtures/{stage}/{:016x}", hasher.finish()))
+    paths::output(format!("fixtures/{stage}/{:016x}", paths::hash(inputs)))
 }
 
 /// The files that an argument may name, as in `/a/lib.a` or `-Wl,--version-script=/a/map`.

@@ -1,6 +1,7 @@
 //! Where things are in the checkout and under `target/`.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -24,6 +25,11 @@ macro_rules! fixture_path {
     ($name:expr) => {
         ::std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join($name)
     };
+}
+
+/// A number by which to name the folder for what is made from `inputs`.
+pub fn hash(inputs: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(inputs)
 }
 
 /// Reads a file, naming it if that fails.

@@ -50,6 +50,9 @@ fn phrase(kind: &ErrorKind, file: &[u8]) -> Option<[&'static str; 2]> {
         ErrorKind::WrongArchitecture(_, Class::Elf32) => "wrong ELF class: ELFCLASS32",
         ErrorKind::WrongArchitecture(..) => return Some([CANNOT_OPEN, reason(OsError::NotFound)?]),
         ErrorKind::NotALibrary(FileKind::Executable) => "cannot dynamically load executable",
+        ErrorKind::NotALibrary(FileKind::Shared) => {
+            "cannot dynamically load position-independent executable"
+        }
         ErrorKind::NotALibrary(_) => "only ET_DYN and ET_EXEC can be loaded",
         ErrorKind::ForbidsOpening => "shared object cannot be dlopen()ed",
         ErrorKind::Unmappable(_) => "failed to map segment from shared object",

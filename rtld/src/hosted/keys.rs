@@ -7,9 +7,9 @@
 use core::arch::naked_asm;
 use core::cell::RefCell;
 use core::ffi::{c_int, c_void};
-use core::mem;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
+use core::{mem, ptr};
 
 use libc::pthread_key_t;
 use underpin_tls::Destructor;
@@ -33,6 +33,8 @@ struct Key {
     /// glibc counts each creation and deletion of a key with this number, whoever does it.
     count: &'static AtomicUsize,
     count_at_creation: usize,
+    /// Where a thread's descriptor leads to its values.
+    blocks_offset: usize,
     /// An address in the library with which it is deleted.
     owner: usize,
     /// `None` once its library has been unloaded.
@@ -42,6 +44,19 @@ struct Key {
 impl Key {
     fn exists(&self) -> bool {
         self.count.load(Relaxed) == self.count_at_creation
+    }
+
+    /// A thread keeps its values in blocks of 32, each beside the count that its key had when it was set.
+    fn was_set_by_this_thread(&self) -> bool {
+        let (block, entry) = (self.number as usize / 32, self.number as usize % 32);
+        // SAFETY: a `pthread_t` is the address of a descriptor, which has a pointer for each block at
+        // that offset. Only its own thread changes either.
+        unsafe {
+            let blocks = ptr::with_exposed_provenance::<Option<&[[usize; 2]; 32]>>(
+                libc::pthread_self() as usize + self.blocks_offset,
+            );
+            blocks.add(block).read().is_some_and(|block| block[entry][0] == self.count_at_creation)
+        }
     }
 }
 
@@ -92,7 +107,9 @@ unsafe extern "C" fn create(
     // destructor is not ours, may be meant to outlive its maker.
     let owner = Some(place.addr()).filter(is_ours);
     let owner = owner.or(code.map(|code| if is_ours(&caller) { caller } else { code }));
-    let Some((owner, table)) = owner.and_then(|owner| Some((owner, glibcs_table()?))) else {
+    let Some((owner, (table, blocks_offset))) =
+        owner.and_then(|owner| Some((owner, glibcs_table()?)))
+    else {
         // SAFETY: the contract is the same.
         return unsafe { libc::pthread_key_create(place, destructor) };
     };
@@ -114,7 +131,8 @@ unsafe extern "C" fn create(
             failure => return failure,
         }
     };
-    let key = Key { number, count, count_at_creation: count.load(Relaxed), owner, destructor };
+    let count_at_creation = count.load(Relaxed);
+    let key = Key { number, count, count_at_creation, blocks_offset, owner, destructor };
     match keys.get_mut(position) {
         Some(free) => *free = key,
         None => keys.push(key),
@@ -122,10 +140,11 @@ unsafe extern "C" fn create(
     0
 }
 
-/// The table of keys that glibc exports for debuggers.
-fn glibcs_table() -> Option<Memory> {
-    let table = process().ok()?.libc()?.variable("__pthread_keys", 0).ok()?;
-    (table.size == MOST_KEYS * STRIDE).then_some(table)
+/// What glibc exports for debuggers: its table of keys, and where a descriptor leads to the values.
+fn glibcs_table() -> Option<(Memory, usize)> {
+    let libc = process().ok()?.libc()?;
+    let table = libc.variable("__pthread_keys", 0).ok().filter(|it| it.size == MOST_KEYS * STRIDE);
+    table.zip(libc.described("_thread_db_pthread_specific").ok())
 }
 
 /// A destructor is not told its key. So there is a stub for each, which passes on its own address.
@@ -150,7 +169,9 @@ unsafe extern "C" fn stubs() {
 unsafe extern "C" fn destroy(value: *mut c_void, in_stub: usize) {
     let tables = LOADER.tables();
     let position = (in_stub - stubs as *const () as usize) / STRIDE;
-    let destructor = KEYS.get(&tables).borrow().get(position).and_then(|key| key.destructor);
+    // Since glibc chose this stub, an unload may have freed it, and a new key taken it.
+    let of = |key: &Key| key.destructor.filter(|_| key.was_set_by_this_thread());
+    let destructor = KEYS.get(&tables).borrow().get(position).and_then(of);
     let pin = destructor.and_then(|function| LOADER.pin(function as usize));
     drop(tables);
     if let (Some(destructor), Some(_pin)) = (destructor, pin) {
@@ -181,7 +202,7 @@ pub(super) unsafe fn destroy_own_values(objects: &[Shared<Object>]) -> bool {
         unsafe {
             let value = libc::pthread_getspecific(key);
             if !value.is_null() {
-                libc::pthread_setspecific(key, core::ptr::null());
+                libc::pthread_setspecific(key, ptr::null());
                 destructor(value);
                 had_any = true;
             }

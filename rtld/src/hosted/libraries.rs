@@ -59,7 +59,9 @@ unsafe impl Host for Glibc {
                     && (path == name || library.soname() == Some(name))
             }
             Sought::File(identity, segments) => {
-                library.listed.segments().as_bytes() == segments.as_bytes()
+                // Opening the program's file is an error, as it is for any program's.
+                position != 0
+                    && library.listed.segments().as_bytes() == segments.as_bytes()
                     && library.is_file(identity)
             }
             Sought::Address(address) => position >= startup && library.listed.holds(address),
@@ -81,6 +83,10 @@ unsafe impl Host for Glibc {
 
     fn insists_on(&self, soname: &[u8]) -> bool {
         is_hosts_own(soname)
+    }
+
+    fn never_unloads(&self, soname: &[u8]) -> bool {
+        matches!(soname, b"libstdc++.so.6" | b"libc++.so.1" | b"libc++abi.so.1" | b"libunwind.so.1")
     }
 
     fn load(

@@ -4,6 +4,7 @@
 //! libraries, which share private state with its loader, are left to the system's `dlopen`.
 
 mod debugger;
+mod environment;
 mod globals;
 mod keys;
 mod libraries;
@@ -11,7 +12,9 @@ mod libraries;
 pub(crate) mod library;
 mod observers;
 mod process;
+mod stacks;
 mod startup;
+mod stub;
 mod summaries;
 mod system_loader;
 mod thread;
@@ -19,13 +22,14 @@ pub(crate) mod tls;
 mod unload;
 mod unwinder;
 
-use core::ffi::{CStr, c_char, c_int};
+use core::ffi::{c_char, c_int};
 use core::sync::atomic::Ordering::{AcqRel, Relaxed};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr};
 use core::{fmt, ptr};
 
 use underpin_tls::kernel::{self, Stream};
 
+use self::environment::ENVIRONMENT;
 use self::libraries::Glibc;
 pub use self::unload::unload;
 use crate::dl::ErrorSlot;
@@ -36,7 +40,7 @@ use crate::search::Settings;
 use crate::state::{
     Arguments, DebugInterface, Embedder, Event, Habits, Host, Loader, Namespace, Object, Pin, Stage,
 };
-use crate::support::{ByteString, CMutex, LongLock, Once, OutOfMemory, file_name};
+use crate::support::{CMutex, LongLock, file_name};
 
 static LOADER: Loader = Loader::beside(Some(&Glibc), &LINUX, &Guest);
 
@@ -61,41 +65,6 @@ impl Namespace {
     }
 }
 
-/// What the environment said when the loader was first used.
-struct Environment {
-    library_path: ByteString,
-    /// What `$LIB` stands for.
-    lib: ByteString,
-    untrusted: bool,
-    binds_now: bool,
-    is_tracing: bool,
-}
-
-static ENVIRONMENT: Once<Environment> = Once::new();
-
-impl Environment {
-    fn read(libc_directory: &[u8]) -> Result<(), OutOfMemory> {
-        // SAFETY: the argument is a valid request.
-        let untrusted = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
-        let variable = |name: &CStr| {
-            // SAFETY: whoever changes the environment must keep other threads from reading it, and
-            // the value is copied at once.
-            let value =
-                unsafe { libc::getenv(name.as_ptr()).as_ref().map(|value| CStr::from_ptr(value)) };
-            ByteString::new(value.filter(|_| !untrusted).unwrap_or_default().to_bytes())
-        };
-        let lib = libc_directory.strip_prefix(b"/usr").unwrap_or(libc_directory);
-        let environment = Self {
-            library_path: variable(c"LD_LIBRARY_PATH")?,
-            lib: ByteString::new(lib.strip_prefix(b"/").unwrap_or(lib))?,
-            untrusted,
-            binds_now: !variable(c"LD_BIND_NOW")?.as_bytes().is_empty(),
-            is_tracing: !variable(c"UNDERPIN_TRACE")?.as_bytes().is_empty(),
-        };
-        LOADER.once(&ENVIRONMENT, || Ok(environment)).map(drop)
-    }
-}
-
 struct Guest;
 
 // SAFETY: the substitutes have the types of their namesakes, and the arguments and mutexes are glibc's.
@@ -108,7 +77,7 @@ unsafe impl Embedder for Guest {
         let mut settings = Settings::native_linux();
         if let Some(environment) = ENVIRONMENT.get() {
             settings.library_path = environment.library_path.as_bytes();
-            settings.lib = environment.lib.as_bytes();
+            settings.lib = environment.lib;
             settings.untrusted = environment.untrusted;
             if settings.library_path.contains(&b'$') {
                 settings.program_origin = self.program_origin();
@@ -148,9 +117,7 @@ unsafe impl Embedder for Guest {
     }
 
     fn is_shared(&self, name: &[u8]) -> bool {
-        const CXX_RUNTIMES: [&[u8]; 4] =
-            [b"libstdc++.so.6", b"libc++.so.1", b"libc++abi.so.1", b"libunwind.so.1"];
-        Glibc.insists_on(name) || CXX_RUNTIMES.contains(&file_name(name))
+        Glibc.insists_on(name) || Glibc.never_unloads(file_name(name))
     }
 
     fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
@@ -162,13 +129,15 @@ unsafe impl Embedder for Guest {
     }
 
     fn loaded(&self, object: &Object) -> Result<(), Error> {
-        unwinder::add(object).map_err(|cause| object.error(cause))?;
+        stacks::provide_for(object)
+            .and_then(|()| unwinder::add(object))
+            .map_err(|cause| object.error(cause))?;
         observers::redirect_new_libraries();
         Ok(())
     }
 
     fn unloading(&self, object: &Object) {
-        // libstdc++ never expects to be unloaded, and frees its emergency pool only when asked.
+        // A namespace's own libstdc++ does go. It frees its emergency pool only when asked.
         if object.soname() == Some(c"libstdc++.so.6")
             && object.stage() == Stage::Finalised
             && let Some(free_resources) = object.definition(b"_ZN9__gnu_cxx9__freeresEv")

@@ -7,10 +7,11 @@ use core::ptr;
 
 use underpin_elf::Dynamic;
 
+use super::environment::Environment;
 use super::libraries::soname;
 use super::process::process;
 use super::system_loader::{self, Listed};
-use super::{Environment, LOADER, debugger, tls, unwinder, watch_forks};
+use super::{LOADER, debugger, tls, unwinder, watch_forks};
 use crate::error::ErrorKind;
 use crate::linux;
 use crate::state::{HostLibrary, LinkMap};
@@ -41,7 +42,7 @@ pub(super) fn adopt() -> Result<(), ErrorKind> {
     let _postponed = LOADER.tables().postpone_unloading();
     let libraries = startup_objects()?;
     let (count, mut objects) = (libraries.len(), try_with_capacity(libraries.len())?);
-    Environment::read(process.directory())?;
+    Environment::read(process)?;
     // SAFETY: the argument is a valid request.
     let vdso = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) } as usize;
     for library in libraries {

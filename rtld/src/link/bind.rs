@@ -264,6 +264,13 @@ impl<'a> Searcher<'a> {
         query.plt_entries = !matches!(kind, RelocationKind::JumpSlot | RelocationKind::Copy);
         let mut found =
             self.search(&query, start, reference.hint.filter(|hint| hint.position == start));
+        if cfg!(feature = "hosted")
+            && let Some(rival) = found.filter(|found| found.0 != position)
+            && reference.symbol.is_defined()
+            && self.would_pin_plugin(object, rival)
+        {
+            found = Some((position, reference.symbol));
+        }
         if let Some((definer, symbol)) =
             found.filter(|(_, symbol)| symbol.binding() == Binding::Unique)
             // The one definition is the program's copy, which must be filled from the original.
@@ -289,6 +296,17 @@ impl<'a> Searcher<'a> {
             self.trace(object, &query, target);
         }
         Ok(target)
+    }
+
+    /// Whether `object` is the C++ runtime, and `rival` is a copy of one of its templates in the plugin
+    /// that is bringing it in. To use the copy would keep that plugin loaded for good.
+    #[inline(never)]
+    fn would_pin_plugin(&self, object: &Object, (definer, rival): (usize, Symbol)) -> bool {
+        let definer = &self.objects[definer];
+        rival.binding() != Binding::Global
+            && definer.stage() == Stage::Mapped
+            && object.is_cxx_runtime()
+            && !definer.is_cxx_runtime()
     }
 
     /// The first definition from `start` on, and its object's position.

@@ -1,16 +1,17 @@
 //! A function's first call, where `RTLD_LAZY` let it stay undefined, or put its resolver off.
 
-use core::ptr;
+use core::ffi::CStr;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Release;
+use core::{fmt, ptr};
 
 use underpin_elf::__private::Query;
-use underpin_elf::{Name, Part, RelocationKind};
+use underpin_elf::{Name, Part, RelocationKind, Text};
 
 use crate::arch::FirstCall;
 use crate::error::{Error, ErrorKind};
 use crate::link::dlsym::Among;
-use crate::state::Object;
+use crate::state::{Loader, Object};
 
 impl FirstCall for Object {
     /// Where the PLT leads, through `arch::lazy_trampoline`, when a function that was left unbound at load
@@ -37,6 +38,20 @@ impl FirstCall for Object {
                 .store(function, Release);
             Ok(function)
         };
-        bind().unwrap_or_else(|error: Error| self.loader.platform.abort(format_args!("{error}")))
+        bind().unwrap_or_else(|error: Error| {
+            let Loader { platform, embedder, .. } = self.loader;
+            if !cfg!(feature = "linux") {
+                platform.abort(format_args!("{error}"));
+            }
+            // SAFETY: the embedder vouches for the arguments, which end with a null.
+            let program = unsafe {
+                let first = embedder.arguments().values.as_ref().and_then(|first| first.as_ref());
+                first.map_or(c"", |name| CStr::from_ptr(name))
+            };
+            // These are glibc's words, which scripts look for.
+            let cause = fmt::from_fn(|text| embedder.describe(&error, text));
+            platform
+                .abort(format_args!("{}: symbol lookup error: {cause}", Text(program.to_bytes())))
+        })
     }
 }

@@ -4,6 +4,8 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::{mem, ptr, slice};
 
+use underpin_elf::Error::BigEndian;
+
 use crate::error::{About, Attempt, Error, ErrorKind};
 use crate::map::source::{Candidate, OpenFile, Source};
 use crate::map::{Load, Need};
@@ -113,9 +115,11 @@ impl Probe<'_> {
         });
         match outcome {
             // A damaged file ends the search: quietly taking another would hide the damage.
-            Err(failure @ (ErrorKind::Unreadable(_) | ErrorKind::WrongArchitecture(..)))
-                if reason != Reason::Path && !is_shortage(&failure) =>
-            {
+            Err(
+                failure @ (ErrorKind::Unreadable(_)
+                | ErrorKind::WrongArchitecture(..)
+                | ErrorKind::BadFile(BigEndian)),
+            ) if reason != Reason::Path && !is_shortage(&failure) => {
                 let noted = ByteString::new(path)
                     .and_then(|path| self.attempts.try_push(Attempt { path, reason, failure }));
                 noted.about(self.name).err().map(Err)

@@ -144,7 +144,7 @@ impl Load {
         };
         let object = self.map(path.to_bytes(), origin.as_bytes(), candidate, Some(need))?;
         if object.flags.pie {
-            return Err(ErrorKind::NotALibrary(FileKind::Executable));
+            return Err(ErrorKind::NotALibrary(FileKind::Shared));
         }
         if let Some(soname) = object.dynamic.soname()?.map(CStr::to_bytes) {
             // Only now is it clear what the file is, and some libraries must not be there twice.

@@ -77,6 +77,33 @@ impl Object {
         Ok(outcome)
     }
 
+    /// Turns branch target identification on, if all the object's code was built for it.
+    ///
+    /// # Safety
+    ///
+    /// The object's text will not be made writable again.
+    pub(crate) unsafe fn guard_branches(&self) -> Result<(), ErrorKind> {
+        if !cfg!(target_arch = "aarch64") || !self.elf().marks_branch_targets() {
+            return Ok(());
+        }
+        let (platform, segments) = (self.loader.platform, self.elf().segments());
+        let page = PageSize::of(platform);
+        for code in segments.loads().filter(|segment| segment.permissions.execute) {
+            let pages = page.covering(&code, self.bias);
+            // A page that it shares, in a file for smaller pages, needs the other segment's access.
+            let shares = |other: Segment| {
+                let theirs = page.covering(&other, self.bias);
+                other != code && theirs.start < pages.end && pages.start < theirs.end
+            };
+            if !segments.loads().any(shares) {
+                // SAFETY: the pages are this segment's alone, and the file says that it has the marks.
+                unsafe { platform.guard_branches(pages.start, pages.len(), access_of(&code)) }
+                    .map_err(unmappable)?;
+            }
+        }
+        Ok(())
+    }
+
     /// The pages that become read-only after relocation.
     pub(crate) fn relro(&self) -> Result<Range<usize>, ErrorKind> {
         let (segments, page) = (self.elf().segments(), PageSize::of(self.loader.platform));

@@ -64,7 +64,11 @@ pub(crate) unsafe trait Host: Sync {
     /// Whether the system's library with this `DT_SONAME` works only if the other loader loads it.
     fn insists_on(&self, soname: &[u8]) -> bool;
 
-    /// Has the other loader load such a library in place of `file`, unless `file` only borrows its
+    /// Whether the library with this `DT_SONAME` is part of a C++ runtime. Those are not written to be
+    /// unloaded: a thread that `std::thread` started, for one, ends in the runtime's code.
+    fn never_unloads(&self, soname: &[u8]) -> bool;
+
+    /// Has the other loader load a library that it insists on in place of `file`, unless `file` only borrows its
     /// name: the other loader would run that file's constructors at once.
     fn load(
         &self,

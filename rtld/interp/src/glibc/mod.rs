@@ -297,7 +297,7 @@ pub unsafe fn start(process: &Process) {
         if (glibc.register_atfork)(threads::before_fork, parent, child, 0) != 0 {
             output::fail(format_args!("ld-underpin.so: cannot register its handlers for fork"));
         }
-        process.tls().forward_destructors(threads::forward_destructor);
+        process.tls().forward_runs(threads::forward_destructor, |_| true);
     }
 }
 

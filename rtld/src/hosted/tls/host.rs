@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use underpin_tls::kernel::{self, abi, errno};
 use underpin_tls::{Dtv, Error, Host, Region, ThreadId};
 
-use super::{arch, reserve, surplus, threads};
+use super::{arch, reserve, threads};
 use crate::hosted::thread;
 
 /// The process in which a thread was last named, or 0 if none has been since a `fork`.
@@ -77,7 +77,7 @@ unsafe impl Host for GlibcHost {
 
     fn grow_reserve(&self, size: usize, align: usize) -> Option<Region> {
         // SAFETY: a stub is never unloaded, and has no code that could use its block.
-        unsafe { surplus::load(size, align)?.adopt() }
+        unsafe { reserve::Block::from_surplus(size, align)?.adopt() }
     }
 
     fn advice(&self) -> &'static str {

@@ -3,21 +3,20 @@
 //! The runtime needs some static TLS, which is at one offset from the thread pointer in every
 //! thread: a few words for each thread, and a reserve for initial-exec libraries. Both are
 //! ordinary thread-local data of the module that this code is linked into. When that reserve is
-//! full, or is not static because glibc's `dlopen` loaded the module, [`surplus`] borrows from glibc.
+//! full, or is not static because glibc's `dlopen` loaded the module, glibc's surplus is used.
 
-mod arch;
+pub(super) mod arch;
+mod exit_list;
 mod host;
 mod newborn;
 mod reserve;
-mod surplus;
 mod threads;
 
-use core::ffi::{c_int, c_void};
 use core::mem::offset_of;
 use core::ops::ControlFlow::{Break, Continue};
 
 use underpin_tls::{
-    Destructor, Dtv, Error, LeakChecker, Linux, Module, Region, Runtime, TlsIndex, thread_pointer,
+    Dtv, Error, LeakChecker, Linux, Module, Region, Runtime, TlsIndex, thread_pointer,
 };
 
 use self::host::GlibcHost;
@@ -31,7 +30,7 @@ pub(super) static RUNTIME: Runtime = Runtime::new(&SYSTEM);
 static HOST: Once<GlibcHost> = Once::new();
 
 /// Our own thread-local data. glibc takes static TLS out of each thread's stack, and a thread with the
-/// minimum of 16 KiB has little to spare. So this is small, and [`surplus`] serves what does not fit.
+/// minimum of 16 KiB has little to spare. So this is small, and glibc's surplus serves what does not fit.
 #[repr(C, align(64))]
 struct OwnData {
     reserve: [u8; 512],
@@ -90,7 +89,9 @@ fn fixed_offset() -> Option<isize> {
     static OFFSET: Once<Option<isize>> = Once::new();
     let find = || match threads::static_offset(arch::own_data().cast()) {
         Some(offset) => Some(offset + offset_of!(OwnData, fixed) as isize),
-        None => surplus::load(size_of::<Fixed>(), align_of::<Fixed>()).map(|block| block.offset),
+        None => {
+            Block::from_surplus(size_of::<Fixed>(), align_of::<Fixed>()).map(|block| block.offset)
+        }
     };
     *LOADER.once(&OFFSET, || Ok::<_, ()>(find())).ok()?
 }
@@ -122,7 +123,7 @@ fn set_up(opened_late: bool) {
         // program has set up another runtime, this fails, and so does each later request.
         unsafe {
             let _ = RUNTIME.borrow_threads(HOST.set(GlibcHost::new(opened_late)), dtv_offset);
-            RUNTIME.forward_destructors(at_thread_exit);
+            RUNTIME.forward_runs(exit_list::add, exit_list::is_newest);
         }
     }
     if READY.get().is_none() && own.is_none_or(|own| add_own_reserve(own).is_some()) {
@@ -154,16 +155,6 @@ unsafe fn glibcs_block(id: usize) -> *mut u8 {
     }
     // SAFETY: by the contract.
     unsafe { __tls_get_addr(&TlsIndex { module: id, offset: 0 }) }
-}
-
-/// Puts a destructor on glibc's own list, so that the host's and ours run in one order, before the
-/// destructors of pthread keys, and for the main thread in `exit`.
-unsafe fn at_thread_exit(destructor: Destructor, object: *mut c_void) -> bool {
-    unsafe extern "C" {
-        fn __cxa_thread_atexit_impl(f: Destructor, object: *mut c_void, dso: *const u8) -> c_int;
-    }
-    // SAFETY: the last argument is any address in the module that holds `destructor`: this one.
-    unsafe { __cxa_thread_atexit_impl(destructor, object, (&raw const RUNTIME).cast()) == 0 }
 }
 
 /// The TLS of a library that glibc loaded, by its `dlpi_tls_modid`.

@@ -13,6 +13,7 @@ use underpin_tls::{Error, Region};
 
 use super::threads;
 use crate::glibc::{Library, Relro};
+use crate::hosted::stub::{self, Demand};
 use crate::hosted::system_loader::{self, Listed};
 use crate::support::{Box, try_box};
 
@@ -42,6 +43,13 @@ fn adopted() -> impl Iterator<Item = &'static Block> {
 }
 
 impl Block {
+    /// Takes `size` zeroed bytes, for ever, of the small *surplus* of static TLS that glibc keeps for
+    /// opened libraries. Taking just what is needed leaves the rest to the host's own.
+    pub fn from_surplus(size: usize, align: usize) -> Option<Self> {
+        let (offset, image) = stub::load(Demand { size, align, executable_stacks: false }).ok()?;
+        Some(Self { offset, size, image, relro: Relro(0..0) })
+    }
+
     /// Describes `size` bytes at `start`, if they are initialised data in the caller's static TLS.
     pub fn find(start: *mut u8, size: usize) -> Option<Self> {
         let offset = threads::static_offset(start)?;

@@ -1,7 +1,7 @@
 //! The relocations that are more than a word with a known address in it: those for indirect and
 //! undefined functions, thread-local variables and copies.
 
-use underpin_elf::{Binding, Relocation, RelocationKind, Symbol, SymbolKind, Vaddr};
+use underpin_elf::{Binding, Machine, Relocation, RelocationKind, Symbol, SymbolKind, Vaddr};
 use underpin_tls::Descriptor;
 
 use super::finish::Action;
@@ -20,7 +20,10 @@ impl Pass<'_, '_> {
         mut target: Target,
     ) -> Result<(), ErrorKind> {
         let symbol = self.object.symbols.get(relocation.symbol)?;
-        let can_wait = relocation.kind == RelocationKind::JumpSlot && self.lazy;
+        // The trampoline that binds at a first call saves only the registers of the usual convention.
+        let can_wait = relocation.kind == RelocationKind::JumpSlot
+            && self.lazy
+            && !symbol.has_variant_convention(Machine::NATIVE);
         if let Target::Undefined = target {
             if can_wait && self.leave_for_first_call(relocation.address)? {
                 return Ok(());
@@ -202,10 +205,8 @@ impl Pass<'_, '_> {
 
 /// Whether the resolvers of `definer` wait for a function's first call, as under glibc's lazy binding:
 /// they may use libc, or what a constructor has set up. glibc's own need neither, and are many.
-///
-/// On aarch64 a function may expect more registers to survive its call than the trampoline saves.
 fn resolves_late(definer: &Object) -> bool {
-    cfg!(all(feature = "linux", target_arch = "x86_64"))
+    cfg!(feature = "linux")
         && !definer.has_substitutes()
         && ![Some(c"libm.so.6"), Some(c"libmvec.so.1"), Some(c"libatomic.so.1")]
             .contains(&definer.soname())

@@ -322,11 +322,19 @@ impl Object {
         Ok(())
     }
 
+    /// Whether it is part of the C++ runtime that a host's plugins share, which outlives them all.
+    pub(crate) fn is_cxx_runtime(&self) -> bool {
+        let host = self.loader.host().filter(|_| !self.space.is_isolated());
+        host.is_some_and(|host| host.never_unloads(self.soname().unwrap_or_default().to_bytes()))
+    }
+
     /// Keeps it for good if its file calls for that, unless its load may yet fail.
     pub(crate) fn settle_permanence(&self, tables: &Tables) {
         let links = self.links(tables);
         let is_kept = links.has_unique.get() && self.loader.habits().keeps_unique_definers;
-        if (is_kept || self.flags.no_delete) && self.stage() >= Stage::Committed {
+        if (is_kept || self.flags.no_delete || self.is_cxx_runtime())
+            && self.stage() >= Stage::Committed
+        {
             links.permanent.set(true);
             tables.collector.verdict_stands.set(false);
         }

@@ -5,7 +5,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
-mod tst_tls;
+mod suite;
 
 use std::path::Path;
 

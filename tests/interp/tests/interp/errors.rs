@@ -39,7 +39,7 @@ fn undefined_function_is_an_error_at_its_first_call_or_with_bind_now() {
     assert_eq!(run.stdout(), "started\n");
     let called = run.clone().arg("call").outcome();
     assert_eq!((called.status.code(), &*called.stdout), (Some(127), "started\n"));
-    assert!(called.stderr.contains("calls_answer: undefined symbol answer"), "{called:?}");
+    assert!(called.stderr.contains("calls_answer: undefined symbol: answer"), "{called:?}");
     assert_refused(&run.env("LD_BIND_NOW", "1"), &["undefined symbol answer"]);
 }
 

@@ -106,7 +106,7 @@ fn lazy_function_that_stays_undefined_ends_the_process_by_name() {
         .run(Whose::Underpin)
         .outcome();
     assert_eq!(outcome.status.code(), Some(127));
-    assert!(outcome.stderr.ends_with("libb.so: undefined symbol only_a\n"), "{outcome:?}");
+    assert!(outcome.stderr.ends_with("libb.so: undefined symbol: only_a\n"), "{outcome:?}");
 }
 
 #[test]

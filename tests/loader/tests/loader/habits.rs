@@ -42,7 +42,6 @@ fn ld_bind_now_makes_a_lazy_open_strict() {
 }
 
 #[test]
-#[cfg(target_arch = "x86_64")]
 fn lazy_binding_runs_a_resolver_at_the_first_call() {
     let user = |flag| {
         let definer = library("d", "late_resolver.c").flag(flag).build();
@@ -65,6 +64,8 @@ fn dlerror_starts_with_glibcs_words_and_sets_errno_as_it_does() {
         "libabsent.so".into(),
         quiet("a").flag("-DCALLS=missing").build(),
         quiet("a").link_arg("-Wl,-z,nodlopen").build(),
+        host("c_host.c", Whose::Glibc).flags(["-fpie", "-pie"]).build(),
+        host("c_host.c", Whose::Glibc).flag("-no-pie").build(),
     ];
     for name in names {
         let script =
@@ -130,4 +131,79 @@ fn an_addend_counts_in_the_got_where_the_psabi_says_so() {
     let folder = Scratch::new("addend");
     Script::new(&[&folder.write("libpair.so", bytes)], "open p @pair; call p start_of_pair")
         .both_print(if cfg!(target_arch = "aarch64") { "second" } else { "first" });
+}
+
+#[test]
+fn a_program_cannot_open_its_own_file() {
+    for &whose in Whose::ALL {
+        let program = host("script.c", whose).build();
+        let run = Run::new(&program).stdin(format!("try\ta\t{}\n", program.display()));
+        assert_eq!(run.stdout(), "refused\n", "{whose:?}");
+    }
+}
+
+#[test]
+fn a_failure_at_a_first_call_has_glibcs_words() {
+    let a = quiet("a").flag("-DCALLS=missing").build();
+    for &whose in Whose::ALL {
+        let outcome = Script::new(&[&a], "open a @a lazy; call a call_a").run(whose).outcome();
+        let words =
+            format!("host: symbol lookup error: {}: undefined symbol: missing\n", a.display());
+        assert!(
+            outcome.status.code() == Some(127) && outcome.stderr.ends_with(&words),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[test]
+fn a_search_passes_over_a_big_endian_file() {
+    let (folder, a) = (Scratch::new("big-endian"), quiet("a").build());
+    let mut bytes = xtask::paths::read(&a);
+    bytes[5] = 2;
+    bytes[18..20].reverse();
+    folder.write("liba.so", bytes);
+    let path = format!("{}:{}", folder.display(), a.parent().unwrap().display());
+    Script::new(&[], "open a liba.so; call a who").env("LD_LIBRARY_PATH", path).both_print("a");
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_host_searches_the_path_that_its_loader_was_given() {
+    let (a, program) = (quiet("a").build(), host("script.c", Whose::Underpin).build());
+    for loader in [Path::new("/lib64/ld-linux-x86-64.so.2"), xtask::dist::interpreter()] {
+        let run =
+            Run::new(loader).args(["--preload", "", "--library-path"]).arg(a.parent().unwrap());
+        let run = run.arg(&program).args(["--library-path", "/"]).env("LD_LIBRARY_PATH", "/");
+        assert_eq!(run.stdin("open\ta\tliba.so\ncall\ta\twho\n").stdout(), "a\n", "{loader:?}");
+    }
+}
+
+#[test]
+fn a_library_gets_the_executable_stacks_that_it_asks_for() {
+    let nested = library("nested", "trampoline.c").link_arg("-Wl,-z,execstack").build();
+    Script::new(&[&nested], "open n @nested; call n on_both_stacks").both_print("ran");
+}
+
+#[cfg(target_arch = "aarch64")]
+fn with_arm_marks(flag: &str) -> std::path::PathBuf {
+    library("arm", "arm_marks.S").flags([flag, "-nostdlib"]).build()
+}
+
+#[test]
+#[cfg(target_arch = "aarch64")]
+fn branch_targets_are_enforced_in_a_library_that_marks_them() {
+    const SIGILL: i32 = 4;
+    let marked = with_arm_marks("-DPLAIN");
+    Script::new(&[&marked], "open a @arm lazy; call a marked").both_print("ran");
+    for &whose in Whose::ALL {
+        let run = Script::new(&[&marked], "open a @arm lazy; call a unmarked").run(whose);
+        assert_eq!(run.signal(), Some(SIGILL), "{whose:?}");
+    }
+}
+
+#[test]
+#[cfg(target_arch = "aarch64")]
+fn a_function_with_a_variant_convention_is_never_bound_lazily() {
+    Script::new(&[&with_arm_marks("-DVARIANT")], "try a @arm lazy").both_print("refused");
 }

@@ -49,3 +49,27 @@ fn unloading_runs_the_callers_destructors_so_memory_stays_flat() {
     let run = Run::new(host("reload_host.c", Whose::Underpin).build()).args([plugin, user]);
     assert_eq!(run.stdout(), "1 at exit\n");
 }
+
+#[cfg(target_arch = "x86_64")] // An emulator would take minutes.
+mod real_plugins {
+    use super::*;
+
+    fn reloads_with_flat_memory(plugin: PathBuf) {
+        let run = Run::new(host("busy_host.c", Whose::Underpin).build()).arg(plugin);
+        assert_eq!(run.timeout(std::time::Duration::from_secs(600)).stdout(), "flat\n");
+    }
+
+    #[test]
+    fn a_cxx_plugin_reloads_with_flat_memory() {
+        reloads_with_flat_memory(library("busy", "busy_plugin.cpp").flag("-O0").build());
+    }
+
+    #[test]
+    fn a_rust_plugin_reloads_with_flat_memory() {
+        let folder = Scratch::new("rust-plugin");
+        let rustc =
+            Run::host("rustc").args(["--edition=2024", "--crate-type=cdylib", "-O", "--out-dir"]);
+        rustc.arg(&*folder).arg(xtask::fixture_path!("busy_plugin.rs")).stdout();
+        reloads_with_flat_memory(folder.join("libbusy_plugin.so"));
+    }
+}

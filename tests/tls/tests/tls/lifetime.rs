@@ -26,6 +26,12 @@ fn destructors_run_newest_first_at_thread_exit_and_at_exit() {
 }
 
 #[test]
+fn destructors_of_host_and_plugin_run_in_one_order() {
+    let library = [GeneralDynamic.library("many_destructors.c").build()];
+    assert!(agreed(USUAL, "mixed_destructors", &library).split(' ').count() > 1000);
+}
+
+#[test]
 fn a_pending_destructor_keeps_its_library_loaded_and_no_longer() {
     let expected = format!(
         "{CONSTRUCTION}closed, mapped: 1\n{DESTRUCTION}library finalised\njoined, mapped: 0\n"

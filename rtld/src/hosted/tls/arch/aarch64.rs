@@ -2,9 +2,9 @@
 
 use crate::hosted::tls::OwnData;
 
-pub(in crate::hosted::tls) const MACHINE: u16 = libc::EM_AARCH64;
+pub(in crate::hosted) const MACHINE: u16 = libc::EM_AARCH64;
 /// `R_AARCH64_TLS_TPREL`.
-pub(in crate::hosted::tls) const TPOFF: usize = 1030;
+pub(in crate::hosted) const TPOFF: usize = 1030;
 
 /// The calling thread's copy of our data.
 #[unsafe(naked)]

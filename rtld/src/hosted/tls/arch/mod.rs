@@ -33,4 +33,5 @@ macro_rules! define_own_data {
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod current;
 
-pub(super) use current::{MACHINE, TPOFF, own_data};
+pub(super) use current::own_data;
+pub(in crate::hosted) use current::{MACHINE, TPOFF};

@@ -2,9 +2,9 @@
 
 use crate::hosted::tls::OwnData;
 
-pub(in crate::hosted::tls) const MACHINE: u16 = libc::EM_X86_64;
+pub(in crate::hosted) const MACHINE: u16 = libc::EM_X86_64;
 /// `R_X86_64_TPOFF64`.
-pub(in crate::hosted::tls) const TPOFF: usize = 18;
+pub(in crate::hosted) const TPOFF: usize = 18;
 
 /// The calling thread's copy of our data.
 #[unsafe(naked)]

@@ -1,8 +1,6 @@
-//! Static TLS beyond our own, of which a loader that glibc's `dlopen` opened has none.
+//! Asks glibc for what it gives only to a library that it loads: static TLS, or executable stacks.
 //!
-//! glibc keeps a small surplus of static TLS, and gives it only to libraries with initial-exec
-//! relocations. So we write such a library, a *stub* with no code, and have glibc open it. Each
-//! takes just what is needed at the time, which leaves the rest to the host's own libraries.
+//! We write such a library, a *stub* with no code, and have glibc open it.
 
 use core::ffi::{CStr, c_int, c_void};
 use core::mem::{offset_of, zeroed};
@@ -11,10 +9,9 @@ use core::{ptr, slice};
 use libc::{Elf64_Ehdr, Elf64_Phdr};
 use underpin_tls::kernel;
 
-use super::arch;
-use super::reserve::Block;
-use crate::glibc::Relro;
-use crate::hosted::{LINUX, system_loader};
+use super::tls::arch;
+use super::{LINUX, system_loader};
+use crate::error::ErrorKind;
 use crate::linux::page_size;
 use crate::platform::{File, Platform};
 
@@ -26,6 +23,15 @@ const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
 /// Where the TLS image is in a stub, which is also the most that it can be aligned.
 const IMAGE_AT: usize = 4096;
+
+/// What a stub asks for.
+#[derive(Clone, Copy)]
+pub(super) struct Demand {
+    /// The size and alignment of its initial-exec TLS, which is zeros.
+    pub size: usize,
+    pub align: usize,
+    pub executable_stacks: bool,
+}
 
 /// All of a stub but its image, which is zeros.
 #[repr(C)]
@@ -41,7 +47,7 @@ struct Stub {
 }
 
 impl Stub {
-    fn new(size: usize, align: usize) -> Self {
+    fn new(Demand { size, align, executable_stacks }: Demand) -> Self {
         let segment = |p_type, at: usize, size: usize, align: usize| Elf64_Phdr {
             p_type,
             p_flags: libc::PF_R | libc::PF_W,
@@ -76,14 +82,18 @@ impl Stub {
                     8,
                 ),
                 segment(libc::PT_TLS, IMAGE_AT, size, align),
-                // Without this, glibc would make every stack executable.
-                segment(libc::PT_GNU_STACK, 0, 0, 16),
+                Elf64_Phdr {
+                    p_flags: libc::PF_R
+                        | libc::PF_W
+                        | if executable_stacks { libc::PF_X } else { 0 },
+                    ..segment(libc::PT_GNU_STACK, 0, 0, 16)
+                },
             ],
             dynamic: [
                 [5, offset_of!(Self, symbol)],     // DT_STRTAB
                 [6, offset_of!(Self, symbol)],     // DT_SYMTAB
                 [7, offset_of!(Self, relocation)], // DT_RELA
-                [8, table_entry],                  // DT_RELASZ
+                [8, size.min(1) * table_entry],    // DT_RELASZ
                 [9, table_entry],                  // DT_RELAENT
                 [10, 1],                           // DT_STRSZ
                 [11, table_entry],                 // DT_SYMENT
@@ -96,8 +106,8 @@ impl Stub {
     }
 
     /// Writes the stub to a new file named after `pattern`, has glibc open it and removes it.
-    /// `None` means that no file could be made there, and null that glibc refused it.
-    fn open(&self, pattern: &CStr, size: usize) -> Option<*mut c_void> {
+    /// `None` means that no file could be made there, and an error that glibc refused it.
+    fn open(&self, pattern: &CStr, size: usize) -> Option<Result<*mut c_void, ErrorKind>> {
         let mut path = [0u8; 64];
         path[..pattern.count_bytes()].copy_from_slice(pattern.to_bytes());
         let path = path.as_mut_ptr().cast();
@@ -108,37 +118,39 @@ impl Stub {
             let written = kernel::write_all(file, bytes)
                 && libc::ftruncate(file as _, (IMAGE_AT + size) as libc::off_t) == 0;
             LINUX.close(File(file));
-            let handle =
-                written.then(|| system_loader::load(CStr::from_ptr(path)).unwrap_or_default());
+            let handle = written.then(|| system_loader::load(CStr::from_ptr(path)));
             libc::unlink(path);
             handle
         }
     }
 }
 
-/// Takes `size` zeroed bytes of glibc's surplus, for ever, if it has them.
-pub(super) fn load(size: usize, align: usize) -> Option<Block> {
+/// Has glibc load a stub for good. Returns the offset of its TLS from the thread pointer, and the
+/// address of the image of that.
+pub(super) fn load(demand: Demand) -> Result<(isize, usize), ErrorKind> {
+    const NO_FILE: ErrorKind =
+        ErrorKind::Refused("glibc cannot be asked without a small file in /dev/shm or /tmp");
+    let Demand { size, align, .. } = demand;
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the structure is writable.
     unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) };
     // Writing a file past that limit would end the process with a signal.
     if align > IMAGE_AT || (IMAGE_AT + size) as u64 > limit.rlim_cur {
-        return None;
+        return Err(NO_FILE);
     }
     // A file with a name, not a memfd: glibc takes a path that it has seen, such as
     // /proc/self/fd/3, for the library that it loaded from there before.
-    let places = [c"/dev/shm/underpin-tls-XXXXXX", c"/tmp/underpin-tls-XXXXXX"];
-    let stub = Stub::new(size, align);
+    let places = [c"/dev/shm/underpin-stub-XXXXXX", c"/tmp/underpin-stub-XXXXXX"];
+    let stub = Stub::new(demand);
     // Making the file is a cancellation point, and an open must not be one.
     let mut state = PTHREAD_CANCEL_DISABLE;
     pthread_setcancelstate(state, Some(&mut state));
     let handle = places.into_iter().find_map(|pattern| stub.open(pattern, size));
     pthread_setcancelstate(state, None);
-    let handle = handle?;
+    let handle = handle.unwrap_or(Err(NO_FILE))?;
     // SAFETY: a handle is a link map, which starts with the bias, where a stub's first byte is.
     unsafe {
-        let stub = *handle.cast::<*const Stub>().as_ref()?;
-        let image = stub.expose_provenance() + IMAGE_AT;
-        Some(Block { offset: (*stub).offset, size, image, relro: Relro(0..0) })
+        let stub = handle.cast::<*const Stub>().read();
+        Ok(((*stub).offset, stub.expose_provenance() + IMAGE_AT))
     }
 }
