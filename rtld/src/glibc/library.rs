@@ -2,6 +2,8 @@
 //! part of glibc and may not be relocated yet.
 
 use core::ops::Range;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Release;
 use core::{fmt, ptr};
 
 use underpin_elf::{
@@ -52,6 +54,11 @@ impl<'a> Library<'a> {
         Some(Self { bias: dynamic.elf().bias()?, symbols: dynamic.symbols().ok()?, dynamic })
     }
 
+    #[cfg(feature = "hosted")]
+    pub(crate) fn of_object(object: &'a crate::Object) -> Self {
+        Self { bias: object.bias, symbols: object.symbols, dynamic: object.dynamic }
+    }
+
     #[inline(never)]
     fn symbol(&self, name: &'static str) -> Result<Symbol, Mismatch> {
         let found = self.symbols.find(&Name::new(name.as_bytes()), Wanted::Default);
@@ -95,28 +102,61 @@ impl<'a> Library<'a> {
         Ok(u32::from_ne_bytes(*last) as usize)
     }
 
-    /// The addresses of the words in its GOT through which it calls its import `name`.
-    pub fn import_slots(&self, name: &[u8]) -> impl Iterator<Item = usize> {
+    /// The words in its GOT through which it calls any of the imports `names`.
+    pub fn imports_among<const N: usize>(
+        &self,
+        names: &[&[u8]; N],
+    ) -> impl Iterator<Item = ImportSlot> {
         let (dynamic, symbols) = (&self.dynamic, &self.symbols);
         let relocations = || {
             let others = dynamic.relocations().ok()?.skip(dynamic.relative_count() as usize);
             Some(others.chain(dynamic.plt_relocations().ok()?))
         };
         // With GNU hash tables, imports come before the symbols that can be searched for. A table
-        // with no such symbol does not say where the imports end.
-        let end = Some(symbols.first_searchable()).filter(|&end| end > 1);
+        // with no such symbol does not say where the imports end, and stand-ins can be searched for.
+        let end = Some(symbols.first_searchable()).filter(|&end| end > 1 && self.bias != 0);
         let end = end.or_else(|| relocations()?.map(|it| it.symbol.saturating_add(1)).max());
-        let is_it = |symbol: Symbol| !symbol.is_defined() && symbols.name_is(&symbol, name);
-        let import = (1..end.unwrap_or(0)).find(|&index| symbols.get(index).is_ok_and(is_it));
-        let tables = import.and_then(|_| relocations());
+        let mut imports = [None; N];
+        for index in 1..end.unwrap_or(0) {
+            let Some(symbol) = symbols.get(index).ok().filter(|it| !it.is_defined()) else {
+                continue;
+            };
+            if let Some(name) = names.iter().position(|name| symbols.name_is(&symbol, name)) {
+                imports[name] = Some((index, symbol));
+            }
+        }
+        let tables = imports.iter().any(Option::is_some).then(relocations).flatten();
         tables.into_iter().flatten().filter_map(move |found| {
-            let is_slot =
-                matches!(found.kind, RelocationKind::JumpSlot | RelocationKind::GlobalData);
+            let name = imports.iter().position(|it| it.is_some_and(|it| it.0 == found.symbol))?;
+            let is_call = found.kind == RelocationKind::JumpSlot;
             let home =
-                || dynamic.elf().segments().containing(found.address, size_of::<usize>() as u64);
-            (Some(found.symbol) == import && is_slot && home()?.permissions.write)
-                .then(|| found.address.in_memory(self.bias))
+                dynamic.elf().segments().containing(found.address, size_of::<usize>() as u64)?;
+            let entry = imports[name]?.1.address();
+            let slot = ImportSlot {
+                name,
+                address: found.address.in_memory(self.bias),
+                is_lazy: is_call && !dynamic.flags().bind_now,
+                stand_in: (entry.0 != 0).then(|| entry.in_memory(self.bias)),
+            };
+            let is_slot = is_call || found.kind == RelocationKind::GlobalData;
+            (is_slot && home.permissions.write).then_some(slot)
         })
+    }
+
+    /// Points one of its slots at `function`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Relro::unlock`], and the function can take the import's place.
+    pub unsafe fn redirect(&self, slot: &ImportSlot, function: usize) -> Result<(), OsError> {
+        let bytes = slot.address..slot.address + size_of::<usize>();
+        // SAFETY: by the contract.
+        unsafe { self.relro().unlock(bytes, || slot.word().store(function, Release)) }
+    }
+
+    #[cfg(feature = "hosted")]
+    pub(crate) fn dynamic(&self) -> &Dynamic<'a> {
+        &self.dynamic
     }
 
     /// Whether `address` is in one of its segments.
@@ -130,6 +170,29 @@ impl<'a> Library<'a> {
         let page_of = |at: underpin_elf::Vaddr| at.in_memory(self.bias) & !(linux::page_size() - 1);
         let relro = self.dynamic.elf().segments().find(SegmentKind::RELRO);
         Relro(relro.map_or(0..0, |relro| page_of(relro.vaddr)..page_of(relro.end())))
+    }
+}
+
+/// See [`Library::imports_among`].
+#[derive(Clone, Copy, Debug)]
+pub struct ImportSlot {
+    /// The position of its name among those that were asked for.
+    pub name: usize,
+    /// Where it is.
+    pub address: usize,
+    /// Until its first use, it may lead back into the library's own PLT.
+    pub is_lazy: bool,
+    /// The PLT entry that is the import's address, in a program that is not position-independent.
+    pub stand_in: Option<usize>,
+}
+
+impl ImportSlot {
+    /// # Safety
+    ///
+    /// The result is used only while the library is loaded, and written only while it is writable.
+    pub unsafe fn word<'a>(&self) -> &'a AtomicUsize {
+        // SAFETY: a GOT entry is an aligned word, which others only read whole or bind lazily.
+        unsafe { AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(self.address)) }
     }
 }
 

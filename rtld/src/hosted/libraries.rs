@@ -10,7 +10,7 @@ use underpin_tls::Module;
 use super::process::process;
 use super::summaries::{self, Summarised};
 use super::system_loader::{self, hold};
-use super::{globals, observers, startup, tls, unwinder};
+use super::{globals, imports, startup, tls};
 use crate::error::ErrorKind;
 use crate::linux;
 use crate::platform::FileIdentity;
@@ -167,14 +167,13 @@ unsafe impl Host for Glibc {
     }
 
     fn iterate(&self, visit: &mut dyn FnMut(&PhdrInfo) -> c_int) -> c_int {
-        let function = observers::former_iterate().unwrap_or_else(system_loader::glibcs_iterate);
-        // SAFETY: both are such functions.
-        unsafe { system_loader::iterate(function, visit) }
+        // SAFETY: it is such a function.
+        unsafe { system_loader::iterate(imports::former_iterate(), visit) }
     }
 
     unsafe fn find_object(&self, address: usize, found: *mut FoundObject) -> c_int {
         // SAFETY: the caller upholds the same contract.
-        unwinder::hosts_find_object()
+        imports::former_find_object()
             .map_or(-1, |find| unsafe { find(ptr::without_provenance(address), found) })
     }
 }

@@ -6,11 +6,11 @@
 mod debugger;
 mod environment;
 mod globals;
+mod imports;
 mod keys;
 mod libraries;
 #[cfg(feature = "std")]
 pub(crate) mod library;
-mod observers;
 mod process;
 mod stacks;
 mod startup;
@@ -129,11 +129,8 @@ unsafe impl Embedder for Guest {
     }
 
     fn loaded(&self, object: &Object) -> Result<(), Error> {
-        stacks::provide_for(object)
-            .and_then(|()| unwinder::add(object))
-            .map_err(|cause| object.error(cause))?;
-        observers::redirect_new_libraries();
-        Ok(())
+        let prepared = stacks::provide_for(object).and_then(|()| imports::redirect_new_libraries());
+        prepared.and_then(|()| unwinder::add(object)).map_err(|cause| object.error(cause))
     }
 
     fn unloading(&self, object: &Object) {

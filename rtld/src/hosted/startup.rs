@@ -11,7 +11,7 @@ use super::environment::Environment;
 use super::libraries::soname;
 use super::process::process;
 use super::system_loader::{self, Listed};
-use super::{LOADER, debugger, tls, unwinder, watch_forks};
+use super::{LOADER, debugger, imports, tls, unwinder, watch_forks};
 use crate::error::ErrorKind;
 use crate::linux;
 use crate::state::{HostLibrary, LinkMap};
@@ -55,6 +55,7 @@ pub(super) fn adopt() -> Result<(), ErrorKind> {
         system_loader::stay_loaded();
     }
     debugger::find_host(&objects);
+    imports::find_host(&objects);
     unwinder::find_host(&objects);
     tls::find_leak_checker(&objects);
     let tables = LOADER.tables();

@@ -83,14 +83,20 @@ pub(super) fn imported_iterate() -> usize {
     libc::dl_iterate_phdr as *const () as usize
 }
 
-/// Where it led at first. [`observers`](super::observers), here or in another copy of this loader, may
-/// since have pointed it at a function that lists more than glibc's objects.
+/// Where it led at first. [`imports`](super::imports), here or in another copy of this loader, may since
+/// have pointed it at a function that lists more than glibc's objects.
+static FIRST_ITERATE: AtomicUsize = AtomicUsize::new(0);
+
 pub(super) fn glibcs_iterate() -> usize {
-    static FIRST: AtomicUsize = AtomicUsize::new(0);
-    if FIRST.load(Acquire) == 0 {
-        let _ = FIRST.compare_exchange(0, imported_iterate(), SeqCst, SeqCst);
+    if FIRST_ITERATE.load(Acquire) == 0 {
+        replace_iterate(0, imported_iterate());
     }
-    FIRST.load(Acquire)
+    FIRST_ITERATE.load(Acquire)
+}
+
+/// Calls `new` from now on, if `old` is what has been called so far.
+pub(super) fn replace_iterate(old: usize, new: usize) {
+    let _ = FIRST_ITERATE.compare_exchange(old, new, SeqCst, SeqCst);
 }
 
 /// Calls a `dl_iterate_phdr`.

@@ -12,11 +12,12 @@ use xtask::paths::{self, Scratch};
 use crate::support::{Whose, host, quiet};
 
 /// Each with the Debian package that has it.
-const LIBRARIES: [(&str, &str); 5] = [
+const LIBRARIES: [(&str, &str); 6] = [
     ("libz.so.1", "zlib1g"),
     ("libsqlite3.so.0", "libsqlite3-0"),
     ("libcrypto.so.3", "libssl3"),
     ("libpython3.11.so.1.0", "libpython3.11"),
+    ("libxml2.so.2", "libxml2"),
     ("libLLVM.so.19.1", "libllvm19"),
 ];
 

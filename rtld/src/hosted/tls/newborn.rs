@@ -212,19 +212,15 @@ pub(super) unsafe fn watch(link_at: isize) -> Option<()> {
         (c"_dl_allocate_tls", make),
     ];
     let libc = process().ok()?.libc()?;
-    for ((name, ours), original) in calls.into_iter().zip(&ORIGINALS) {
-        for address in libc.import_slots(name.to_bytes()) {
-            // SAFETY: it is an aligned word of libc's GOT, which no other thread is using, and our
-            // function does all that the original does.
-            unsafe {
-                let slot = AtomicUsize::from_ptr(ptr::with_exposed_provenance_mut(address));
-                // A slot that has not been bound yet leads back into libc's own PLT.
-                let bound = Some(slot.load(Relaxed)).filter(|&target| !libc.holds(target));
-                let look_up = || system_loader::symbol(libc::RTLD_DEFAULT, name, None).ok();
-                original.store(bound.or_else(look_up)?, Relaxed);
-                let word = address..address + size_of::<usize>();
-                libc.relro().unlock(word, || slot.store(ours as usize, Release)).ok()?;
-            }
+    for slot in libc.imports_among(&calls.map(|call| call.0.to_bytes())) {
+        let (name, ours) = calls[slot.name];
+        // SAFETY: no other thread is using the slot, and our function does all that the original does.
+        unsafe {
+            // A slot that has not been bound yet leads back into libc's own PLT.
+            let bound = Some(slot.word().load(Relaxed)).filter(|&target| !libc.holds(target));
+            let look_up = || system_loader::symbol(libc::RTLD_DEFAULT, name, None).ok();
+            ORIGINALS[slot.name].store(bound.or_else(look_up)?, Relaxed);
+            libc.redirect(&slot, ours as usize).ok()?;
         }
     }
     LINK_AT.store(link_at, Relaxed);

@@ -198,7 +198,7 @@ fn branch_targets_are_enforced_in_a_library_that_marks_them() {
     Script::new(&[&marked], "open a @arm lazy; call a marked").both_print("ran");
     for &whose in Whose::ALL {
         let run = Script::new(&[&marked], "open a @arm lazy; call a unmarked").run(whose);
-        assert_eq!(run.signal(), Some(SIGILL), "{whose:?}");
+        assert_eq!(run.outcome().signal(), Some(SIGILL), "{whose:?}");
     }
 }
 

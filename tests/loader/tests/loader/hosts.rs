@@ -123,10 +123,10 @@ fn the_hosts_collectors_and_profilers_see_what_we_load() {
         for &whose in Whose::ALL {
             assert_eq!(transcript(whose, binding, &[]), "3 3 3", "{whose:?} {binding}");
         }
-        // Our own `dladdr` is then the program's PLT entry, which must not lead back to us.
+        // Our own imports are then the program's PLT entries, which must not lead back to us.
         let fixed =
             transcript(Whose::Underpin, binding, &["-DTAKES_ADDRESS", "-fno-pic", "-no-pie"]);
-        assert!(fixed.ends_with(" 3 3"), "{fixed}");
+        assert_eq!(fixed, "3 3 3", "{binding}");
     }
 }
 
