@@ -12,8 +12,8 @@ use crate::link::relocate::{Binding, Unfinished, relocate};
 use crate::map::source::{Candidate, Source};
 use crate::map::{Load, Need};
 use crate::search::Requester;
-use crate::state::{Loader, Namespace, Object, ObjectSet, Sought, Space, Stage, Tables};
-use crate::support::{ByteString, List, Shared};
+use crate::state::{Key, Loader, Namespace, Object, ObjectSet, Sought, Space, Stage, Tables};
+use crate::support::{ByteString, List, LongLock, Shared};
 
 /// How to open a library. The default is `RTLD_NOW | RTLD_LOCAL`, in the main namespace.
 #[derive(Clone, Copy, Default)]
@@ -122,6 +122,11 @@ impl Loader {
         name: &[u8],
         options: OpenOptions<'_>,
     ) -> Result<Handle, Error> {
+        if cfg!(feature = "fast-lookup")
+            && let Some(handle) = self.open_again(name, &options)
+        {
+            return Ok(handle);
+        }
         self.operate(|| {
             let (handle, prepared) = self.loading(name, &options, |load| {
                 let (prepared, unfinished) = load.prepare(name, &options)?;
@@ -156,6 +161,25 @@ impl Loader {
         })
     }
 
+    /// Another handle for a library that is open, if that is all there is to do.
+    #[inline]
+    fn open_again(&'static self, name: &[u8], options: &OpenOptions<'_>) -> Option<Handle> {
+        if self.startup().is_empty() || options.has_bytes() || name.contains(&b'$') {
+            return None;
+        }
+        // The load lock, because the constructor of one of its dependencies may have opened it.
+        let (_load, tables) = (self.lock(LongLock::Load), self.tables());
+        let library = tables.space_for(options).ok()?.find(Key::Name(name), &tables)?;
+        let links = library.links(&tables);
+        let is_done = links.opens.get() != 0
+            && library.stage() == Stage::Ready
+            && !links.group.borrow().is_empty()
+            && (links.global.get() || !options.global)
+            && (links.permanent.get() || !options.no_delete)
+            && !tables.collector.has_work();
+        is_done.then(|| Handle::new(&library, &tables))
+    }
+
     /// Does all that [`open`](Self::open) does before it runs the library's code, then undoes it.
     ///
     /// # Safety
@@ -187,19 +211,8 @@ impl Loader {
         steps: impl FnOnce(&mut Load) -> Result<T, Error>,
     ) -> Result<T, Error> {
         self.meet_host().about(name)?;
-        self.owning(Load::new(self, self.space_for(options).about(name)?), steps)
-    }
-
-    fn space_for(&'static self, options: &OpenOptions<'_>) -> Result<Shared<Space>, ErrorKind> {
-        let tables = self.tables();
-        Ok(match (options.namespace, tables.object_at(options.caller)) {
-            (Some(namespace), _) if !core::ptr::eq(namespace.loader, self) => {
-                return Err(ErrorKind::InvalidArgument("the namespace belongs to another loader"));
-            }
-            (Some(namespace), _) => namespace.space.clone(),
-            (None, Some(caller)) => caller.space.clone(),
-            (None, None) => tables.main_space()?.clone(),
-        })
+        let space = self.tables().space_for(options);
+        self.owning(Load::new(self, space.about(name)?), steps)
     }
 
     /// The object whose code is at `address`, or else the program.
@@ -211,6 +224,19 @@ impl Loader {
             return self.adopt(library).map(Some);
         }
         Ok(known.or_else(|| self.tables().program()))
+    }
+}
+
+impl Tables {
+    fn space_for(&self, options: &OpenOptions<'_>) -> Result<Shared<Space>, ErrorKind> {
+        Ok(match (options.namespace, self.object_at(options.caller)) {
+            (Some(namespace), _) if !core::ptr::eq(namespace.loader, self.loader) => {
+                return Err(ErrorKind::InvalidArgument("the namespace belongs to another loader"));
+            }
+            (Some(namespace), _) => namespace.space.clone(),
+            (None, Some(caller)) => caller.space.clone(),
+            (None, None) => self.main_space()?.clone(),
+        })
     }
 }
 
@@ -364,6 +390,15 @@ impl Drop for Handle {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let object = unsafe { ManuallyDrop::take(&mut self.object) };
+        if cfg!(feature = "fast-lookup") {
+            let tables = object.loader.tables();
+            let opens = &object.links(&tables).opens;
+            // It stays, and nothing else is waiting to go, so this need not wait for the load lock.
+            if opens.get() > 1 && !tables.collector.has_work() {
+                opens.update(|count| count - 1);
+                return drop(object);
+            }
+        }
         // The closure drops this pointer. One that outlived the lock would let the next open begin
         // while the library still had its memory and its part of the TLS reserve.
         object.loader.operate(move || {

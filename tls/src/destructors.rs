@@ -137,6 +137,13 @@ impl Runtime {
         Ok(())
     }
 
+    /// The owner of the calling thread's newest destructor.
+    #[doc(hidden)]
+    pub fn newest_owner(&self) -> Option<usize> {
+        // SAFETY: a link lives as long as its thread.
+        Some(unsafe { self.pending()?.waiting.first()?.as_ref() }.owner)
+    }
+
     /// Begins a run, unless the newest one can take another record.
     fn continue_run(&self, pending: &Pending, layout: Layout) -> Result<(), Error> {
         let Some(forwarding) = self.forwarding.get() else { return Ok(()) };

@@ -95,12 +95,14 @@ pub unsafe extern "C" fn cxa_thread_atexit(
         }
     }
     let loader = loader();
-    let pin = loader.pin(library.addr()).or_else(|| loader.pin(destructor as usize));
-    let owner = pin.as_ref().map_or(0, |pin| pin.0.address());
-    // SAFETY: the caller vouches for the call, and the pin keeps its code in place.
-    match unsafe {
-        loader.embedder.tls().at_thread_exit_for(owner, destructor, object, UntilItRan(pin))
-    } {
+    let (tls, place) = (loader.embedder.tls(), loader.locate(library.addr()));
+    let place = place.or_else(|| loader.locate(destructor as usize));
+    let owner = place.map_or(0, |place| place.link_map);
+    // An older destructor of the same library runs after this one, so its pin serves for both.
+    let pin =
+        place.filter(|_| tls.newest_owner() != Some(owner)).and_then(|it| loader.pin(it.start));
+    // SAFETY: the caller vouches for the call, and a pin keeps its code in place.
+    match unsafe { tls.at_thread_exit_for(owner, destructor, object, UntilItRan(pin)) } {
         Ok(()) => 0,
         Err(_) => -1,
     }

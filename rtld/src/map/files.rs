@@ -10,9 +10,9 @@ use crate::error::{About, Attempt, Error, ErrorKind};
 use crate::map::source::{Candidate, OpenFile, Source};
 use crate::map::{Load, Need};
 use crate::platform::{Access, FileStatus, MapRequest, OsError, Placement};
-use crate::search::{self, Files, Reason, Requester};
+use crate::search::{self, Files, Reason, Requester, Settings};
 use crate::state::{Event, Key, Loader, Object, Sought};
-use crate::support::{ByteString, PageSize, Pages, Shared, TryVec, unmappable};
+use crate::support::{ByteString, OutOfMemory, PageSize, Pages, Shared, TryVec, unmappable};
 
 pub(crate) enum Found {
     /// The search led to a file that is already loaded.
@@ -45,6 +45,11 @@ impl Load {
             outcome: None,
         };
         loop {
+            let (mut settings, pruned) = (settings, probe.pruned(&settings).about(need.name)?);
+            if let Some([whole, rest]) = pruned.as_deref() {
+                settings.library_path = rest.as_bytes();
+                probe.has_skipped |= whole != rest;
+            }
             search::find(&settings, requester, sought, &mut probe).about(need.name)?;
             if !cfg!(feature = "linux") || !probe.has_skipped {
                 break;
@@ -101,6 +106,15 @@ struct Probe<'a> {
 }
 
 impl Probe<'_> {
+    /// The library path with and without its missing directories, if those are to be passed over.
+    fn pruned(
+        &self,
+        settings: &Settings<'_>,
+    ) -> Result<Option<Shared<[ByteString; 2]>>, OutOfMemory> {
+        let applies = cfg!(feature = "linux") && self.may_skip && !settings.library_path.is_empty();
+        applies.then(|| self.load.loader.tables().directories.pruned(settings)).transpose()
+    }
+
     /// The outcome of the search, if this file ends it.
     fn judge(&mut self, path: &CStr, reason: Reason) -> Option<Result<Found, Error>> {
         if let Some(shortage) = self.shortage.take() {
@@ -144,34 +158,28 @@ impl Files for Probe<'_> {
     }
 
     fn is_directory(&mut self, path: &CStr) -> bool {
-        self.load
-            .loader
-            .platform
-            .open(path)
-            .map(|file| self.load.loader.platform.close(file))
-            .is_ok()
+        let platform = self.load.loader.platform;
+        !self.is_missing(path.to_bytes())
+            && platform.open(path).map(|it| platform.close(it)).is_ok()
     }
 
-    fn is_known_missing(&mut self, directory: &[u8]) -> bool {
-        let skips = cfg!(feature = "linux")
-            && self.may_skip
-            && self.load.loader.tables().directories.exists(directory) == Some(false);
-        self.has_skipped |= skips;
-        skips
-    }
-
-    fn found_nothing_in(&mut self, directory: &[u8]) {
-        let loader = self.load.loader;
+    fn is_missing(&mut self, directory: &[u8]) -> bool {
         // What a relative path means changes with the current directory.
-        if cfg!(feature = "linux")
-            && self.may_skip
-            && directory.starts_with(b"/")
-            && loader.tables().directories.exists(directory).is_none()
-            && let Ok(path) = ByteString::new(directory)
-        {
-            let opened = loader.platform.open(path.as_c_str()).map(|it| loader.platform.close(it));
-            loader.tables().directories.note(directory, opened != Err(OsError::NotFound));
+        if !(cfg!(feature = "linux") && self.may_skip && directory.starts_with(b"/")) {
+            return false;
         }
+        let loader = self.load.loader;
+        let noted = loader.tables().directories.exists(directory);
+        let probe = || {
+            let path = ByteString::new(directory).ok()?;
+            let opened = loader.platform.open(path.as_c_str()).map(|it| loader.platform.close(it));
+            let exists = opened != Err(OsError::NotFound);
+            loader.tables().directories.note(path, exists);
+            Some(exists)
+        };
+        let is_missing = noted.or_else(probe) == Some(false);
+        self.has_skipped |= is_missing;
+        is_missing
     }
 }
 

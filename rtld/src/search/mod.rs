@@ -90,15 +90,11 @@ pub trait Files {
         false
     }
 
-    /// Whether an earlier search has shown that there is no such `directory`.
+    /// Whether there is no such `directory`, so that its candidates need not be tried.
     #[doc(hidden)]
-    fn is_known_missing(&mut self, _directory: &[u8]) -> bool {
+    fn is_missing(&mut self, _directory: &[u8]) -> bool {
         false
     }
-
-    /// No candidate in `directory` was taken.
-    #[doc(hidden)]
-    fn found_nothing_in(&mut self, _directory: &[u8]) {}
 }
 
 /// Offers `files` each candidate for the library `name`, until it takes one.
@@ -196,7 +192,7 @@ impl<F: Files> Search<'_, F> {
         while let Some(shorter) = directory.strip_suffix(b"/") {
             directory = shorter;
         }
-        if self.files.is_known_missing(directory) {
+        if self.files.is_missing(directory) {
             return Ok(());
         }
         if let Some(levels) = self.settings.hwcaps
@@ -209,9 +205,7 @@ impl<F: Files> Search<'_, F> {
                 )?;
             }
         }
-        self.try_path(&[directory, b"/", self.name], reason)?;
-        self.files.found_nothing_in(directory);
-        Ok(())
+        self.try_path(&[directory, b"/", self.name], reason)
     }
 
     fn try_path(&mut self, parts: &[&[u8]], reason: Reason) -> Result<(), Stop<F::Found>> {

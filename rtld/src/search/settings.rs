@@ -97,7 +97,7 @@ impl<'a> Settings<'a> {
         Self { hwcaps: crate::arch::HWCAPS, ..Self::linux(Machine::NATIVE) }
     }
 
-    pub(super) fn library_path_entries(&self) -> impl Iterator<Item = &'a [u8]> {
+    pub(crate) fn library_path_entries(&self) -> impl Iterator<Item = &'a [u8]> {
         let list = Some(self.library_path).filter(|list| !list.is_empty() && !self.untrusted);
         list.into_iter().flat_map(|list| list.split(|byte| b":;".contains(byte)))
     }
