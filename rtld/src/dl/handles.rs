@@ -235,8 +235,13 @@ unsafe fn symbol(
     let name = unsafe { c_string(name) }.unwrap_or_default();
     let query = query(name.to_bytes(), version);
     let outcome = match handle {
-        RTLD_DEFAULT => loader().look_up_from(caller.addr(), Among::Scope, &query),
-        RTLD_NEXT => loader().look_up_from(caller.addr(), Among::Next, &query),
+        RTLD_DEFAULT | RTLD_NEXT => {
+            let among = if handle == RTLD_NEXT { Among::Next } else { Among::Scope };
+            match loader().host() {
+                Some(host) => loader().look_up_beside(host, caller.addr(), among, &query),
+                None => loader().look_up_from(caller.addr(), among, &query),
+            }
+        }
         // SAFETY: the caller vouches that the handle is open.
         _ => match unsafe { object_of(handle) } {
             // SAFETY: as above.

@@ -5,6 +5,7 @@
 //! export them. Those that depend on their caller have a second form that takes its address.
 
 mod error;
+mod from_host;
 mod handles;
 mod info;
 mod objects;

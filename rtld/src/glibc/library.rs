@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::Release;
 use core::{fmt, ptr};
 
 use underpin_elf::{
-    Dynamic, DynamicSymbols, Elf, Name, RelocationKind, SegmentKind, Symbol, Wanted,
+    Dynamic, DynamicSymbols, Elf, Name, RelocationKind, Segment, SegmentKind, Symbol, Wanted,
 };
 
 use crate::linux;
@@ -161,8 +161,24 @@ impl<'a> Library<'a> {
 
     /// Whether `address` is in one of its segments.
     pub fn holds(&self, address: usize) -> bool {
+        self.segment_at(address).is_some()
+    }
+
+    /// The segment that `address` is in.
+    pub fn segment_at(&self, address: usize) -> Option<Segment> {
         let linked_at = underpin_elf::Vaddr(address.wrapping_sub(self.bias) as u64);
-        self.dynamic.elf().segments().containing(linked_at, 1).is_some()
+        self.dynamic.elf().segments().containing(linked_at, 1)
+    }
+
+    /// How far above its link-time addresses it is.
+    pub fn bias(&self) -> usize {
+        self.bias
+    }
+
+    /// The address of the entry in its symbol table that defines `name`.
+    pub fn symbol_entry(&self, name: &[u8], version: Wanted<'_>) -> Option<usize> {
+        let (index, _) = self.symbols.find(&Name::new(name), version)?;
+        Some(self.symbols.entry_locations(index)[0].expose_provenance())
     }
 
     /// The pages that its loader made read-only after relocation.

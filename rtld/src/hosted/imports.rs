@@ -1,7 +1,8 @@
 //! Shows our objects to the host's unwinders, garbage collectors, profilers and leak checkers.
 //!
 //! They ask glibc, through `dl_iterate_phdr`, `dladdr` and `_dl_find_object`. So each load points the
-//! host's imports of those at functions of ours, which add to what the former ones answer.
+//! host's imports of those at functions of ours, which add to what the former ones answer. The first
+//! load also changes libc's [`exports`], for the libraries that glibc opens between two of our loads.
 //!
 //! For unwinders `__register_frame_info` would also work, but it makes every throw in the process take
 //! a lock, and the first one sort every registered table.
@@ -16,7 +17,7 @@ use core::{mem, ptr};
 use super::libraries::soname;
 use super::process::process;
 use super::system_loader::{self, Listed};
-use super::{LOADER, startup, unwinder};
+use super::{LOADER, exports, startup, unwinder};
 use crate::dl::{self, AddressInfo, PhdrInfo};
 use crate::error::ErrorKind;
 use crate::glibc::{ImportSlot, Library};
@@ -120,6 +121,15 @@ pub(super) fn redirect_new_libraries() -> Result<(), ErrorKind> {
     let failure = system_loader::walk(first, |position, listed| {
         pass.redirect(listed, position < startup::count()).map_or_else(Break, Continue)
     });
+    if new == counts[0]
+        && let Some(libc) = process()?.libc()
+    {
+        let change =
+            |function: usize| (NAMES[function], FORMER[function].load(Relaxed), ours(function));
+        // SAFETY: this thread holds the load lock, and our functions stay and call the former ones.
+        unsafe { exports::replace(&libc, [ITERATE, DLADDR, FIND_OBJECT].map(change)) };
+        pass.is_used = [true; 3];
+    }
     let tables = LOADER.tables();
     let progress = PROGRESS.get(&tables);
     progress.is_used.set(pass.is_used);

@@ -5,6 +5,7 @@
 
 mod debugger;
 mod environment;
+mod exports;
 mod globals;
 mod imports;
 mod keys;

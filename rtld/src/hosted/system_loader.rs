@@ -8,8 +8,8 @@ use core::{mem, ptr};
 
 use underpin_elf::{Dynamic, Elf, SegmentKind, Segments};
 
-use super::LOADER;
 use super::process::{Process, process};
+use super::{LOADER, exports};
 use crate::error::ErrorKind;
 use crate::state::{Hold, HostLibrary, LinkMap, PhdrInfo, Tables};
 use crate::support::unwinding::may_throw;
@@ -89,7 +89,9 @@ static FIRST_ITERATE: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) fn glibcs_iterate() -> usize {
     if FIRST_ITERATE.load(Acquire) == 0 {
-        replace_iterate(0, imported_iterate());
+        let (imported, libc) = (imported_iterate(), process().ok().and_then(Process::libc));
+        let original = libc.and_then(|libc| exports::original(&libc, b"dl_iterate_phdr", imported));
+        replace_iterate(0, original.unwrap_or(imported));
     }
     FIRST_ITERATE.load(Acquire)
 }

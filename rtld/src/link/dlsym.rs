@@ -26,7 +26,7 @@ enum Outcome {
 }
 
 #[cold]
-fn undefined(file: &[u8], query: &Query<'_>) -> Error {
+pub(crate) fn undefined(file: &[u8], query: &Query<'_>) -> Error {
     let symbol = SymbolName::new(query.name.as_bytes(), version_of(query.wanted));
     Error::new(file, ErrorKind::UndefinedSymbol(symbol))
 }
@@ -100,7 +100,7 @@ impl Object {
 
     /// Searches the first `objects` of a look-up. They outlive this one, so no lock is needed.
     #[cfg_attr(feature = "fast-lookup", inline(always))]
-    fn look_through(
+    pub(crate) fn look_through(
         &self,
         objects: &[Shared<Self>],
         among: Among,

@@ -22,7 +22,7 @@ fn passes_under_both_unwinders(program: &Path, plugins: &[PathBuf]) {
 }
 
 #[test]
-fn c_host_loads_and_unloads_libstdcxx_with_its_plugin() {
+fn c_host_unloads_a_plugin_and_keeps_its_libstdcxx() {
     passes_under_both_unwinders(&host("c_host.c", Whose::Underpin).build(), &[thrower()]);
 }
 
@@ -155,4 +155,33 @@ fn what_was_learnt_of_the_hosts_libraries_goes_when_it_unloads_one() {
         system-open o @o global; try x @x; open y @y; call y call_u";
     let transcript = Script::new(&[&a, &b, &other, &x, &y], commands).transcript(Whose::Underpin);
     assert_eq!(transcript, "refused, a, unmapped, refused, b");
+}
+
+#[test]
+fn two_copies_of_the_loader_both_show_what_they_load() {
+    let folder = xtask::paths::Scratch::new("two-loaders");
+    let loaders = ["one.so", "two.so"].map(|name| folder.copy(dist::capi(), name));
+    let plugins =
+        ["thrower1", "thrower2", "thrower3"].map(|name| library(name, "thrower.cpp").build());
+    let run = Run::new(host("two_loaders.c", Whose::Glibc).build()).args(loaders).args(plugins);
+    assert_eq!(run.stdout(), "3 plugins\n");
+}
+
+#[test]
+fn default_and_next_reach_what_glibc_has_opened() {
+    let a = quiet("a").build();
+    Script::new(&[&a], "system-open a @a; next who; system-open a @a global; next who")
+        .both_print("undefined, a");
+    for &whose in Whose::ALL {
+        let asking = library("asking", "asking.c").needs(&a);
+        let ours = |it: xtask::Fixture| it.flag("-DUNDERPIN").flag("-I").flag(dist::include_dir());
+        let asking = if whose == Whose::Underpin { ours(asking) } else { asking }.build();
+        let commands =
+            "system-open s @asking; call s next_who; call s next_from_host; call s default_who";
+        assert_eq!(
+            Script::new(&[&asking], commands).transcript(whose),
+            "a, undefined, asking",
+            "{whose:?}"
+        );
+    }
 }
