@@ -131,7 +131,9 @@ unsafe impl Embedder for Guest {
 
     fn loaded(&self, object: &Object) -> Result<(), Error> {
         let prepared = stacks::provide_for(object).and_then(|()| imports::redirect_new_libraries());
-        prepared.and_then(|()| unwinder::add(object)).map_err(|cause| object.error(cause))
+        prepared.and_then(|()| unwinder::add(object)).map_err(|cause| object.error(cause))?;
+        system_loader::alert_interposer();
+        Ok(())
     }
 
     fn unloading(&self, object: &Object) {

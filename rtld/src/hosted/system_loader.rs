@@ -201,7 +201,7 @@ fn open(path: &CStr, flags: c_int) -> Result<*mut c_void, ErrorKind> {
              link the program with that library, such as -lm, or open it before other threads fork",
         ));
     }
-    // SAFETY: both callers load no code but glibc's own.
+    // SAFETY: no caller loads any code but glibc's own.
     Ok(unsafe { libc::dlopen(path.as_ptr(), flags) })
 }
 
@@ -240,6 +240,19 @@ pub(super) unsafe fn library_of(
         false => ControlFlow::Continue(()),
     });
     Ok(library.transpose()?.map(|library| HostLibrary { hold, ..library }))
+}
+
+/// Makes a call that changes nothing, if a tool has replaced `dlopen`. Profilers such as heaptrack read
+/// the list of libraries again only after one.
+pub(super) fn alert_interposer() {
+    let definer = LOADER.startup().iter().find(|it| it.range().contains(&(libc::dlopen as *const () as usize)));
+    if definer.is_some_and(|it| it.soname() != Some(c"libc.so.6"))
+        && let Ok(program) = open(c"", libc::RTLD_LAZY)
+        && !program.is_null()
+    {
+        // SAFETY: the handle has just been opened.
+        unsafe { libc::dlclose(program) };
+    }
 }
 
 /// Keeps glibc from unloading the library that we are part of, since much will point into it.

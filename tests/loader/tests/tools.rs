@@ -112,3 +112,30 @@ fn valgrind_takes_none_of_the_loaders_tables_for_possibly_lost() {
         assert_eq!(valgrind.stdin(commands.as_bytes()).stdout(), "+a\n-a\n+a\n-a\n", "{whose:?}");
     }
 }
+
+#[test]
+fn the_thread_sanitiser_finds_no_race_in_threads_that_open_throw_and_close() {
+    let sanitised = |fixture: xtask::Fixture| fixture.flags(["-g", "-fsanitize=thread"]).build();
+    let plugins = ["thrower", "second"].map(|name| sanitised(library(name, "thrower.cpp")));
+    // Its shadow memory has no room for the wide choice of addresses that recent kernels make.
+    let run = Run::host(tool::require("setarch", "util-linux")).arg("-R");
+    let outcome = run.arg(sanitised(host("cxx_host.cpp", Whose::Underpin))).args(plugins).outcome();
+    assert!(outcome.status.success() && outcome.stderr.is_empty(), "{outcome:?}");
+}
+
+#[test]
+fn heaptrack_names_a_plugins_function_and_counts_no_leak_for_a_reload() {
+    let (folder, plugin) = (Scratch::new("heaptrack"), library("thrower", "thrower.cpp").build());
+    let program = Script::new(&[], "").run(Whose::Underpin).command().get_program().to_owned();
+    let report = |reloads: usize| {
+        let log = folder.join(reloads.to_string());
+        let cycle = format!("open\ta\t{}\nkeep\ta\tcatch_inside\nrun\nclose\ta\n", plugin.display());
+        let heaptrack = Run::host(tool::require("heaptrack", "heaptrack")).arg("-o").arg(&log);
+        heaptrack.arg(&program).stdin(cycle.repeat(reloads)).stdout();
+        Run::host("heaptrack_print").arg(log.with_extension("zst")).stdout()
+    };
+    let [few, many] = [2, 20].map(report);
+    let leaked = |report: &str| report.split_once("total memory leaked:").unwrap().1.to_owned();
+    assert_eq!(leaked(&few), leaked(&many));
+    assert!(many.contains("catch_inside"), "{many}");
+}
