@@ -391,9 +391,9 @@ impl Drop for Handle {
         // SAFETY: the field is not used again.
         let object = unsafe { ManuallyDrop::take(&mut self.object) };
         if cfg!(feature = "fast-lookup") {
-            let tables = object.loader.tables();
+            // A thread sanitiser learns from the load lock that this thread is done with the library.
+            let (_load, tables) = (object.loader.lock(LongLock::Load), object.loader.tables());
             let opens = &object.links(&tables).opens;
-            // It stays, and nothing else is waiting to go, so this need not wait for the load lock.
             if opens.get() > 1 && !tables.collector.has_work() {
                 opens.update(|count| count - 1);
                 return drop(object);

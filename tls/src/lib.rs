@@ -32,7 +32,7 @@ pub use guest::{Host, ThreadId};
 pub use linux::Linux;
 #[cfg(all(feature = "linux", target_os = "linux"))]
 #[doc(hidden)]
-pub use linux::{LeakChecker, kernel};
+pub use linux::{Sanitiser, kernel};
 pub use module::Module;
 pub use owned::{StaticArea, ThreadBlock};
 pub use registry::ModuleId;

@@ -14,7 +14,7 @@ use underpin_rtld::start::{
     self, Heap, Hooks, LoadedProgram, MappedProgram, Process, Request, Stack, ThreadPlan,
 };
 use underpin_rtld::{Arguments, DebugInterface, Embedder, Error, Event, Loader, Object, Pin};
-use underpin_tls::{LeakChecker, Runtime};
+use underpin_tls::{Runtime, Sanitiser};
 
 use crate::linux::output::{self, Stream};
 use crate::linux::{self, AT_EXECFN, LINUX, Vdso};
@@ -37,7 +37,7 @@ static INTERPRETER: Interpreter = Interpreter {
     unwinder: Once::new(),
     llvm_unwinder: Once::new(),
     origin: Once::new(),
-    leak_checker: Once::new(),
+    sanitiser: Once::new(),
 };
 
 underpin_rtld::runtime_support!(LINUX, without_unwinder);
@@ -61,7 +61,7 @@ struct Interpreter {
     llvm_unwinder: Once<Option<CString>>,
     /// The directory of the program's real file.
     origin: Once<Vec<u8>>,
-    leak_checker: Once<Option<LeakChecker>>,
+    sanitiser: Once<Option<Sanitiser>>,
 }
 
 /// What is known before anything is loaded.
@@ -199,7 +199,7 @@ unsafe impl Hooks for Interpreter {
         }
         let definition = |name: &[u8]| program.objects().find_map(|it| it.definition(name));
         // SAFETY: the start-up objects stay.
-        self.leak_checker.set(unsafe { LeakChecker::find(definition) });
+        self.sanitiser.set(unsafe { Sanitiser::find(definition) });
         // SAFETY: this is the stage that it asks for.
         let examine = || unsafe { glibc::examine(program, stack, self.options().is_secure) };
         handover::while_mapped(program, examine)
@@ -297,8 +297,7 @@ unsafe impl Embedder for Interpreter {
 
     fn loaded(&self, object: &Object) -> Result<(), Error> {
         // Only a library that is opened later can have its variables outside static TLS.
-        if let (Some(&Some(checker)), false) =
-            (self.leak_checker.get(), object.is_part_of_start_up())
+        if let (Some(&Some(checker)), false) = (self.sanitiser.get(), object.is_part_of_start_up())
         {
             // SAFETY: a sanitiser starts before the code that could open a library.
             unsafe { TLS_SYSTEM.show_to(checker, &TLS) };

@@ -29,6 +29,8 @@ impl Loader {
         impl Drop for ThenCollect {
             fn drop(&mut self) {
                 self.0.collect();
+                #[cfg(feature = "hosted")]
+                crate::support::free_what_waited();
             }
         }
         self.holding(LongLock::Load, || self.owning(ThenCollect(self), |_| operation()))

@@ -57,7 +57,7 @@ pub(super) fn adopt() -> Result<(), ErrorKind> {
     debugger::find_host(&objects);
     imports::find_host(&objects);
     unwinder::find_host(&objects);
-    tls::find_leak_checker(&objects);
+    tls::find_sanitiser(&objects);
     let tables = LOADER.tables();
     // SAFETY: it goes no further than the start-up objects, which are never unloaded.
     let last = unsafe { LinkMap::list(process.program) }.nth(count - 1);

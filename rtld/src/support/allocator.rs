@@ -107,10 +107,7 @@ pub(crate) mod pool {
     /// `block` came from [`allocate`] with this layout, and is not used again.
     #[inline(never)]
     pub(super) unsafe fn deallocate(block: NonNull<u8>, layout: Layout) {
-        let is_usual = !is_in(0, block)
-            && NEWEST[0].load(Relaxed) == 0
-            && TO_FREE.load(Relaxed).is_null()
-            && !is_locked_by_us();
+        let is_usual = !is_in(0, block) && NEWEST[0].load(Relaxed) == 0 && !is_locked_by_us();
         // SAFETY: by the contract. In the usual case the block cannot be the pool's.
         unsafe {
             match is_usual {
@@ -172,7 +169,6 @@ pub(crate) mod pool {
         } else if is_locked_by_us() {
             &TO_FREE
         } else {
-            free_what_waited();
             // SAFETY: by the contract.
             return unsafe { alloc::alloc::dealloc(block.as_ptr(), layout) };
         };
@@ -184,7 +180,12 @@ pub(crate) mod pool {
         });
     }
 
-    fn free_what_waited() {
+    /// The caller holds the load lock, as those who allocated the blocks did. A thread sanitiser sees
+    /// that lock, and none of ours.
+    pub fn free_what_waited() {
+        if TO_FREE.load(Relaxed).is_null() || is_locked_by_us() {
+            return;
+        }
         let mut block = TO_FREE.swap(ptr::null_mut(), Acquire);
         while !block.is_null() {
             // SAFETY: the whole list is now ours, and each block notes its own layout.

@@ -16,7 +16,7 @@ pub(crate) mod unwinding;
 
 pub(crate) use self::allocator::LockSafe;
 #[cfg(feature = "hosted")]
-pub(crate) use self::allocator::pool::TABLES_LOCK;
+pub(crate) use self::allocator::pool::{TABLES_LOCK, free_what_waited};
 pub use self::byte_string::{ByteString, directory, file_name};
 pub use self::fallible::OutOfMemory;
 pub(crate) use self::fallible::{

@@ -119,8 +119,11 @@ fn the_thread_sanitiser_finds_no_race_in_threads_that_open_throw_and_close() {
     let plugins = ["thrower", "second"].map(|name| sanitised(library(name, "thrower.cpp")));
     // Its shadow memory has no room for the wide choice of addresses that recent kernels make.
     let run = Run::host(tool::require("setarch", "util-linux")).arg("-R");
-    let outcome = run.arg(sanitised(host("cxx_host.cpp", Whose::Underpin))).args(plugins).outcome();
-    assert!(outcome.status.success() && outcome.stderr.is_empty(), "{outcome:?}");
+    for &whose in &Whose::ALL[1..] {
+        let outcome =
+            run.clone().arg(sanitised(host("cxx_host.cpp", whose))).args(&plugins).outcome();
+        assert!(outcome.status.success() && outcome.stderr.is_empty(), "{whose:?} {outcome:?}");
+    }
 }
 
 #[test]
@@ -129,7 +132,8 @@ fn heaptrack_names_a_plugins_function_and_counts_no_leak_for_a_reload() {
     let program = Script::new(&[], "").run(Whose::Underpin).command().get_program().to_owned();
     let report = |reloads: usize| {
         let log = folder.join(reloads.to_string());
-        let cycle = format!("open\ta\t{}\nkeep\ta\tcatch_inside\nrun\nclose\ta\n", plugin.display());
+        let cycle =
+            format!("open\ta\t{}\nkeep\ta\tcatch_inside\nrun\nclose\ta\n", plugin.display());
         let heaptrack = Run::host(tool::require("heaptrack", "heaptrack")).arg("-o").arg(&log);
         heaptrack.arg(&program).stdin(cycle.repeat(reloads)).stdout();
         Run::host("heaptrack_print").arg(log.with_extension("zst")).stdout()

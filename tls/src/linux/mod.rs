@@ -2,8 +2,10 @@
 //! never calls `malloc` and never changes `errno`, so it is safe in a signal handler.
 
 pub mod kernel;
+mod sanitiser;
 
 use self::kernel::{Stream, abi, call};
+pub use self::sanitiser::Sanitiser;
 use crate::System;
 use core::alloc::Layout;
 use core::fmt;
@@ -30,28 +32,10 @@ pub struct Linux {
     pool: spin::Mutex<Pool>,
     /// No signal handler can exist yet, so blocking signals would only cost two system calls.
     is_starting: AtomicBool,
-    leak_checker: spin::Once<LeakChecker>,
+    sanitiser: spin::Once<Sanitiser>,
     /// A large block was mapped before the leak checker was known. It objects to being told of the end
     /// of a region whose start it has missed.
     has_unshown_block: AtomicBool,
-}
-
-/// A sanitiser's functions to add and remove a region in which it looks for pointers to the heap.
-#[derive(Clone, Copy, Debug)]
-#[doc(hidden)]
-pub struct LeakChecker([unsafe extern "C" fn(usize, usize); 2]);
-
-impl LeakChecker {
-    /// The program's, if it has one.
-    ///
-    /// # Safety
-    /// `definition` gives the address of the function with a name, which stays loaded.
-    pub unsafe fn find(definition: impl Fn(&[u8]) -> Option<usize>) -> Option<Self> {
-        let add = definition(b"__lsan_register_root_region")?;
-        let remove = definition(b"__lsan_unregister_root_region")?;
-        // SAFETY: `<sanitizer/lsan_interface.h>` gives both that type.
-        Some(Self([add, remove].map(|at| unsafe { core::mem::transmute(word(at)) })))
-    }
 }
 
 #[derive(Debug, Default)]
@@ -62,14 +46,17 @@ struct Pool {
     fresh: core::ops::Range<usize>,
     /// The newest chunk, or zero. Each starts with the address of the one before.
     newest: usize,
+    /// Under a race sanitiser, an unused mapping or zero. Each starts with the next, and its own pages.
+    retired: usize,
 }
 
 impl Linux {
     /// A system that has mapped nothing yet.
     pub const fn new() -> Self {
-        let pool = spin::Mutex::new(Pool { free: [0; CLASSES], fresh: 0..0, newest: 0 });
+        let pool =
+            spin::Mutex::new(Pool { free: [0; CLASSES], fresh: 0..0, newest: 0, retired: 0 });
         let (is_starting, has_unshown_block) = (AtomicBool::new(false), AtomicBool::new(false));
-        Self { pool, is_starting, leak_checker: spin::Once::new(), has_unshown_block }
+        Self { pool, is_starting, sanitiser: spin::Once::new(), has_unshown_block }
     }
 
     /// A system that blocks no signals until [`expect_signals`](Self::expect_signals).
@@ -89,38 +76,49 @@ impl Linux {
         self.is_starting.store(false, Relaxed);
     }
 
-    /// From now on `checker` scans our memory. Otherwise it would report whatever only a thread-local
-    /// variable points to.
+    /// From now on `sanitiser` knows of our memory.
     ///
     /// # Safety
     /// The sanitiser has started, and this is the system of `runtime`.
     #[doc(hidden)]
-    pub unsafe fn show_to(&self, checker: LeakChecker, runtime: &crate::Runtime) {
+    pub unsafe fn show_to(&self, sanitiser: Sanitiser, runtime: &crate::Runtime) {
         let _not_during_fork = runtime.lock_modules();
-        self.leak_checker.call_once(|| {
-            let mut chunk = self.pool.lock().newest;
-            while chunk != 0 {
-                // SAFETY: by the contract, and a chunk is never unmapped.
-                unsafe {
-                    checker.0[0](chunk, CHUNK);
-                    chunk = word(chunk).read();
-                }
+        self.sanitiser.call_once(|| {
+            if let Sanitiser::Leaks([add, _]) = sanitiser {
+                // SAFETY: by the contract.
+                self.pool.lock().chunks().for_each(|chunk| unsafe { add(chunk, CHUNK) });
             }
-            checker
+            sanitiser
         });
     }
 
     fn map(&self, size: usize) -> Option<usize> {
-        let start = kernel::map_zeroed(size)?;
-        if let Some(LeakChecker([add, _])) = self.leak_checker.get() {
-            // SAFETY: the sanitiser has started.
-            unsafe { add(start, size) };
+        let (access, kind) =
+            (abi::PROT_READ | abi::PROT_WRITE, abi::MAP_PRIVATE | abi::MAP_ANONYMOUS);
+        // SAFETY: the sanitiser has started, and the mapping replaces only what is ours and unused.
+        unsafe {
+            match self.sanitiser.get() {
+                None => kernel::map_zeroed(size),
+                Some(Sanitiser::Leaks([add, _])) => {
+                    kernel::map_zeroed(size).inspect(|&at| add(at, size))
+                }
+                Some(Sanitiser::Races(map)) => {
+                    let old = self.pool.lock().take_retired(size);
+                    let kind = kind | old.map_or(0, |_| abi::MAP_FIXED);
+                    Some(map(old.unwrap_or(0), size.next_multiple_of(PAGE), access, kind, -1, 0))
+                        .filter(|&at| at != usize::MAX)
+                }
+            }
         }
-        Some(start)
+    }
+
+    /// Whether nothing new may come from the pool.
+    fn shuns_pool(&self) -> bool {
+        matches!(self.sanitiser.get(), Some(Sanitiser::Races(_)))
     }
 
     fn map_block(&self, size: usize) -> Option<usize> {
-        self.has_unshown_block.fetch_or(!self.leak_checker.is_completed(), Relaxed);
+        self.has_unshown_block.fetch_or(!self.sanitiser.is_completed(), Relaxed);
         self.map(size)
     }
 
@@ -141,6 +139,23 @@ fn word(address: usize) -> *mut usize {
 }
 
 impl Pool {
+    fn chunks(&self) -> impl Iterator<Item = usize> {
+        // SAFETY: a chunk is never unmapped, and its first word never changes.
+        let older = |&chunk: &usize| (chunk != 0).then(|| unsafe { word(chunk).read() });
+        core::iter::successors(Some(self.newest), older).filter(|&chunk| chunk != 0)
+    }
+
+    fn take_retired(&mut self, size: usize) -> Option<usize> {
+        let mut link = &raw mut self.retired;
+        // SAFETY: each retired mapping is ours, and starts with those two words.
+        unsafe {
+            while *link != 0 && word(*link).add(1).read() != size.div_ceil(PAGE) {
+                link = word(*link);
+            }
+            (*link != 0).then(|| link.replace(word(*link).read()))
+        }
+    }
+
     fn take(&mut self, class: usize, system: &Linux) -> Option<usize> {
         let (size, used) = (SMALLEST << class, self.free[class]);
         if used != 0 {
@@ -154,7 +169,8 @@ impl Pool {
         if self.fresh.len() < size {
             let chunk = system.map(CHUNK)?;
             // SAFETY: the chunk is new, and no piece has its first bytes.
-            unsafe { word(chunk).write(core::mem::replace(&mut self.newest, chunk)) };
+            unsafe { word(chunk).write_volatile(self.newest) };
+            self.newest = chunk;
             self.fresh = chunk + SMALLEST..chunk + CHUNK;
         }
         self.fresh.start += size;
@@ -170,7 +186,7 @@ unsafe impl System for Linux {
     }
 
     fn allocate_zeroed(&self, layout: Layout) -> Option<NonNull<u8>> {
-        let address = match class(layout) {
+        let address = match class(layout).filter(|_| !self.shuns_pool()) {
             Some(class) => self.pool.lock().take(class, self)?,
             None if layout.align() <= PAGE => self.map_block(layout.size())?,
             None => {
@@ -186,9 +202,11 @@ unsafe impl System for Linux {
 
     unsafe fn deallocate(&self, memory: NonNull<u8>, layout: Layout) {
         let address = memory.as_ptr().expose_provenance();
+        let is_pools =
+            || self.pool.lock().chunks().any(|chunk| address.wrapping_sub(chunk) < CHUNK);
         // SAFETY: the layout is the one that was allocated, so each case undoes its counterpart.
         unsafe {
-            let mapping = match class(layout) {
+            let mapping = match class(layout).filter(|_| !self.shuns_pool() || is_pools()) {
                 Some(class) => {
                     let mut pool = self.pool.lock();
                     return word(address).write(core::mem::replace(&mut pool.free[class], address));
@@ -196,10 +214,18 @@ unsafe impl System for Linux {
                 None if layout.align() <= PAGE => [address, layout.size()],
                 None => [word(address).sub(1).read(), layout.size() + layout.align()],
             };
-            if let Some(LeakChecker([_, remove])) = self.leak_checker.get()
-                && !self.has_unshown_block.load(Relaxed)
-            {
-                remove(mapping[0], mapping[1]);
+            match self.sanitiser.get() {
+                Some(Sanitiser::Races(_)) => {
+                    let mut pool = self.pool.lock();
+                    let older = core::mem::replace(&mut pool.retired, mapping[0]);
+                    return word(mapping[0])
+                        .cast::<[usize; 2]>()
+                        .write([older, mapping[1].div_ceil(PAGE)]);
+                }
+                Some(Sanitiser::Leaks([_, remove])) if !self.has_unshown_block.load(Relaxed) => {
+                    remove(mapping[0], mapping[1]);
+                }
+                _ => {}
             }
             let _ = call(abi::__NR_munmap, mapping);
         }
@@ -220,7 +246,9 @@ unsafe impl System for Linux {
     unsafe fn recover_from_fork(&self) {
         // SAFETY: whoever holds the pool's lock is not in this process.
         unsafe { self.pool.force_unlock() };
-        *self.pool.lock() = Pool::default();
+        let mut pool = self.pool.lock();
+        // The chunks stay listed, so that a piece is still known for one.
+        *pool = Pool { newest: pool.newest, ..Pool::default() };
     }
 
     fn block_signals(&self) -> u64 {

@@ -16,7 +16,7 @@ use core::mem::offset_of;
 use core::ops::ControlFlow::{Break, Continue};
 
 use underpin_tls::{
-    Dtv, Error, LeakChecker, Linux, Module, Region, Runtime, TlsIndex, thread_pointer,
+    Dtv, Error, Linux, Module, Region, Runtime, Sanitiser, TlsIndex, thread_pointer,
 };
 
 use self::host::GlibcHost;
@@ -166,11 +166,11 @@ pub(crate) unsafe fn host_module(id: usize) -> Result<Module, Error> {
     unsafe { runtime().register_host_module(id, threads::static_offset(glibcs_block(id))) }
 }
 
-/// Has the program's leak sanitiser, if it has one, scan our blocks.
-pub(super) fn find_leak_checker(startup: &[Shared<Object>]) {
+/// Tells the program's sanitiser, if it has one, of our blocks.
+pub(super) fn find_sanitiser(startup: &[Shared<Object>]) {
     // SAFETY: start-up objects stay, and a sanitiser starts no later than the first `malloc`.
     unsafe {
-        let found = LeakChecker::find(|name| startup.iter().find_map(|it| it.definition(name)));
+        let found = Sanitiser::find(|name| startup.iter().find_map(|it| it.definition(name)));
         found.inspect(|&checker| SYSTEM.show_to(checker, &RUNTIME));
     }
 }
