@@ -37,6 +37,8 @@ pub(crate) struct Pending {
     /// How many have been allocated, and how many have left `waiting`.
     allocated: Cell<usize>,
     removed: Cell<usize>,
+    /// How many are running.
+    running: Cell<usize>,
 }
 
 /// Leads to the first of some records, or is null.
@@ -144,6 +146,12 @@ impl Runtime {
         Some(unsafe { self.pending()?.waiting.first()?.as_ref() }.owner)
     }
 
+    /// Whether the calling thread is inside one of its destructors.
+    #[doc(hidden)]
+    pub fn is_in_destructor(&self) -> bool {
+        self.pending().is_some_and(|pending| pending.running.get() != 0)
+    }
+
     /// Begins a run, unless the newest one can take another record.
     fn continue_run(&self, pending: &Pending, layout: Layout) -> Result<(), Error> {
         let Some(forwarding) = self.forwarding.get() else { return Ok(()) };
@@ -236,7 +244,9 @@ impl Runtime {
             // SAFETY: it is the calling thread's record.
             let pending = unsafe { Thread::destructors(thread) };
             let before = pending.allocated.get();
-            for memory in (0..before.clamp(1, BATCH)).map_while(|_| self.system.allocate(layout)) {
+            // Spare records for another type of pin are in the way, and must not be buried by many more.
+            let count = if pending.spare.first().is_some() { 1 } else { before.clamp(1, BATCH) };
+            for memory in (0..count).map_while(|_| self.system.allocate(layout)) {
                 // SAFETY: the memory is fresh, and a record starts with its link.
                 unsafe {
                     let link = Link { next: Chain::default(), layout, run: run::<()>, owner: 0 };
@@ -286,8 +296,10 @@ impl Pending {
     /// # Safety
     /// The link has just left `waiting`, and the thread is done with its object.
     unsafe fn run(&self, link: NonNull<Link>) {
+        self.running.update(|count| count + 1);
         // SAFETY: the link is live, and its function is the one for its record.
-        unsafe { (link.as_ref().run)(self, link) }
+        unsafe { (link.as_ref().run)(self, link) };
+        self.running.update(|count| count - 1);
     }
 
     /// Makes a record spare, and returns what it held.

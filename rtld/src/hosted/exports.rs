@@ -1,8 +1,8 @@
 //! Points some of libc's exports at functions of ours, in this process's copy of its symbol table.
 //! What glibc binds from then on, for a library that it opens or for `dlsym`, gets those.
 //!
-//! Such an entry's size, which no longer means anything, keeps libc's own value. Another copy of this
-//! loader, which has been bound to our function, finds glibc's there.
+//! Such an entry's size keeps libc's own value, negated so that `dladdr` finds no address within it.
+//! Another copy of this loader, which has been bound to our function, finds glibc's there.
 
 use core::ptr;
 use core::sync::atomic::AtomicUsize;
@@ -27,8 +27,8 @@ fn entry(libc: &Library<'static>, name: &[u8], version: Wanted<'_>) -> Option<&'
 pub(super) fn original(libc: &Library<'static>, name: &[u8], imported: usize) -> Option<usize> {
     let [_, value, size] =
         (!libc.holds(imported)).then(|| entry(libc, name, Wanted::Default))??;
-    let at = |word: &AtomicUsize| word.load(Acquire).wrapping_add(libc.bias());
-    (at(value) == imported).then(|| at(size))
+    let is_it = value.load(Acquire).wrapping_add(libc.bias()) == imported;
+    is_it.then(|| libc.bias().wrapping_sub(size.load(Acquire)))
 }
 
 /// For each name and two functions, makes the export lead to the second if it now leads to the first.
@@ -57,7 +57,7 @@ pub(super) unsafe fn replace<const N: usize>(
     protect(Access { write: true, ..access }).ok()?;
     for &([_, value, size], old, new) in entries {
         if libc.holds(old) {
-            size.store(old - libc.bias(), Release);
+            size.store(libc.bias().wrapping_sub(old), Release);
         }
         value.store(new.wrapping_sub(libc.bias()), Release);
     }

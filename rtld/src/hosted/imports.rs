@@ -49,7 +49,7 @@ struct Progress {
     /// The PLT entry that is the function's address in a program that is not position-independent.
     stand_ins: Cell<[usize; 3]>,
     /// Another thread may have been binding these lazily as we wrote them, and have written last. Each
-    /// says whether its library stays for good.
+    /// says whether its library stays for good. The others are known to be there only while `counts` holds.
     were_unbound: RefCell<List<(ImportSlot, bool)>>,
 }
 
@@ -93,21 +93,20 @@ pub(super) fn redirect_new_libraries() -> Result<(), ErrorKind> {
     let (new, mut pass) = {
         let tables = LOADER.tables();
         let progress = PROGRESS.get(&tables);
-        let ([added, removed], mut slots) =
-            (progress.counts.get(), progress.were_unbound.borrow_mut());
-        slots.retain(|&(_, stays)| stays || removed == counts[1]);
+        let (before, mut slots) = (progress.counts.get(), progress.were_unbound.borrow_mut());
+        slots.retain(|&(_, stays)| stays || before == counts);
         for (slot, _) in slots.iter() {
             // SAFETY: the library is still there, and a slot that is bound lazily stays writable.
             let word = unsafe { slot.word() };
             let former = FORMER[slot.name].load(Relaxed);
             let _ = word.compare_exchange(former, ours(slot.name), Release, Relaxed);
         }
-        if progress.counts.get() == counts {
+        if before == counts {
             return Ok(());
         }
         let (was_used, stand_ins) = (progress.is_used.get(), progress.stand_ins.get());
         (
-            counts[0] - added,
+            counts[0] - before[0],
             Pass { was_used, is_used: was_used, stand_ins, were_unbound: List::new() },
         )
     };
@@ -169,7 +168,7 @@ impl Pass {
             let (function, word) = (slot.name, unsafe { slot.word() });
             self.stand_ins[function] = slot.stand_in.unwrap_or(self.stand_ins[function]);
             let is_unbound = slot.is_lazy && library.holds(word.load(Relaxed));
-            if !self.takes(&slot, is_unbound) {
+            if !self.takes(&slot, is_unbound, stays) {
                 continue;
             }
             if is_unbound {
@@ -187,7 +186,7 @@ impl Pass {
     }
 
     /// Whether a slot should be pointed at our function. That may change which one is the former.
-    fn takes(&self, slot: &ImportSlot, is_unbound: bool) -> bool {
+    fn takes(&self, slot: &ImportSlot, is_unbound: bool, is_startup: bool) -> bool {
         // SAFETY: its library is listed.
         let (function, old) = (slot.name, unsafe { slot.word() }.load(Relaxed));
         let former = FORMER[function].load(Relaxed);
@@ -211,7 +210,8 @@ impl Pass {
             return true;
         }
         // It is somebody's hook, which we must call. Once ours is in use, that may already call ours.
-        let joins = !self.was_used[function];
+        // And in a library that was opened later, it may be a private function, which can be unloaded.
+        let joins = is_startup && !self.was_used[function];
         if joins {
             FORMER[function].store(old, Release);
         }

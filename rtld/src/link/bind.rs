@@ -267,7 +267,7 @@ impl<'a> Searcher<'a> {
         if cfg!(feature = "hosted")
             && let Some(rival) = found.filter(|found| found.0 != position)
             && reference.symbol.is_defined()
-            && self.would_pin_plugin(object, rival)
+            && self.would_pin_plugin(object, reference, rival)
         {
             found = Some((position, reference.symbol));
         }
@@ -301,12 +301,21 @@ impl<'a> Searcher<'a> {
     /// Whether `object` is the C++ runtime, and `rival` is a copy of one of its templates in the plugin
     /// that is bringing it in. To use the copy would keep that plugin loaded for good.
     #[inline(never)]
-    fn would_pin_plugin(&self, object: &Object, (definer, rival): (usize, Symbol)) -> bool {
+    fn would_pin_plugin(
+        &self,
+        object: &Object,
+        own: &Reference<'_>,
+        (definer, rival): (usize, Symbol),
+    ) -> bool {
+        // `new` and `delete` are no templates, even where they are weak: they are there to be replaced.
+        let is_replaceable =
+            |name: Name<'_>| matches!(name.as_bytes(), [b'_', b'Z', b'n' | b'd', ..]);
         let definer = &self.objects[definer];
-        rival.binding() != Binding::Global
+        ![own.symbol.binding(), rival.binding()].contains(&Binding::Global)
             && definer.stage() == Stage::Mapped
             && object.is_cxx_runtime()
             && !definer.is_cxx_runtime()
+            && !own.name.is_some_and(is_replaceable)
     }
 
     /// The first definition from `start` on, and its object's position.

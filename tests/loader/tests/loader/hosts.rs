@@ -185,3 +185,17 @@ fn default_and_next_reach_what_glibc_has_opened() {
         );
     }
 }
+
+#[test]
+fn redirected_imports_survive_what_glibc_opens_and_closes() {
+    let definer = library("definer", "private_dladdr.c").flag("-DDEFINES").build();
+    let asker = library("asker", "private_dladdr.c").needs(definer).link_arg("-Wl,-z,lazy").build();
+    let run = Run::new(host("changing_host.c", Whose::Glibc).build()).arg(dist::capi());
+    assert_eq!(run.arg(quiet("a").build()).arg(asker).stdout(), "done\n");
+}
+
+#[test]
+fn a_plugin_that_brings_the_cxx_runtime_can_replace_its_operator_new() {
+    let plugin = library("new", "weak_new.cpp").flag("-O0").build();
+    Script::new(&[&plugin], "open n @new; call n who_allocates").both_print("the plugin");
+}

@@ -50,6 +50,14 @@ fn unloading_runs_the_callers_destructors_so_memory_stays_flat() {
     assert_eq!(run.stdout(), "1 at exit\n");
 }
 
+#[test]
+fn unloading_copes_with_finalisers_and_destructors_that_do_more() {
+    let plugin = library("last_words", "last_words.cpp").build();
+    let output = Run::new(host("last_words_host.c", Whose::Underpin).build()).arg(plugin).stdout();
+    let usual = "destroyed\ndestroyed\nfinalised after 1\ndestroyed\n";
+    assert!(output.starts_with(&format!("{usual}destroyed\ndestroyed\njoined\n")), "{output}");
+}
+
 #[cfg(target_arch = "x86_64")] // An emulator would take minutes.
 mod real_plugins {
     use super::*;
