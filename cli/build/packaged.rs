@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use crate::Result;
 
 /// The project's libraries that a packaging crate can depend on.
-const LIBRARIES: [&str; 4] = ["underpin-elf", "underpin-rtld", "underpin-tls", "underpin-unwind"];
+const LIBRARIES: [&str; 5] =
+    ["underpin-elf", "underpin-platform", "underpin-rtld", "underpin-tls", "underpin-unwind"];
 
 /// A folder in which Cargo can build the crate whose source is in `package`.
 ///

@@ -53,7 +53,7 @@ mod arch;
 #[doc(hidden)]
 pub mod conformance;
 mod error;
-mod platform;
+use underpin_platform as platform;
 #[doc(hidden)]
 pub mod search;
 mod support;
@@ -80,8 +80,8 @@ pub use state::Namespace;
 pub mod detail {
     pub use crate::close::reasons::Retention;
     pub use crate::error::{AddressUse, Attempt, SymbolName};
-    pub use crate::platform::OsError;
     pub use crate::support::{ByteString, Limit, OutOfMemory};
+    pub use underpin_platform::OsError;
 }
 
 /// All that a port to another operating system, or a runtime of your own, needs. Each item is also
@@ -93,19 +93,24 @@ pub mod port {
     #[cfg(feature = "conformance")]
     #[doc(inline)]
     pub use crate::conformance;
+    #[cfg(feature = "linux")]
+    #[doc(inline)]
+    pub use crate::linux::Linux;
     pub use crate::open::Handle;
-    pub use crate::platform::{
-        Access, File, FileIdentity, FileStatus, MapRequest, OsError, Placement, Platform,
-    };
     pub use crate::state::{
         Arguments, DebugInterface, Embedder, Event, LinkMap, Loader, Location, Object, Pin,
     };
-    #[doc(inline)]
-    pub use crate::{dl, search};
     #[cfg(feature = "start")]
     #[doc(inline)]
     pub use crate::{
-        interpreter, interpreter_entry, libc_support, runtime_support, start, static_runtime,
+        builtin_loader, interpreter, interpreter_entry, libc_support, runtime_support, start,
+        static_runtime,
+    };
+    #[doc(inline)]
+    pub use crate::{dl, search};
+    #[doc(inline)]
+    pub use underpin_platform::{
+        Access, File, FileIdentity, FileStatus, MapRequest, OsError, Placement, Platform,
     };
 }
 

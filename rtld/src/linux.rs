@@ -12,7 +12,8 @@ use crate::platform::{
     Access, File, FileIdentity, FileStatus, MapRequest, OsError, Placement, Platform,
 };
 
-/// Makes system calls directly, so a thread is never cancelled in the middle of a load.
+/// The platform for Linux (feature `linux`). It makes system calls directly, so a thread is never
+/// cancelled in the middle of a load. It can serve an `ld.so` only on x86-64.
 #[derive(Debug)]
 pub struct Linux {
     /// Shows a message and ends the process.
@@ -95,6 +96,22 @@ pub unsafe fn protect(
 fn protection(Access { read, write, execute }: Access) -> usize {
     let bit = |is_set, bit| if is_set { bit as usize } else { 0 };
     bit(read, abi::PROT_READ) | bit(write, abi::PROT_WRITE) | bit(execute, abi::PROT_EXEC)
+}
+
+impl Linux {
+    /// One that fails as an `ld.so` does: with a line on standard error, and the status 127.
+    pub const INTERPRETER: Self = Self {
+        fail: |message| {
+            kernel::print(kernel::Stream::Error, message);
+            kernel::exit(127)
+        },
+    };
+
+    /// Writes the directory of the running program into `buffer`, if `/proc` says and it fits. That
+    /// is what the program's `$ORIGIN` stands for.
+    pub fn program_directory<'a>(&self, buffer: &'a mut [MaybeUninit<u8>]) -> Option<&'a [u8]> {
+        read_link(c"/proc/self/exe", buffer).map(crate::support::directory)
+    }
 }
 
 /// Gives advice that changes no contents. A kernel that does not know it refuses, which is harmless.
@@ -264,5 +281,9 @@ unsafe impl Platform for Linux {
 
     fn wake(&self, word: &AtomicU32) {
         kernel::wake(word, i32::MAX);
+    }
+
+    fn set_signal_mask(&self, mask: u64) -> u64 {
+        kernel::set_signal_mask(mask)
     }
 }

@@ -52,6 +52,13 @@ pub struct LoadedProgram {
 /// The program and its libraries, relocated. RELRO is still writable.
 pub(crate) struct RelocatedProgram(LoadedProgram);
 
+/// The last step before the program's `main`.
+pub(crate) struct Initialisers {
+    program: Shared<Object>,
+    dependencies_first: List<Shared<Object>>,
+    with_program: bool,
+}
+
 impl Loader {
     /// Maps the program at `path`, whether position-independent or fixed. `origin` is what its
     /// `$ORIGIN` stands for, by default the directory in `path`.
@@ -237,31 +244,34 @@ impl LoadedProgram {
 }
 
 impl RelocatedProgram {
-    /// Protects RELRO, tells the debugger, and runs the program's `DT_PREINIT_ARRAY` and then every
-    /// library's initialisers. It runs the program's own too if `with_program`: glibc's and musl's
-    /// start-up code does that itself. Returns the entry point.
-    ///
-    /// [`Loader::finalise_all`] runs the finalisers, the program's included.
-    ///
-    /// # Safety
-    ///
-    /// The initialisers and finalisers must be sound.
-    pub unsafe fn initialise(self, with_program: bool) -> Result<usize, Error> {
+    /// Protects RELRO and tells the debugger. Returns the entry point, and the initialisers that are
+    /// due: the program's own among them only if `with_program`, since glibc's start-up code runs those.
+    pub fn seal(self, with_program: bool) -> Result<(usize, Initialisers), Error> {
         let LoadedProgram { program: MappedProgram { mut load, group, entry }, dependencies_first } =
             self.0;
         // SAFETY: this type shows that relocation is over.
         unsafe { load.seal()? };
         load.commit();
-        drop(load);
+        Ok((entry, Initialisers { program: group[0].clone(), dependencies_first, with_program }))
+    }
+}
+
+impl Initialisers {
+    /// Runs the program's `DT_PREINIT_ARRAY`, and then the rest. [`Loader::finalise_all`] runs the
+    /// finalisers, the program's included.
+    ///
+    /// # Safety
+    ///
+    /// The initialisers and finalisers must be sound.
+    pub unsafe fn run(self) {
+        let count = self.dependencies_first.len() - usize::from(!self.with_program);
         // No lock is held: an initialiser may wait for a thread that opens a library.
-        let libraries = dependencies_first.len() - usize::from(!with_program);
         // SAFETY: the caller trusts the code.
         unsafe {
-            group[0].preinitialise();
-            initialise(&dependencies_first[..libraries]);
+            self.program.preinitialise();
+            initialise(&self.dependencies_first[..count]);
         }
-        group[0].reach(Stage::Ready);
-        Ok(entry)
+        self.program.reach(Stage::Ready);
     }
 }
 

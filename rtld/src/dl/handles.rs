@@ -273,7 +273,7 @@ unsafe fn object_of<'a>(handle: *mut c_void) -> Option<&'a Object> {
 ///
 /// `string` is null, or a C string for `'a`.
 #[inline]
-unsafe fn c_string<'a>(string: *const c_char) -> Option<&'a CStr> {
+pub(super) unsafe fn c_string<'a>(string: *const c_char) -> Option<&'a CStr> {
     // SAFETY: the caller vouches for it.
     (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) })
 }

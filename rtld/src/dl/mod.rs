@@ -1,9 +1,11 @@
-//! The C functions of `<dlfcn.h>` and `<link.h>`, with glibc's types and constants.
+//! The C functions of `<dlfcn.h>` and `<link.h>`, with glibc's types and constants. For another
+//! system's, see [`Constants`].
 //!
 //! They act on the loader given to [`install`], or else on the hosted one. Loaded code is bound to
 //! them by [`Embedder::substitute`](crate::Embedder::substitute), and an interpreter or a libc may
 //! export them. Those that depend on their caller have a second form that takes its address.
 
+mod constants;
 mod error;
 mod from_host;
 mod handles;
@@ -17,6 +19,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use underpin_tls::Destructor;
 
+pub use self::constants::Constants;
 pub use self::error::dlerror;
 pub use self::handles::{
     LM_ID_BASE, LM_ID_NEWLM, RTLD_DEEPBIND, RTLD_DEFAULT, RTLD_GLOBAL, RTLD_LAZY, RTLD_NEXT,

@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 use core::cell::Cell;
-use core::ffi::c_void;
+use core::ffi::{c_int, c_void};
 use core::ptr;
 
 use underpin_tls::Destructor;
@@ -69,6 +69,30 @@ pub unsafe fn finalise_library(library: *const c_void) {
         // SAFETY: whoever registered it vouched for the call, and it has left the list.
         unsafe { destructor(object) };
     }
+}
+
+/// [`at_exit`], as C calls it.
+///
+/// # Safety
+///
+/// As for that.
+pub unsafe extern "C" fn cxa_atexit(
+    destructor: Destructor,
+    object: *mut c_void,
+    library: *const c_void,
+) -> c_int {
+    // SAFETY: the contract is the same.
+    unsafe { at_exit(destructor, object, library) }.map_or(-1, |()| 0)
+}
+
+/// [`finalise_library`], as C calls it.
+///
+/// # Safety
+///
+/// As for that.
+pub(super) unsafe extern "C" fn cxa_finalize(library: *const c_void) {
+    // SAFETY: the contract is the same.
+    unsafe { finalise_library(library) }
 }
 
 /// All that `exit` must run: the destructors of the calling thread's `thread_local` objects, then

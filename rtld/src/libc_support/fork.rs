@@ -2,7 +2,6 @@
 
 use super::{exit, process};
 use crate::fork::{Fork, ForkStep};
-use crate::start;
 
 /// Call this just before `fork`, after the program's own `pthread_atfork` handlers.
 ///
@@ -41,13 +40,13 @@ pub unsafe fn after_fork_in_child() {
 ///
 /// As for [`Fork::take`].
 unsafe fn take(step: ForkStep) {
-    let (process, loader) = (process(), start::process().map(start::Process::loader));
+    let process = process();
     // SAFETY: by the contract. The holder of the first lock waits only for a heap's.
     unsafe {
         match step {
             ForkStep::Before => exit::PENDING.lock.hold_over_fork(process.platform),
             _ => exit::PENDING.lock.release_after_fork(process.platform),
         }
-        Fork { loader, tls: process.tls, heaps: process.heaps }.take(step);
+        Fork { loader: process.loader, tls: process.tls, heaps: process.heaps }.take(step);
     }
 }

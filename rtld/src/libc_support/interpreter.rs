@@ -2,14 +2,13 @@
 
 use alloc::vec::Vec;
 use core::cell::Cell;
-use core::mem;
 
 use underpin_tls::Runtime;
 
-use super::__private::CLocation;
-use super::threads::{kept, with_own_part};
+use super::threads::{self, with_own_part};
 use super::{PROCESS, Process};
 use crate::dl::ErrorSlot;
+use crate::error::{Error, ErrorKind};
 use crate::program::{LoadedProgram, MappedProgram};
 use crate::search::Settings;
 use crate::start::{self, Heap, Hooks, Request, Stack, ThreadPlan};
@@ -57,17 +56,19 @@ unsafe impl Embedder for LibcEmbedder {
     }
 
     fn with_error_slot(&self, action: &mut dyn FnMut(&ErrorSlot)) {
-        // Before there is a thread block, no code has run that could call a `dl` function.
-        if let Some(kept) = kept() {
-            action(&kept.record.error);
-        }
+        threads::with_error_slot(action);
     }
 
     fn thread_destructor_ran(&self, pin: Pin) {
-        match kept() {
-            Some(kept) => kept.record.keep(pin),
-            None => mem::forget(pin),
-        }
+        threads::keep_until_thread_is_gone(pin);
+    }
+
+    /// musl's `libc.so` is also its loader, and works only once it has started the process itself.
+    /// `__dls3` is the last stage of that, which it exports in order to look it up.
+    fn loaded(&self, object: &Object) -> Result<(), Error> {
+        const WHY: &str = "an unmodified musl, which runs only under its own loader; \
+                           Underpin's examples/musl builds one for this ld.so";
+        object.definition(b"__dls3").map_or(Ok(()), |_| Err(object.error(ErrorKind::Refused(WHY))))
     }
 }
 
@@ -117,6 +118,7 @@ unsafe impl<H: Hooks> Hooks for LibcHooks<H> {
     unsafe fn thread_created(&self, process: &'static start::Process, stack: &Stack) {
         PROCESS.set(Process {
             platform: process.loader().platform,
+            loader: Some(process.loader()),
             tls: process.tls(),
             heaps: self.heaps,
             threads: process.threads(),
@@ -133,11 +135,8 @@ unsafe impl<H: Hooks> Hooks for LibcHooks<H> {
     fn libc_initialises_program(&self) -> bool {
         self.hooks.libc_initialises_program()
     }
-}
 
-/// `underpin_locate`.
-pub fn locate(address: usize) -> Option<CLocation> {
-    let crate::Location { start, end, eh_frame_hdr, serial, .. } =
-        start::process()?.loader().locate(address)?;
-    Some(CLocation { start, end, eh_frame_hdr, serial })
+    fn libc_starts_first(&self) -> bool {
+        self.hooks.libc_starts_first()
+    }
 }

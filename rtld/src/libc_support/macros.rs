@@ -5,11 +5,12 @@
 ///
 /// ```text
 /// interpreter!(OS);
-/// interpreter!(OS, thread_block = 128, hooks = MyHooks);
+/// interpreter!(OS, thread_block = 128, hooks = MyHooks, dl = Constants::FREEBSD);
 /// ```
 ///
-/// `thread_block` is how many bytes the C library wants beside each thread pointer, and `hooks` are
-/// [`Hooks`](crate::start::Hooks). Either may be left out.
+/// `thread_block` is how many bytes the C library wants beside each thread pointer, `hooks` are
+/// [`Hooks`](crate::start::Hooks), and `dl` is the [`Constants`](crate::dl::Constants) of a system whose
+/// `<dlfcn.h>` is not glibc's. Any may be left out.
 ///
 /// See [`start`](crate::start) for how to link it. Export what you need of
 /// `underpin_*; dl*; __cxa_*; __tls_get_addr; _dl_debug_state;` and link the C library against the
@@ -19,26 +20,28 @@
 #[doc(hidden)]
 #[macro_export]
 macro_rules! interpreter {
-    ($platform:path $(, thread_block = $size:expr)? $(,)?) => {
-        $crate::interpreter!($platform, $(thread_block = $size,)? hooks = ());
-    };
-    ($platform:path, hooks = $hooks:expr $(,)?) => {
-        $crate::interpreter!($platform, thread_block = 0, hooks = $hooks);
-    };
-    ($platform:path, thread_block = $size:expr, hooks = $hooks:expr $(,)?) => {
+    (
+        $platform:path $(, thread_block = $size:expr)? $(, hooks = $hooks:expr)? $(, dl = $dl:expr)?
+        $(,)?
+    ) => {
         const _: () = {
             $crate::__heaps_and_tls!($platform);
             static UNDERPIN_LOADER: $crate::Loader = $crate::Loader::new(
                 &$platform,
                 &$crate::libc_support::__private::LibcEmbedder(&UNDERPIN_TLS),
             );
-            $crate::__panic_handler!($platform, with_details = cfg!(debug_assertions));
+            $crate::start::__private::panic_handler!($platform, with_details = cfg!(debug_assertions));
             $crate::__memory_functions!();
             $crate::__no_unwinder!();
             $crate::interpreter_entry!(
                 UNDERPIN_LOADER,
-                $crate::libc_support::__private::LibcHooks::new($hooks, $size, &UNDERPIN_HEAPS)
+                $crate::libc_support::__private::LibcHooks::new(
+                    $crate::__first!($($hooks,)? (),),
+                    $crate::__first!($($size,)? 0,),
+                    &UNDERPIN_HEAPS,
+                )
             );
+            $crate::__opening_functions!($($dl)?);
         };
 
         // Apart, so that these imports do not hide the caller's names.
@@ -46,20 +49,13 @@ macro_rules! interpreter {
             use ::core::ffi::{c_char, c_int, c_void};
             use $crate::dl;
 
-            $crate::__libc_functions!($crate::libc_support::__private::locate);
+            $crate::builtin_loader!();
 
             $crate::__c_symbols! {
-                // The interpreter has done both by the time that the program starts.
+                // The interpreter has done this by the time that the program starts.
                 fn underpin_set_up(_stack: *mut usize) {}
-                fn underpin_run_constructors(_stack: *mut usize) {}
+                fn underpin_run_constructors(_stack: *mut usize) { $crate::start::run_initialisers() }
 
-                fn __cxa_thread_atexit_impl(
-                    destructor: $crate::libc_support::__private::Destructor,
-                    object: *mut c_void,
-                    library: *const c_void
-                ) -> c_int {
-                    dl::cxa_thread_atexit(destructor, object, library)
-                }
                 fn dl_iterate_phdr(
                     visit: unsafe extern "C-unwind" fn(*mut dl::PhdrInfo, usize, *mut c_void) -> c_int,
                     data: *mut c_void
@@ -75,12 +71,92 @@ macro_rules! interpreter {
                     dl::dlinfo(handle, request, answer)
                 }
             }
+        };
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __first {
+    ($first:expr, $($rest:expr,)*) => {
+        $first
+    };
+}
+
+/// The functions that take the constants of `<dlfcn.h>`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __opening_functions {
+    () => {
+        $crate::__export_with_caller! {
+            dlopen = 2, $crate::dl::dlopen_from;
+            dlmopen = 3, $crate::dl::dlmopen_from;
+            dlsym = 2, $crate::dl::dlsym_from;
+            dlvsym = 3, $crate::dl::dlvsym_from;
+        }
+    };
+    ($constants:expr) => {
+        const UNDERPIN_DL: $crate::dl::Constants = $constants;
+        const _: () = {
+            use ::core::ffi::{c_char, c_int, c_long, c_void};
+            type Text = *const c_char;
+            type Pointer = *mut c_void;
+
+            unsafe extern "C" fn open(name: Text, flags: c_int, caller: Pointer) -> Pointer {
+                // SAFETY: the C caller upholds the same contract, here and below.
+                unsafe { $crate::dl::dlopen_from(name, UNDERPIN_DL.flags(flags), caller) }
+            }
+            unsafe extern "C" fn open_in(
+                space: c_long,
+                name: Text,
+                flags: c_int,
+                caller: Pointer,
+            ) -> Pointer {
+                // SAFETY: as above.
+                unsafe { $crate::dl::dlmopen_from(space, name, UNDERPIN_DL.flags(flags), caller) }
+            }
+            unsafe extern "C" fn find(handle: Pointer, name: Text, caller: Pointer) -> Pointer {
+                // SAFETY: as above.
+                unsafe { find_version(handle, name, ::core::ptr::null(), caller) }
+            }
+            unsafe extern "C" fn find_version(
+                handle: Pointer,
+                name: Text,
+                version: Text,
+                caller: Pointer,
+            ) -> Pointer {
+                // SAFETY: as above.
+                unsafe { UNDERPIN_DL.symbol(handle, name, version, caller) }
+            }
 
             $crate::__export_with_caller! {
-                dlopen = 2, dl::dlopen_from;
-                dlmopen = 3, dl::dlmopen_from;
-                dlsym = 2, dl::dlsym_from;
-                dlvsym = 3, dl::dlvsym_from;
+                dlopen = 2, open;
+                dlmopen = 3, open_in;
+                dlsym = 2, find;
+                dlvsym = 3, find_version;
+            }
+        };
+    };
+}
+
+/// Defines the C functions of [`HEADER`](crate::libc_support::HEADER) for a binary that calls
+/// [`builtin::set_up`](crate::libc_support::builtin::set_up): all but the two for an entry point, and
+/// the `dl` ones. The binary needs it if it has C or C++ of its own, or an unwinder, which finds
+/// modules by `underpin_locate`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! builtin_loader {
+    () => {
+        $crate::__libc_functions!($crate::libc_support::__private::locate);
+        const _: () = {
+            $crate::__c_symbols! {
+                fn __cxa_thread_atexit_impl(
+                    destructor: $crate::libc_support::__private::Destructor,
+                    object: *mut ::core::ffi::c_void,
+                    library: *const ::core::ffi::c_void
+                ) -> ::core::ffi::c_int {
+                    $crate::dl::cxa_thread_atexit(destructor, object, library)
+                }
             }
         };
     };
@@ -179,6 +255,11 @@ macro_rules! __libc_functions {
 
             $crate::__c_symbols! {
                 fn underpin_thread_create() -> Option<NonNull<u8>> { support::create_thread().ok() }
+                fn underpin_thread_size() -> usize { support::thread_size() }
+                fn underpin_thread_create_in(memory: NonNull<u8>) -> Option<NonNull<u8>> {
+                    support::create_thread_in(memory).ok()
+                }
+                fn underpin_thread_release(pointer: NonNull<u8>) { support::release_thread(pointer) }
                 fn underpin_thread_block(pointer: *mut u8) -> *mut u8 { support::thread_block(pointer) }
                 fn underpin_thread_destroy(pointer: Option<NonNull<u8>>) {
                     pointer.map_or((), |pointer| support::destroy_thread(pointer))
@@ -192,7 +273,7 @@ macro_rules! __libc_functions {
                     $locate(address).map(|found| location.write(found)).is_some()
                 }
                 fn __cxa_atexit(run: Destructor, object: *mut c_void, library: *const c_void) -> c_int {
-                    support::at_exit(run, object, library).map_or(-1, |()| 0)
+                    support::__private::cxa_atexit(run, object, library)
                 }
                 fn __cxa_finalize(library: *const c_void) { support::finalise_library(library) }
                 fn __tls_get_addr(index: &TlsIndex) -> *mut u8 { tls_get_addr(index) }

@@ -10,7 +10,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use underpin_elf::{Elf, SegmentKind};
-use underpin_tls::{Destructor, Error, Module, Runtime, ThreadBlock};
+use underpin_tls::{Destructor, Error, Module, Runtime, StaticArea};
 
 use super::__private::CLocation;
 use super::threads::{kept, with_own_part};
@@ -48,7 +48,9 @@ fn entries<T>(
         .map(ptr::with_exposed_provenance)
 }
 
-fn image() -> Elf<'static> {
+/// The binary that this is linked into. It links only if the binary's headers are mapped, as they
+/// are unless a linker script says otherwise.
+pub fn image() -> Elf<'static> {
     // SAFETY: a linker defines the symbol only if the headers are mapped, and this is that image.
     unsafe { Elf::from_mapped_header(&raw const __ehdr_start) }
         .expect("the program's own headers are sound")
@@ -71,37 +73,42 @@ pub unsafe fn set_up(
     if entries(&raw const __rela_iplt_start, &raw const __rela_iplt_end).next().is_some() {
         platform.abort(format_args!("a static program cannot have indirect functions (IFUNC)"))
     }
+    let mut plan = ThreadPlan::new();
+    (plan.block.size, plan.surplus) = (thread_block, 0);
     // SAFETY: the contract is the same.
-    if let Err(error) = unsafe { try_set_up(platform, tls, heaps, thread_block) } {
-        platform.abort(format_args!("cannot start the program: {error}"))
-    }
+    let (threads, own_part_at) = unsafe { start_threads(platform, tls, Some(image()), plan) }
+        .unwrap_or_else(|error| platform.abort(format_args!("cannot start the program: {error}")));
+    PROCESS.set(Process { platform, loader: None, tls, heaps, threads, own_part_at, finalise });
 }
 
+/// Lays out static TLS, with the variables of `image` first, and moves this thread into it. Returns
+/// the layout, and where our part of a thread block is.
+///
 /// # Safety
 ///
-/// As for [`set_up`].
-unsafe fn try_set_up(
+/// As for [`set_up`], and `image` is the running program.
+pub(super) unsafe fn start_threads(
     platform: &'static dyn Platform,
     tls: &'static Runtime,
-    heaps: &'static [&'static Heap],
-    thread_block: usize,
-) -> Result<(), Error> {
-    let (block, own_part_at) =
-        with_own_part(ThreadBlock { size: thread_block, ..ThreadPlan::new().block });
-    let template = image().tls_template().expect("the program's own headers are sound");
+    image: Option<Elf<'static>>,
+    plan: ThreadPlan,
+) -> Result<(StaticArea, usize), Error> {
+    let (block, own_part_at) = with_own_part(plan.block);
+    let variables = image.and_then(|image| {
+        let template = image.tls_template().expect("the program's own headers are sound")?;
+        Some((template, image.bias().unwrap_or(0)))
+    });
     // SAFETY: no other thread exists, the image is there for good and needs no relocating, and the
     // main thread's storage is never freed.
-    let threads = unsafe {
+    unsafe {
         set_provisional_thread_pointer(platform);
-        let module = template.map(|template| tls.register(template, image().bias().unwrap_or(0)));
+        let module = variables.map(|(template, bias)| tls.register(template, bias));
         let module = module.transpose()?.map(|module| MODULE.set(module));
-        let threads = tls.own_threads(block, 0)?;
+        let threads = tls.own_threads(block, plan.surplus)?;
         module.map_or(Ok(()), Module::publish)?;
         platform.set_thread_pointer(threads.create_thread()?.as_ptr());
-        threads
-    };
-    PROCESS.set(Process { platform, tls, heaps, threads, own_part_at, finalise });
-    Ok(())
+        Ok((threads, own_part_at))
+    }
 }
 
 /// Runs `.preinit_array` and `.init_array`.

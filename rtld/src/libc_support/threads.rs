@@ -1,12 +1,13 @@
 //! The storage of a thread: its variables, the C library's block, and what we keep for it.
 
 use core::cell::Cell;
+use core::mem;
 use core::ptr::NonNull;
 
 use underpin_tls::{Error, ThreadBlock};
 
-use super::{PROCESS, process};
-use crate::state::ThreadRecord;
+use super::{PROCESS, Process, process};
+use crate::state::{ErrorSlot, Pin, ThreadRecord};
 
 /// The end of each thread block. All zeros is a fresh one.
 pub(super) struct OwnPart {
@@ -37,6 +38,22 @@ pub(super) fn kept<'a>() -> Option<&'a OwnPart> {
     PROCESS.get().map(|_| unsafe { own_part(underpin_tls::thread_pointer()) })
 }
 
+/// The body of [`Embedder::with_error_slot`](crate::Embedder::with_error_slot).
+pub(super) fn with_error_slot(action: &mut dyn FnMut(&ErrorSlot)) {
+    // Before there is a thread block, no code has run that could call a `dl` function.
+    if let Some(kept) = kept() {
+        action(&kept.record.error);
+    }
+}
+
+/// The body of [`Embedder::thread_destructor_ran`](crate::Embedder::thread_destructor_ran).
+pub(super) fn keep_until_thread_is_gone(pin: Pin) {
+    match kept() {
+        Some(kept) => kept.record.keep(pin),
+        None => mem::forget(pin),
+    }
+}
+
 /// Makes the storage for a new thread, and returns the thread pointer to start it with.
 ///
 /// # Errors
@@ -44,6 +61,49 @@ pub(super) fn kept<'a>() -> Option<&'a OwnPart> {
 /// If memory runs out.
 pub fn create_thread() -> Result<NonNull<u8>, Error> {
     process().threads.create_thread()
+}
+
+/// How many bytes [`create_thread_in`] needs, at any alignment. It never changes.
+pub fn thread_size() -> usize {
+    process().threads.size() + process().threads.align() - 1
+}
+
+/// As [`create_thread`], in memory of the C library's own, such as the top of the thread's stack. Of
+/// that library's [`thread_block`], it writes only the word that the ABI takes.
+///
+/// # Errors
+///
+/// If memory runs out. There is then nothing to release.
+///
+/// # Safety
+///
+/// `memory` is [`thread_size`] writable bytes, which serve nothing else until [`release_thread`].
+pub unsafe fn create_thread_in(memory: NonNull<u8>) -> Result<NonNull<u8>, Error> {
+    let Process { threads, own_part_at, .. } = process();
+    let padding = memory.addr().get().wrapping_neg() % threads.align();
+    // SAFETY: the size leaves room to align the area, and our part is inside that.
+    unsafe {
+        let thread_pointer = memory.add(padding + threads.thread_pointer_at());
+        thread_block(thread_pointer.as_ptr())
+            .add(*own_part_at)
+            .write_bytes(0, size_of::<OwnPart>());
+        threads.init_thread(thread_pointer).map(|()| thread_pointer)
+    }
+}
+
+/// Forgets a thread, and frees all that it has but the memory around its thread pointer. A thread
+/// may do this for itself, and then unmap that memory as it ends.
+///
+/// # Safety
+///
+/// `thread_pointer` is that of the first thread, or came from [`create_thread_in`]. Its thread uses no
+/// thread-local variable or `dl` function again, even in a signal handler, and runs no opened library.
+pub unsafe fn release_thread(thread_pointer: NonNull<u8>) {
+    // SAFETY: by the contract, nothing else uses the storage.
+    unsafe {
+        own_part(thread_pointer.as_ptr()).record.clear();
+        process().threads.release_thread(thread_pointer);
+    }
 }
 
 /// Where a thread has the room that the C library asked for. It starts zeroed, except that on

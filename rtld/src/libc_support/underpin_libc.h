@@ -1,6 +1,6 @@
 /* What Underpin gives a C library. In a dynamically linked program ld.so defines all of it, and in
  * a static one the static runtime does. Every thread but the first must be started with a thread
- * pointer from underpin_thread_create. This file needs only the compiler's own headers.
+ * pointer from one of the functions here. This file needs only the compiler's own headers.
  *
  * Both also define what compilers call by themselves: __tls_get_addr, __cxa_atexit, __cxa_finalize
  * and __cxa_thread_atexit_impl. A libc's atexit(f) is __cxa_atexit(f, NULL, &__dso_handle). */
@@ -15,8 +15,9 @@ extern "C" {
 #endif
 
 /* The entry point calls these two, in this order and once each, with the stack pointer that the
- * kernel gave it. Between them the libc can set itself up, and use thread-local variables. They
- * matter only to a static program: ld.so does both before it jumps to the entry point. */
+ * kernel gave it. Between them the libc can set itself up, and use thread-local variables. ld.so
+ * does both before it jumps to the entry point, unless its hooks say `libc_starts_first`: the
+ * constructors then wait for the second call. */
 void underpin_set_up(void *initial_stack);
 void underpin_run_constructors(void *initial_stack);
 
@@ -36,6 +37,15 @@ void underpin_run_thread_destructors(void);
  * ended, or failed to start. NULL is ignored. The libraries of its thread_local objects stay loaded
  * until then. */
 void underpin_thread_destroy(void *thread_pointer);
+
+/* A libc that keeps a thread's storage with its stack uses these three instead of create and
+ * destroy. The second takes as many bytes as the first says, at any alignment, and returns the
+ * thread pointer, or NULL if memory ran out. It does not zero the libc's thread block. After the
+ * third the bytes are the libc's again. A thread may release itself, with signals blocked, once it
+ * has run its destructors. */
+size_t underpin_thread_size(void);
+void *underpin_thread_create_in(void *memory);
+void underpin_thread_release(void *thread_pointer);
 
 /* exit() calls this. It destroys the calling thread's thread_local objects, runs what was given to
  * __cxa_atexit, newest first, and then the finalisers of the program and its libraries. */
@@ -61,8 +71,8 @@ struct underpin_location {
 bool underpin_locate(const void *address, struct underpin_location *location);
 
 /* The rest is <dlfcn.h> and dl_iterate_phdr, with glibc's types and values. Define
- * UNDERPIN_NO_DLFCN if your own headers declare them, with the same values. In a static program
- * dl_iterate_phdr visits the program, and the others fail. */
+ * UNDERPIN_NO_DLFCN if your own headers declare them; if their values differ, tell `interpreter!`.
+ * In a static program dl_iterate_phdr visits the program, and the others fail. */
 #ifndef UNDERPIN_NO_DLFCN
 
 #define RTLD_LAZY 1

@@ -66,6 +66,12 @@ pub unsafe trait Hooks {
     fn libc_initialises_program(&self) -> bool {
         false
     }
+
+    /// Whether the C library sets itself up at the program's entry point, before any initialiser may
+    /// run. It then calls `underpin_run_constructors`, which is [`run_initialisers`](super::run_initialisers).
+    fn libc_starts_first(&self) -> bool {
+        false
+    }
 }
 
 // SAFETY: the defaults do nothing.

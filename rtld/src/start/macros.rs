@@ -42,7 +42,7 @@ macro_rules! interpreter_entry {
 #[macro_export]
 macro_rules! runtime_support {
     ($platform:path, beside_libc $(,)?) => {
-        $crate::__panic_handler!($platform, with_details = true);
+        $crate::start::__private::panic_handler!($platform);
     };
     ($platform:path $(,)?) => {
         $crate::runtime_support!($platform, beside_libc);
@@ -51,32 +51,6 @@ macro_rules! runtime_support {
     ($platform:path, without_unwinder $(,)?) => {
         $crate::runtime_support!($platform);
         $crate::__no_unwinder!();
-    };
-}
-
-#[doc(hidden)]
-#[macro_export]
-macro_rules! __panic_handler {
-    ($platform:path, with_details = $details:expr) => {
-        const _: () = {
-            #[panic_handler]
-            fn panic(info: &::core::panic::PanicInfo<'_>) -> ! {
-                if $details {
-                    $crate::Platform::abort(&$platform, format_args!("underpin: {info}"))
-                }
-                let message = format_args!("underpin: internal error; debug assertions say more");
-                $crate::Platform::abort(&$platform, message)
-            }
-
-            #[unsafe(no_mangle)]
-            extern "C" fn rust_eh_personality(_version: i32, actions: i32) -> i32 {
-                // The frames that an exception may pass have no clean-up code, and so never come
-                // here. No other may be unwound, so report a fatal error of this phase. The
-                // thrower's own runtime then ends the process, and can say what was thrown.
-                const SEARCH_PHASE: i32 = 1;
-                if actions & SEARCH_PHASE != 0 { 3 } else { 2 }
-            }
-        };
     };
 }
 

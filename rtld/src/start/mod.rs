@@ -39,14 +39,17 @@ pub use self::hooks::{Hooks, Request, ThreadPlan};
 pub use self::stack::{Aux, Stack};
 use crate::error::{About, Error, ErrorKind};
 use crate::platform::{Access, Platform};
+use crate::program::Initialisers;
 pub use crate::program::{Image, LoadedProgram, MappedProgram};
 use crate::state::{Arguments, DebugInterface, Loader, rebase};
 pub use crate::support::Heap;
-use crate::support::{ByteString, Once, PageSize, directory};
+use crate::support::{Box, ByteString, Once, PageSize, Slot, directory, try_box};
 
 /// What the macros expand to. It is no part of the API.
 #[doc(hidden)]
 pub mod __private {
+    pub use underpin_platform::panic_handler;
+
     pub use super::memory::{compare, copy, fill, length};
     pub use super::run;
 }
@@ -67,6 +70,20 @@ unsafe impl Sync for Process {}
 unsafe impl Send for Process {}
 
 static PROCESS: Once<Process> = Once::new();
+
+static POSTPONED: Slot<Initialisers> = Slot::new();
+
+/// Runs the initialisers that [`Hooks::libc_starts_first`] has put off, if there are any.
+///
+/// # Safety
+///
+/// The C library is ready for them.
+pub unsafe fn run_initialisers() {
+    if let Some(initialisers) = POSTPONED.replace(None) {
+        // SAFETY: whoever started the process trusts its code.
+        unsafe { Box::into_inner(initialisers).run() };
+    }
+}
 
 /// The process, from [`Hooks::thread_created`] on.
 pub fn process() -> Option<&'static Process> {
@@ -205,7 +222,12 @@ unsafe fn start(
 
         let program = program.relocate(!request.bind_now)?;
         hooks.relocated(process);
-        let entry = program.initialise(!hooks.libc_initialises_program())?;
+        let (entry, initialisers) = program.seal(!hooks.libc_initialises_program())?;
+        if hooks.libc_starts_first() {
+            POSTPONED.replace(Some(try_box(initialisers).about(program_name(stack))?));
+        } else {
+            initialisers.run();
+        }
         arch::jump(entry, stack.as_ptr(), finalise)
     }
 }

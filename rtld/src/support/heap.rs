@@ -32,6 +32,8 @@ pub struct Heap {
 
 // SAFETY: the cells, and the arenas behind them, are touched only by the holder of the lock.
 unsafe impl Sync for Heap {}
+// SAFETY: the arenas belong to the heap, and not to any thread.
+unsafe impl Send for Heap {}
 
 /// The head of one run of pages, whose rest it hands out.
 struct Arena {

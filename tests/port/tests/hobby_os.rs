@@ -42,13 +42,13 @@ fn commands_of_the_porting_guide_catch_an_exception() {
     let shell = Run::host("sh").args(["-ec", &script]).env("CARGO_ENCODED_RUSTFLAGS", "");
     let output = shell.dir(paths::root()).stdout();
     assert!(blocks("text\n").all(|shown| output.contains(shown)), "{output}");
-    assert_eq!(output.matches("caught 42\n").count(), 2, "{output}");
+    assert_eq!(output.matches("\ncaught 42\n").count(), 2, "{output}");
 }
 
 #[test]
 fn rust_in_the_porting_guide_is_the_examples() {
     let guide = fs::read_to_string(paths::root().join("docs/porting.md")).unwrap();
-    let crates = ["checks", "glue/ld", "glue/static", "glue/cxxabi", "panics"];
+    let crates = ["checks", "glue/ld", "glue/static", "glue/cxxabi", "panics", "unikernel"];
     let sources = crates.map(|name| fs::read_to_string(example(name).join("src/lib.rs")).unwrap());
     let blocks = guide.split("```").filter_map(|block| block.strip_prefix("rust\n"));
     let lines: Vec<_> = blocks.flat_map(str::lines).collect();
@@ -104,7 +104,7 @@ fn unwinder_and_cxx_runtime_fit_their_budget() {
 }
 
 #[test]
-fn glue_is_under_200_lines() {
+fn glue_is_under_100_lines() {
     fn lines(path: &Path) -> usize {
         match fs::read_dir(path) {
             Ok(folder) => folder.map(|entry| lines(&entry.unwrap().path())).sum(),
@@ -113,5 +113,5 @@ fn glue_is_under_200_lines() {
         }
     }
     let lines = lines(&example("glue"));
-    assert!((50..200).contains(&lines), "the glue has {lines} lines");
+    assert!((50..100).contains(&lines), "the glue has {lines} lines");
 }

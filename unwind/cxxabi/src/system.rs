@@ -111,3 +111,46 @@ macro_rules! thread_local_state {
         }
     }};
 }
+
+/// Defines a [`System`] that calls the C library.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __system_over_libc {
+    ($name:ident, $report:expr) => {
+        struct $name;
+
+        // SAFETY: the memory is the C library's, and each thread has its own thread-local storage.
+        unsafe impl $crate::System for $name {
+            fn allocate(layout: ::core::alloc::Layout) -> *mut u8 {
+                unsafe extern "C" {
+                    safe fn aligned_alloc(alignment: usize, size: usize) -> *mut u8;
+                }
+                // Some C libraries refuse a smaller alignment, or a size that is no multiple of it.
+                let align = layout.align().max(::core::mem::size_of::<usize>());
+                aligned_alloc(align, layout.size().next_multiple_of(align))
+            }
+
+            unsafe fn free(block: ::core::ptr::NonNull<u8>) {
+                unsafe extern "C" {
+                    fn free(block: *mut u8);
+                }
+                // SAFETY: the block is from `allocate`.
+                unsafe { free(block.as_ptr()) }
+            }
+
+            fn thread() -> ::core::ptr::NonNull<$crate::ThreadState> {
+                $crate::thread_local_state!()
+            }
+
+            fn abort(message: ::core::fmt::Arguments<'_>) -> ! {
+                ($report)(message);
+                {
+                    unsafe extern "C" {
+                        safe fn abort() -> !;
+                    }
+                    abort()
+                }
+            }
+        }
+    };
+}

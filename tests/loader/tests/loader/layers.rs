@@ -6,7 +6,7 @@ use xtask::paths;
 
 /// The rows of the table in `docs/architecture.md`, lowest first.
 const ROWS: [&[&str]; 7] = [
-    &["arch", "conformance", "error", "platform", "search", "support"],
+    &["arch", "conformance", "error", "search", "support"],
     &["glibc", "linux"],
     &["state"],
     &["initialise", "link", "map"],

@@ -1,21 +1,16 @@
-//! `libcxxabi.so`, with the hobby OS's own way to find tables.
+//! `libcxxabi.so`, as the hobby OS has it.
 
 #![no_std]
 #![cfg(panic = "abort")]
 
-#[path = "../../../../examples/hobby-os/glue/cxxabi/src/system.rs"]
-mod system;
-#[path = "../../../../examples/hobby-os/glue/cxxabi/src/tables.rs"]
-mod tables;
-
 use tests_port_bare::{OS, print_line};
 use underpin_rtld::start::Heap;
-use underpin_unwind::{Unwinder, export_unwinder};
+use underpin_unwind::{Unwinder, export_unwinder, tables::UnderpinLocate};
 
-static UNWINDER: Unwinder<tables::Loaded, 256> = Unwinder::new(tables::Loaded);
+static UNWINDER: Unwinder<UnderpinLocate, 256> = Unwinder::new(UnderpinLocate);
 
 export_unwinder!(UNWINDER, on_failure = |error| print_line(format_args!("cannot unwind: {error}")));
-underpin_cxxabi::export_cxxabi!(system::Libc);
+underpin_cxxabi::export_cxxabi!(libc, report = print_line);
 
 underpin_rtld::runtime_support!(OS, beside_libc);
 

@@ -3,9 +3,6 @@
 #![no_std]
 #![cfg(panic = "abort")]
 
-#[path = "../../../../examples/hobby-os/glue/cxxabi/src/system.rs"]
-mod system;
-
 use tests_port_bare::{OS, THREAD_BLOCK, print_line};
 use underpin_unwind::{Unwinder, export_unwinder, tables::StaticImage};
 
@@ -14,4 +11,4 @@ underpin_rtld::static_runtime!(OS, thread_block = THREAD_BLOCK);
 static UNWINDER: Unwinder<StaticImage, 0> = Unwinder::new(StaticImage);
 
 export_unwinder!(UNWINDER, on_failure = |error| print_line(format_args!("cannot unwind: {error}")));
-underpin_cxxabi::export_cxxabi!(system::Libc);
+underpin_cxxabi::export_cxxabi!(libc, report = print_line);

@@ -110,6 +110,17 @@ fn further_dl_functions_are_exported() {
 }
 
 #[test]
+fn interpreter_takes_the_constants_of_another_system() {
+    let userland = Linux::PLAIN.userland();
+    let ld = userland.port().interpreter("freebsd_ld");
+    let program = userland.program("program", Dynamic).link_arg("-rdynamic");
+    let program = program.link_arg(format!("-Wl,--dynamic-linker={}", ld.display()));
+    let program = program.source(fixture_path!("freebsd/constants.c")).build();
+    let ended = Linux::PLAIN.run(&program, &[], &[small_library()]);
+    assert_eq!(ended, Ended { output: "all as on FreeBSD\n".to_owned(), status: 0 });
+}
+
+#[test]
 fn signal_handler_may_interrupt_a_first_access_to_a_variable() {
     let (userland, source) = (Linux::PLAIN.userland(), fixture_path!("signal.c"));
     let library = userland.library("large.so").flag("-DLIBRARY").source(&source).build();

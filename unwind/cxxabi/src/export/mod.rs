@@ -9,10 +9,18 @@ mod functions;
 /// Invoke it once, at the top of the final static library. The program also needs an unwinder, such as
 /// `underpin_unwind::export_unwinder!` defines.
 ///
+/// `export_cxxabi!(libc, report = print_line)` needs no such type. It uses the C library's
+/// `aligned_alloc`, `free` and `abort`, and ELF thread-local storage. `report` shows a
+/// `core::fmt::Arguments` as a line. A thread spins while another initialises a static variable.
+///
 /// `export_cxxabi!(MySystem, setjmp)` is for a program that is all compiled by
 /// `clang -fsjlj-exceptions`. It needs the feature `setjmp` and x86-64, and no unwinder.
 #[macro_export]
 macro_rules! export_cxxabi {
+    (libc, report = $report:expr $(,)?) => {
+        $crate::__system_over_libc!(__UnderpinCxxabiLibc, $report);
+        $crate::export_cxxabi!(__UnderpinCxxabiLibc);
+    };
     ($system:ty) => {
         $crate::__export! {
             $system, tables::Tables, "_Unwind_RaiseException", "_Unwind_Resume_or_Rethrow",

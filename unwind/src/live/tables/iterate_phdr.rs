@@ -14,7 +14,7 @@ use crate::error::{ErrorKind, Result};
 ///
 /// That function takes the loader's lock on most systems. It is called for each address that is
 /// not in the cache. A walk that enters a module which could be unloaded calls it once more, to see
-/// whether the list has changed. musl unloads nothing, and Linux keeps what a program started with.
+/// whether the list has changed. Linux keeps what a program started with.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DlIteratePhdr;
 
@@ -109,9 +109,7 @@ pub(super) fn first<R>(visit: &mut dyn FnMut(&Module, Stamp) -> Option<R>) -> Op
     unsafe extern "C" fn each(info: *mut dl_phdr_info, size: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader gives `size` bytes of `info`, and passes `visit` on from below.
         unsafe {
-            let stamp = if cfg!(target_env = "musl") {
-                Stamp::FOREVER
-            } else if size > offset_of!(dl_phdr_info, dlpi_subs) {
+            let stamp = if size > offset_of!(dl_phdr_info, dlpi_subs) {
                 // glibc miscounts unloads once there is a second namespace: a load can take the
                 // number back to an earlier one. The two counts together never repeat, and between
                 // two loads the second changes by far less than 2^24.

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `DlFindObject` | glibc 2.35 and later; takes no lock (feature `linux`) |
 //! | `DlIteratePhdr` | musl, the BSDs and older glibc (feature `libc`) |
+//! | [`UnderpinLocate`] | a system whose loader is Underpin's; takes no lock |
 //! | [`StaticImage`] | a program or kernel that is one ELF image |
 //! | [`Registry`] | JIT code, and modules that your own loader maps |
 //! | `(A, B)` | what `A` has, and failing that what `B` has |
@@ -15,6 +16,7 @@ mod image;
 mod iterate_phdr;
 #[cfg(all(feature = "linux", target_os = "linux"))]
 mod libunwind;
+mod locate;
 #[cfg(all(feature = "linux", target_os = "linux"))]
 mod mark;
 mod registry;
@@ -29,6 +31,7 @@ pub use iterate_phdr::DlIteratePhdr;
 #[cfg(all(feature = "linux", target_os = "linux"))]
 #[doc(hidden)]
 pub use libunwind::Libunwind;
+pub use locate::UnderpinLocate;
 pub use registry::Registry;
 pub use stamp::Stamp;
 pub(super) use stamp::mix;

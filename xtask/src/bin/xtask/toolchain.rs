@@ -10,10 +10,11 @@ use xtask::{Run, Target, paths};
 use crate::cargo::{self, show};
 
 const MINIMUM: &str = env!("CARGO_PKG_RUST_VERSION");
-const LIBRARIES: [&str; 6] = [
+const LIBRARIES: [&str; 7] = [
     "underpin-cxxabi",
     "underpin-elf",
     "underpin-objforge",
+    "underpin-platform",
     "underpin-rtld",
     "underpin-tls",
     "underpin-unwind",

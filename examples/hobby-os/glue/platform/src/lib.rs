@@ -2,11 +2,9 @@
 
 #![no_std]
 
-use core::ffi::CStr;
-use core::fmt;
-use core::ptr::NonNull;
+use core::{ffi::CStr, fmt, ptr::NonNull};
 
-use underpin_rtld::{File, OsError, Platform};
+use underpin_platform::{File, OsError, Platform};
 
 /// The room that `struct thread` of `libc/thread.c` needs beside each thread pointer.
 pub const THREAD_BLOCK: usize = 128;

@@ -2,9 +2,6 @@
 
 #![no_std]
 
-#[path = "../../cxxabi/src/system.rs"]
-mod system;
-
 use abi::print_line;
 use underpin_unwind::{Unwinder, export_unwinder, tables::StaticImage};
 
@@ -14,4 +11,4 @@ underpin_rtld::static_runtime!(platform::OS, thread_block = platform::THREAD_BLO
 static UNWINDER: Unwinder<StaticImage, 0> = Unwinder::new(StaticImage);
 
 export_unwinder!(UNWINDER, on_failure = |error| print_line(format_args!("cannot unwind: {error}")));
-underpin_cxxabi::export_cxxabi!(system::Libc);
+underpin_cxxabi::export_cxxabi!(libc, report = print_line);

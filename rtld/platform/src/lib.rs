@@ -1,7 +1,5 @@
-//! What the loader asks of the operating system.
-//!
-//! Six methods are required. Every other one has a default that works on the smallest kernel, and
-//! says what that default assumes.
+#![doc = include_str!("../README.md")]
+#![no_std]
 
 use core::ffi::CStr;
 use core::fmt;
@@ -64,7 +62,7 @@ pub unsafe trait Platform: Sync {
     /// Maps a file, or zeroed memory, privately. The default refuses with
     /// [`OsError::Unsupported`], and the loader then copies into allocated pages, which serves
     /// everything but programs linked at a fixed address. A platform may support only the requests
-    /// that have no file. Libraries are mapped only with the feature `file-mapping`.
+    /// that have no file. Libraries are mapped only with the loader's feature `file-mapping`.
     ///
     /// # Safety
     ///
@@ -273,3 +271,35 @@ impl fmt::Display for OsError {
 }
 
 impl core::error::Error for OsError {}
+
+/// Defines a panic handler that calls [`Platform::abort`] of a `static` platform, and the personality
+/// routine to which `core` refers. It is for a static library that aborts on panic.
+///
+/// `panic_handler!(OS, with_details = false)` leaves out what went wrong and where, which saves code.
+#[macro_export]
+macro_rules! panic_handler {
+    ($platform:path $(,)?) => {
+        $crate::panic_handler!($platform, with_details = true);
+    };
+    ($platform:path, with_details = $details:expr) => {
+        const _: () = {
+            #[panic_handler]
+            fn panic(info: &::core::panic::PanicInfo<'_>) -> ! {
+                if $details {
+                    $crate::Platform::abort(&$platform, format_args!("underpin: {info}"))
+                }
+                let message = format_args!("underpin: internal error; debug assertions say more");
+                $crate::Platform::abort(&$platform, message)
+            }
+
+            #[unsafe(no_mangle)]
+            extern "C" fn rust_eh_personality(_version: i32, actions: i32) -> i32 {
+                // The frames that an exception may pass have no clean-up code, and so never come
+                // here. No other may be unwound, so report a fatal error of this phase. The
+                // thrower's own runtime then ends the process, and can say what was thrown.
+                const SEARCH_PHASE: i32 = 1;
+                if actions & SEARCH_PHASE != 0 { 3 } else { 2 }
+            }
+        };
+    };
+}
