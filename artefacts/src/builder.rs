@@ -16,6 +16,8 @@ pub struct Builder {
     work_dir: PathBuf,
     pub(crate) target: String,
     cc: OsString,
+    cargo: OsString,
+    cargo_settings: Vec<(&'static str, OsString)>,
     /// Those of the packaging crate.
     pub(crate) features: &'static str,
 }
@@ -36,7 +38,21 @@ impl Builder {
     /// A builder that keeps intermediate files in `work_dir`, compiles for the Rust `target` and
     /// links with the GCC driver `cc` of that target.
     pub fn new(work_dir: impl Into<PathBuf>, target: &str, cc: impl Into<OsString>) -> Self {
-        Self { work_dir: work_dir.into(), target: target.to_owned(), cc: cc.into(), features: "" }
+        Self {
+            work_dir: work_dir.into(),
+            target: target.to_owned(),
+            cc: cc.into(),
+            cargo: env::var_os("CARGO").unwrap_or_else(|| "cargo".into()),
+            cargo_settings: Vec::new(),
+            features: "",
+        }
+    }
+
+    /// Compiles with this Cargo, rather than the one that started us, and sets these environment
+    /// variables for it.
+    #[must_use]
+    pub fn with_cargo(self, cargo: PathBuf, cargo_settings: Vec<(&'static str, OsString)>) -> Self {
+        Self { cargo: cargo.into(), cargo_settings, ..self }
     }
 
     /// Runs a recipe for the crate in `package`, and gives it the path to write to. That file
@@ -74,7 +90,8 @@ impl Builder {
     /// aborts on panic. Cargo does nothing when it is up to date.
     pub(crate) fn staticlib(&self, package: &Path, name: &str) -> Result<PathBuf> {
         let target_dir = self.scratch("cargo");
-        let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+        let mut cargo = Command::new(&self.cargo);
+        cargo.envs(self.cargo_settings.iter().cloned());
         cargo.args(["rustc", "--quiet", "--lib", "--release", "--crate-type=staticlib"]);
         cargo.args(["--features", self.features]);
         cargo.arg("--manifest-path").arg(package.join("Cargo.toml"));

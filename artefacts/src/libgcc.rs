@@ -8,6 +8,7 @@ mod helpers;
 mod old_libc;
 pub(crate) mod once;
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -52,6 +53,10 @@ impl Builder {
     pub fn libgcc_s(&self, package: &Path, output: &Path) -> Result<()> {
         self.produce(package, output, |output| {
             let mut exports = Exports::read(&self.toolchain_file(SONAME)?)?;
+            if self.is_for_musl() {
+                // Its loader cannot bind to an older version of a symbol, which is all that these have.
+                exports.symbols.retain(|symbol| !helpers::is_cpu_model(&symbol.name));
+            }
             let unwinder = self.unwinder_object(package)?;
             self.keep_global(&unwinder, &[helpers::OURS])?;
             self.adopt_our_helpers(&unwinder, &mut exports)?;
@@ -61,7 +66,7 @@ impl Builder {
                 self.link_unwinder(&unwinder, SONAME, &exports.version_script(), output)?;
             // A symbol that the crate lacks is an error here, not in some user's program.
             cc.args(helpers).args(["-O2", "-fPIC", "-fno-common", "-Wl,--no-undefined-version"]);
-            run(cc.arg(self.old_libc()?)).map(drop)
+            run(cc.arg(self.c_library()?)).map(drop)
         })
     }
 
@@ -85,7 +90,7 @@ impl Builder {
             let exports = [&UNWINDING[..3], &EXTENSIONS].concat().join("; ");
             let script = format!("{{ global: {exports}; local: *; }};");
             let mut cc = self.link_unwinder(&unwinder, "libunwind.so.1", &script, output)?;
-            run(cc.arg(self.old_libc()?)).map(drop)
+            run(cc.arg(self.c_library()?)).map(drop)
         })
     }
 
@@ -104,6 +109,15 @@ impl Builder {
             run(cc.args(self.hardening()))?;
             once::fill_group(output)
         })
+    }
+
+    fn is_for_musl(&self) -> bool {
+        self.target.ends_with("-musl")
+    }
+
+    /// What the shared unwinders are linked against. musl has no symbol versions to choose among.
+    fn c_library(&self) -> Result<OsString> {
+        Ok(if self.is_for_musl() { "-lc".into() } else { self.old_libc()?.into() })
     }
 
     /// The crate as one object file. Being one, it replaces all of `libgcc_eh.a`'s unwinder or none.

@@ -192,6 +192,20 @@ const PKG_CONFIG: [(&str, &str, &str); 4] = [
 ];
 
 /// A failure is kept, so that every test that needs the file reports its cause.
+/// Builds `libgcc_s.so.1` and `libunderpin_unwind.a` for a Rust `target` whose C library is musl, and
+/// returns their folder. `cc` links for that target, and `adjust` may choose another Cargo.
+pub fn musl_unwinder(target: &str, cc: &Path, adjust: impl FnOnce(Builder) -> Builder) -> PathBuf {
+    assert!(target.ends_with("-musl"), "{target:?} is not a Rust target for musl");
+    let builder = adjust(Builder::new(paths::output(format!("artefacts/{target}")), target, cc));
+    let package = paths::root().join("unwind/libgcc");
+    let folder = paths::output(format!("dist-{target}"));
+    (builder.libgcc_s(&package, &folder.join("libgcc_s.so.1")))
+        .and_then(|()| builder.static_unwinder(&package, &folder.join("libunderpin_unwind.a")))
+        .unwrap_or_else(|error| panic!("{error}"));
+    paths::write(folder.join("NOTICE"), Builder::GCC_NOTICE);
+    folder
+}
+
 type Artefact = LazyLock<Result<PathBuf, Error>>;
 
 fn built(artefact: &'static Artefact) -> &'static Path {

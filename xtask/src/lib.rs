@@ -3,6 +3,7 @@
 //! Its callers are tests, so a failure here is a panic whose message says what to do about it.
 
 pub mod bench;
+pub mod debian;
 pub mod dist;
 pub mod fixture;
 pub mod gcc_tests;

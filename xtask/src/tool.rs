@@ -41,6 +41,20 @@ pub fn prepared(name: &str, fill: impl FnOnce(&Path)) -> PathBuf {
     folder
 }
 
+/// The `bin` folder of the second Rust toolchain: the minimum version, with `rust-src` and the
+/// standard library for aarch64. `UNDERPIN_MSRV_TOOLCHAIN` names the folder it is installed in.
+pub fn minimum_rust() -> PathBuf {
+    const MINIMUM: &str = env!("CARGO_PKG_RUST_VERSION");
+    let advice = format!(
+        "set UNDERPIN_MSRV_TOOLCHAIN to a Rust {MINIMUM} with rust-src and the aarch64 target: \
+         conda-forge's rust, rust-src and rust-std-aarch64-unknown-linux-gnu, or rustup's"
+    );
+    let bin = PathBuf::from(env::var_os("UNDERPIN_MSRV_TOOLCHAIN").expect(&advice)).join("bin");
+    let version = Run::host(bin.join("rustc")).arg("--version").stdout();
+    assert!(version.starts_with(&format!("rustc {MINIMUM}.")), "found {version}{advice}");
+    bin
+}
+
 /// conda-forge's files for a release of glibc, as a sysroot. Its libraries are in `lib64`.
 pub fn glibc_sysroot(version: &str) -> PathBuf {
     let root = prepared(&format!("glibc-{version}"), |root| {

@@ -23,6 +23,10 @@ const PREFIX: &str = "gcc";
 const CPU_MODEL: &str = "__cpu_model";
 const CPU_MODEL_INIT: &str = "__cpu_indicator_init";
 
+pub(super) fn is_cpu_model(name: &str) -> bool {
+    [CPU_MODEL, CPU_MODEL_INIT].contains(&name)
+}
+
 /// The crate's helpers, as a linker pattern. Each has its version before its name, with a dot between.
 pub(super) const OURS: &str = "GCC_*";
 
@@ -75,7 +79,7 @@ fn thunks(exports: &Exports) -> Result<String> {
         String::from(".section .note.GNU-stack, \"\", %progbits\n.text\n.cfi_startproc\n");
     for (index, symbol) in exports.symbols.iter().enumerate() {
         let Export { name, version, .. } = symbol;
-        if symbol.is_ours && symbol.is_default || [CPU_MODEL, CPU_MODEL_INIT].contains(&&**name) {
+        if symbol.is_ours && symbol.is_default || is_cpu_model(name) {
             continue;
         }
         if !symbol.is_function {

@@ -63,12 +63,14 @@ unsafe impl Embedder for LibcEmbedder {
         threads::keep_until_thread_is_gone(pin);
     }
 
-    /// musl's `libc.so` is also its loader, and works only once it has started the process itself.
-    /// `__dls3` is the last stage of that, which it exports in order to look it up.
     fn loaded(&self, object: &Object) -> Result<(), Error> {
         const WHY: &str = "an unmodified musl, which runs only under its own loader; \
                            Underpin's examples/musl builds one for this ld.so";
-        object.definition(b"__dls3").map_or(Ok(()), |_| Err(object.error(ErrorKind::Refused(WHY))))
+        if object.is_unmodified_musl() {
+            Err(object.error(ErrorKind::Refused(WHY)))
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -41,7 +41,7 @@ use crate::error::{About, Error, ErrorKind};
 use crate::platform::{Access, Platform};
 use crate::program::Initialisers;
 pub use crate::program::{Image, LoadedProgram, MappedProgram};
-use crate::state::{Arguments, DebugInterface, Loader, rebase};
+use crate::state::{Arguments, DebugInterface, Loader, Object, rebase};
 pub use crate::support::Heap;
 use crate::support::{Box, ByteString, Once, PageSize, Slot, directory, try_box};
 
@@ -124,6 +124,15 @@ impl Process {
     /// `AT_HWCAP` and `AT_HWCAP2`.
     pub fn hardware_capabilities(&self) -> [u64; 2] {
         self.hardware_capabilities
+    }
+}
+
+impl Object {
+    /// Whether this is a `libc.so` that is also musl's loader, and so works only if it has started the
+    /// process itself. `__dls3` is the last stage of that, which it exports in order to look it up.
+    #[doc(hidden)]
+    pub fn is_unmodified_musl(&self) -> bool {
+        self.definition(b"__dls3").is_some()
     }
 }
 

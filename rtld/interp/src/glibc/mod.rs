@@ -120,7 +120,12 @@ pub unsafe fn examine(program: &LoadedProgram, stack: &Stack, is_secure: bool) -
         output::fail(format_args!("{name}: cannot make the stack executable: {error}"));
     }
     let named = |name| program.objects().find(|object| object.soname() == Some(name));
-    let Some(libc) = named(LIBC) else { return plan };
+    let Some(libc) = named(LIBC) else {
+        if program.objects().any(|object| object.is_unmodified_musl()) {
+            output::fail(format_args!("ld-underpin.so: {name}: built for musl, not for glibc"));
+        }
+        return plan;
+    };
     // SAFETY: by the contract.
     let version = unsafe { version_of(libc) };
     let refuse = |why: fmt::Arguments<'_>| -> ! {

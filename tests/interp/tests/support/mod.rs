@@ -3,12 +3,12 @@
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
 pub mod cases;
-pub mod debian;
 pub mod glibc;
 pub mod installed;
 
 use std::path::{Path, PathBuf};
 
+pub use xtask::debian;
 use xtask::{Fixture, Outcome, Run, dist, fixture_path};
 
 pub use self::glibc::Glibc;

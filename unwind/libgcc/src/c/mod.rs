@@ -7,7 +7,7 @@ mod helpers;
 mod libunwind;
 mod runtime;
 
-use underpin_unwind::tables::{DlFindObject, Libunwind, Registry};
+use underpin_unwind::tables::{DlFindObject, DlIteratePhdr, Libunwind, Registry};
 use underpin_unwind::{Error, Unwinder, export_registry, export_unwinder};
 
 use runtime::{Malloc, complain};
@@ -21,7 +21,12 @@ static UNWINDER: Unwinder<(DlFindObject, (Registry<Malloc>, LastResort))> =
     Unwinder::new((DlFindObject, (Registry::new(Malloc), LastResort)));
 
 export_unwinder!(UNWINDER, on_failure = |error| complain(format_args!("cannot unwind: {error}")));
-export_registry!(*registry(), on_failure = cannot_register, as_llvm = Libunwind::is_loaded);
+export_registry!(
+    *registry(),
+    on_failure = cannot_register,
+    as_llvm = Libunwind::is_loaded,
+    is_found = is_a_modules_own
+);
 
 // An empty note by which `underpin check` knows a file that holds this unwinder, even a stripped one.
 core::arch::global_asm!(
@@ -35,6 +40,17 @@ core::arch::global_asm!(
 
 fn registry() -> &'static Registry<Malloc> {
     &UNWINDER.tables().1.0
+}
+
+/// On Alpine, every program and library registers its own `.eh_frame` as it starts. Indexing that of
+/// libstdc++ again would cost each process milliseconds.
+///
+/// # Safety
+///
+/// `section` is well formed.
+unsafe fn is_a_modules_own(section: usize) -> bool {
+    // SAFETY: by the contract.
+    cfg!(target_env = "musl") && unsafe { DlIteratePhdr::__has_section(section) }
 }
 
 fn cannot_register(error: &Error) {

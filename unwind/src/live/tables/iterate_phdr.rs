@@ -8,7 +8,9 @@ use underpin_elf::{Elf, Segments};
 
 use super::stamp::Kind;
 use super::{Found, Stamp, Tables, image};
+use crate::cfi::EhFrame;
 use crate::error::{ErrorKind, Result};
+use crate::live::memory;
 
 /// Every module that the C library has loaded, by way of `dl_iterate_phdr`.
 ///
@@ -17,6 +19,27 @@ use crate::error::{ErrorKind, Result};
 /// whether the list has changed. Linux keeps what a program started with.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DlIteratePhdr;
+
+impl DlIteratePhdr {
+    /// Whether the records at `section` are a loaded module's own, which this source finds without
+    /// their being registered. This is for `underpin-libgcc`, and is no part of the API.
+    ///
+    /// # Safety
+    ///
+    /// The records are well formed, and stay during the call.
+    #[doc(hidden)]
+    pub unsafe fn __has_section(section: usize) -> bool {
+        // A linker indexes all of `.eh_frame` or none of it, so the first FDE answers for the rest.
+        // SAFETY: the caller vouches for the records, and so keeps any module that holds them.
+        let is_indexed = || unsafe {
+            let (image, stamp) = module_of(section)?;
+            let first = EhFrame::at(memory(), section as u64).fdes().next()?.ok()?;
+            let found = image::find(&image, first.range().start as usize, stamp).ok()?;
+            Some(found.fde == first.address())
+        };
+        is_indexed() == Some(true)
+    }
+}
 
 // SAFETY: the tables are the loader's. A start-up module is never unloaded, and any unload changes
 // the stamps of all the others.

@@ -19,6 +19,7 @@ usage: cargo xtask COMMAND
   bench [NAME [ROW...]]  Underpin beside its peers
   hobby-os               boot the example kernel in QEMU
   dist                   build the shipped files in target/dist/
+  dist-musl TARGET CC    build the unwinder for a Rust target with musl, linking with CC
   package                write a wheel, a tarball and a .deb in target/packages/";
 
 fn main() -> ExitCode {
@@ -31,6 +32,9 @@ fn main() -> ExitCode {
         ["bench", ref words @ ..] => suites::bench(words),
         ["hobby-os"] => suites::hobby_os(),
         ["dist"] => println!("{}", xtask::dist::whole().display()),
+        ["dist-musl", target, cc] => {
+            println!("{}", xtask::dist::musl_unwinder(target, cc.as_ref(), |it| it).display());
+        }
         ["package"] => {
             for build in [package::tarball, package::deb, package::wheel] {
                 println!("{}", build().display());

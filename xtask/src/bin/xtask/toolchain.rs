@@ -1,20 +1,17 @@
-//! The suites that need a second Rust toolchain: the minimum version, with `rust-src` and the
-//! standard library for aarch64. `UNDERPIN_MSRV_TOOLCHAIN` names the folder it is installed in.
+//! The suites that need a second Rust toolchain: see [`tool::minimum_rust`].
 
 use std::collections::BTreeSet;
 use std::env;
 use std::path::PathBuf;
 
-use xtask::{Run, Target, paths};
+use xtask::{Run, Target, paths, tool};
 
 use crate::cargo::{self, show};
 
-const MINIMUM: &str = env!("CARGO_PKG_RUST_VERSION");
-const LIBRARIES: [&str; 7] = [
+const LIBRARIES: [&str; 6] = [
     "underpin-cxxabi",
     "underpin-elf",
     "underpin-objforge",
-    "underpin-platform",
     "underpin-rtld",
     "underpin-tls",
     "underpin-unwind",
@@ -22,14 +19,7 @@ const LIBRARIES: [&str; 7] = [
 
 /// That toolchain's Cargo, with a subcommand.
 fn cargo(subcommand: &str) -> Run {
-    let advice = format!(
-        "set UNDERPIN_MSRV_TOOLCHAIN to a Rust {MINIMUM} with rust-src and the aarch64 target: \
-         conda-forge's rust, rust-src and rust-std-aarch64-unknown-linux-gnu, or rustup's"
-    );
-    let bin = PathBuf::from(env::var_os("UNDERPIN_MSRV_TOOLCHAIN").expect(&advice)).join("bin");
-    let version = Run::host(bin.join("rustc")).arg("--version").stdout();
-    assert!(version.starts_with(&format!("rustc {MINIMUM}.")), "found {version}{advice}");
-
+    let bin = tool::minimum_rust();
     let inherited = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths([bin.clone()].into_iter().chain(env::split_paths(&inherited)));
     let cargo = Run::host(bin.join("cargo")).dir(paths::root()).env("CARGO", bin.join("cargo"));

@@ -27,7 +27,11 @@ macro_rules! export_registry {
     ($registry:expr, on_failure = $on_failure:expr) => {
         $crate::export_registry!($registry, on_failure = $on_failure, as_llvm = || false);
     };
-    ($registry:expr, on_failure = $on_failure:expr, as_llvm = $as_llvm:expr) => {
+    // `is_found` is for `underpin-libgcc`. It says that another source has all of a section's FDEs.
+    (
+        $registry:expr, on_failure = $on_failure:expr, as_llvm = $as_llvm:expr
+        $(, is_found = $is_found:path)?
+    ) => {
         const _: () = {
             use ::core::ffi::c_int;
 
@@ -48,6 +52,11 @@ macro_rules! export_registry {
                     }
                 }
                 fn __register_frame_info(start: usize, object: usize) {
+                    $(if start != 0 && $is_found(start) {
+                        let added = __registry().__add_sections(start, &[], [0; 2], object);
+                        _ = added.inspect_err(__ON_FAILURE);
+                        return;
+                    })?
                     __register_frame_info_bases(start, object, 0, 0)
                 }
                 fn __register_frame(start: usize) {

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use xtask::paths::Scratch;
-use xtask::{Run, tool};
+use crate::paths::Scratch;
+use crate::{Run, tool};
 
 /// How long a download may take.
 pub const DOWNLOAD: Duration = Duration::from_secs(600);
@@ -44,4 +44,13 @@ pub fn fetch(
         file.to_string_lossy().contains(part) && !file.to_string_lossy().ends_with(".asc")
     };
     files.find(is_it).unwrap_or_else(|| panic!("apt fetched no file with {part} in its name"))
+}
+
+/// The upstream source in a source package of a `release`, unpacked under `target/`.
+pub fn source(release: &str, package: &str) -> PathBuf {
+    tool::prepared(&format!("{package}-{release}-source"), |folder| {
+        let (downloads, get) = (Scratch::new("apt"), ["source", "--download-only", package]);
+        let archive = fetch(&downloads, ("deb-src", release), &get, ".orig.tar");
+        Run::host("tar").args(["--strip-components=1", "-xf"]).arg(archive).dir(folder).stdout();
+    })
 }
