@@ -52,6 +52,29 @@ pub fn base_thunks(bases: &[Path], class: &TokenStream, place: &TokenStream) -> 
     }
 }
 
+/// The `Code` of `__DECLARATION`, given that of each of its entries.
+pub fn code<'a>(bases: &[Path], functions: impl Iterator<Item = &'a TokenStream>) -> TokenStream {
+    quote! {
+        &__cxx::Code {
+            functions: &[#(#functions),*],
+            bases: &[#(<dyn #bases as __cxx::Interface>::CODE),*],
+        }
+    }
+}
+
+/// Destroys those bases of the `__DECLARATION` at `__this` whose indices are `chosen`.
+pub fn destroy_bases(bases: &[Path], chosen: &TokenStream) -> TokenStream {
+    let steps = bases.iter().enumerate().rev().map(|(index, base)| {
+        quote! {
+            if #chosen(#index) {
+                let __offset = const { __DECLARATION.base_offset(#index) };
+                <dyn #base as __cxx::Interface>::destroy(__this.add(__offset));
+            }
+        }
+    });
+    quote!(#(#steps)*)
+}
+
 pub fn expand(Arguments { name, bases }: &Arguments, item: &DeriveInput) -> Result<TokenStream> {
     let (Name(name), ident, parameters) = (name, &item.ident, &item.generics.params);
     if let Some(other) = parameters.iter().find(|p| !matches!(p, GenericParam::Lifetime(_))) {
@@ -65,6 +88,7 @@ pub fn expand(Arguments { name, bases }: &Arguments, item: &DeriveInput) -> Resu
     let class = quote!(#ident<#(#statics),*>);
     let type_info = type_info(bases);
     let thunks = base_thunks(bases, &class, &quote!(__cxx::Top));
+    let (code, destroy) = (code(bases, [].iter()), destroy_bases(bases, &quote!(__chosen)));
 
     Ok(quote! {
         #item
@@ -92,6 +116,8 @@ pub fn expand(Arguments { name, bases }: &Arguments, item: &DeriveInput) -> Resu
             unsafe impl #generics __cxx::Class for #ident #arguments #bounds {
                 type Bases = [::core::mem::MaybeUninit<u8>; __DECLARATION.size];
                 type Members = __cxx::Members<{ __DECLARATION.has_members }>;
+                type Start =
+                    __cxx::Start<{ __DECLARATION.align }, { __DECLARATION.needs_constructor }>;
                 const DECLARATION: &'static __cxx::Declaration = __DECLARATION;
                 const TYPE_INFO: __cxx::Word = __TYPE_INFO;
                 const BORROWS: bool = #borrows;
@@ -99,6 +125,12 @@ pub fn expand(Arguments { name, bases }: &Arguments, item: &DeriveInput) -> Resu
                     &__GROUP.new_bases::<{ __DECLARATION.words() }>((&raw const __VTABLES).cast());
                 const BOXED_BASES: &'static [__cxx::Word] =
                     &__GROUP.new_bases::<{ __DECLARATION.words() }>(__BOXED.as_ptr());
+                const CODE: &'static __cxx::Code = #code;
+
+                #[inline]
+                unsafe fn destroy_bases(__this: *mut u8, __chosen: impl ::core::ops::Fn(usize) -> bool) {
+                    unsafe { #destroy }
+                }
             }
         };
     })

@@ -3,8 +3,10 @@
 mod class;
 mod freeze;
 mod interface;
+mod members;
 mod method;
 mod name;
+mod options;
 mod schema;
 
 use proc_macro::TokenStream;
@@ -51,12 +53,27 @@ pub fn schema(input: TokenStream) -> TokenStream {
 /// |---|---|
 /// | `extern` | Use the `type_info` that a C++ library defines, instead of emitting an equal one |
 /// | `data(id: i32, ...)` | The class's data members. `<dyn Trait>::id(object)` reaches one |
+/// | `layout(size = 60, align = 8, bases = [0, 24])` | In place of `data`: its size without tail padding, its alignment, and the offset of each supertrait |
+/// | `constructed` | It is not valid until a C++ constructor has run, and cannot move afterwards |
 ///
 /// | On a method, `#[cxx(...)]` | Meaning |
 /// |---|---|
 /// | `noexcept` | An exception or panic that reaches the method ends the program |
 /// | `name = "doThis"` | Its C++ name, for checking against a library |
 /// | `symbol = "_ZN..."` | Its symbol, for checking an overload or an operator |
+///
+/// The rest let a class inherit C++ code, and `underpin bind` writes them. A function that has code
+/// is declared `unsafe fn`, which also vouches for its symbol. Where `= "_ZN..."` is left out, the
+/// code is that of `symbol`.
+///
+/// | `#[cxx(...)]` | On | Meaning |
+/// |---|---|---|
+/// | `inherit = "_ZN..."` | A method | A class that does not implement it inherits this code |
+/// | `inherit = "_ZN..."` | `drop` | The C++ destructor, which runs after the class's `Drop` |
+/// | `optional` | A method | It is pure here, but a derived interface has code for it |
+/// | `overrides(Base::method)` | `fn method();` | The class overrides that, with the code of `inherit` or else as pure. It is no new method of the trait |
+/// | `nonvirtual = "_ZN..."` | A method, or `drop` | It has no slot |
+/// | `constructor = "_ZN..."` | `unsafe fn new(...);` | `<dyn Trait>::new(...)` gives a `Constructor` |
 ///
 /// For a template, write `mangled = "3BoxIiE"` in place of the name, as `typeid` prints it.
 #[proc_macro_attribute]

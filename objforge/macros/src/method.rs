@@ -1,20 +1,20 @@
-//! One virtual function, in both directions: the Rust method that calls through a vtable, and the
-//! shim that a vtable calls.
+//! One member function, in both directions: the Rust methods that call C++, and the shim that a
+//! vtable calls.
 
+use crate::members::index_name;
+use crate::options::{Options, optional};
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Error, FnArg, GenericArgument, GenericParam, Lifetime, LitStr, PathArguments, Result};
+use syn::{Error, FnArg, GenericArgument, GenericParam, Lifetime, Pat, PathArguments, Result};
 use syn::{ReturnType, Signature, TraitItemFn, Type, TypeReference, parse_quote};
 
 pub struct Method {
     interface: Ident,
     /// Its position among the interface's entries.
     index: usize,
-    name: String,
-    symbol: Option<String>,
-    noexcept: bool,
+    options: Options,
     /// As declared, with the parameters renamed.
     signature: Signature,
     /// The `T` of a first parameter `Out<T>`: C++ returns it through a hidden pointer.
@@ -96,8 +96,12 @@ impl VisitMut for MakeStatic {
 }
 
 impl Method {
-    /// Reads a method, and takes its `#[cxx]` attributes off.
-    pub fn new(function: &mut TraitItemFn, interface: &Ident, index: usize) -> Result<Self> {
+    pub fn new(
+        function: &TraitItemFn,
+        options: Options,
+        interface: &Ident,
+        index: usize,
+    ) -> Result<Self> {
         refuse_unsupported(function)?;
         let mut signature = function.sig.clone();
         let declared = signature.generics.lifetimes().map(|p| p.lifetime.clone()).collect();
@@ -128,45 +132,15 @@ impl Method {
         make_static.elided_too = true;
         make_static.visit_type_mut(&mut result);
 
-        let mut method = Method {
-            interface: interface.clone(),
-            index,
-            name: signature.ident.unraw().to_string(),
-            symbol: None,
-            noexcept: false,
-            signature,
-            out,
-            arguments,
-            types,
-            result,
-        };
-        method.take_options(function)?;
-        Ok(method)
-    }
-
-    fn take_options(&mut self, function: &mut TraitItemFn) -> Result<()> {
-        for attribute in function.attrs.extract_if(.., |a| a.path().is_ident("cxx")) {
-            attribute.parse_nested_meta(|option| {
-                let text = || Ok::<_, Error>(option.value()?.parse::<LitStr>()?.value());
-                match option.path.require_ident()?.to_string().as_str() {
-                    "noexcept" => self.noexcept = true,
-                    "name" => self.name = text()?,
-                    "symbol" => self.symbol = Some(text()?),
-                    _ => return Err(option.error("expected `noexcept`, `name` or `symbol`")),
-                }
-                Ok(())
-            })?;
-        }
-        Ok(())
+        let interface = interface.clone();
+        Ok(Method { interface, index, options, signature, out, arguments, types, result })
     }
 
     /// Its entry in the interface's declaration, which also demands that its types can be passed.
     pub fn entry(&self) -> TokenStream {
-        let Method { name, types, result, .. } = self;
-        let symbol = match &self.symbol {
-            Some(symbol) => quote!(::core::option::Option::Some(#symbol)),
-            None => quote!(::core::option::Option::None),
-        };
+        let Method { options, types, result, .. } = self;
+        let name = options.name.clone().unwrap_or(self.signature.ident.unraw().to_string());
+        let symbol = optional(options.symbol.as_ref());
         quote! {
             __cxx::Entry::method::<#result>(
                 #name,
@@ -178,7 +152,102 @@ impl Method {
 
     /// The method as `Ref` implements it.
     pub fn caller(&self) -> TokenStream {
-        let Method { interface, index, signature, arguments, .. } = self;
+        let Method { interface, index, .. } = self;
+        self.implementation(quote! {
+            __cxx::slot(
+                __cxx::Ref::upcast::<dyn #interface>(*self),
+                const { __DECLARATION.slot_of(#index) },
+            )
+        })
+    }
+
+    /// The method as `Inherited` implements it.
+    pub fn inherited(&self) -> TokenStream {
+        self.implementation(self.cxx_target())
+    }
+
+    /// Gives the trait's method a body that calls the C++ code, if it has any.
+    pub fn give_default(&self, function: &mut TraitItemFn) {
+        if !self.options.runs_cxx() {
+            return;
+        }
+        let mut names = Vec::new();
+        for (position, input) in function.sig.inputs.iter_mut().enumerate() {
+            match input {
+                FnArg::Typed(input) => match &*input.pat {
+                    Pat::Ident(name) => names.push(name.ident.clone()),
+                    _ => {
+                        let name = format_ident!("__argument{position}");
+                        input.pat = parse_quote!(#name);
+                        names.push(name);
+                    }
+                },
+                receiver => *receiver = parse_quote!(&self),
+            }
+        }
+        let (out, arguments) = (self.out.iter().map(|_| quote!(__out)), &self.arguments);
+        let (call, checks) = (self.call(self.cxx_target()), self.checks());
+        let bound = parse_quote!(Self: ::underpin_objforge::cxx::Receiver);
+        function.sig.generics.make_where_clause().predicates.push(bound);
+        function.attrs.push(parse_quote!(#[inline]));
+        function.attrs.push(parse_quote!(#[allow(clippy::missing_transmute_annotations)]));
+        function.semi_token = None;
+        function.default = Some(parse_quote! {{
+            use ::underpin_objforge::cxx::__private as __cxx;
+            #checks
+            let (#(#out,)* #(#arguments,)*) = (#(#names,)*);
+            #call
+        }});
+    }
+
+    /// The `this` and the function of the C++ code that `self` inherits.
+    fn cxx_target(&self) -> TokenStream {
+        let Method { interface, index, .. } = self;
+        if self.options.nonvirtual {
+            let address = self.options.address();
+            return quote!((__cxx::base::<Self, dyn #interface>(self), #address));
+        }
+        let refusal = format!(
+            "there is no one C++ function to inherit for `{interface}::{}`: implement it",
+            self.signature.ident,
+        );
+        quote! {{
+            let __overrider = const {
+                let __class = <dyn #interface as __cxx::Interface>::DECLARATION;
+                __cxx::Overrider::of::<Self>(__cxx::Function(__class, #index), #refusal)
+            };
+            __overrider.on(self)
+        }}
+    }
+
+    /// Stops the build if its types cannot be passed.
+    fn checks(&self) -> TokenStream {
+        let Method { types, result, .. } = self;
+        let beside_out = self.out.iter().map(
+            |_| quote!(__cxx::fits_hidden_pointer(&[#(::core::alloc::Layout::new::<#types>()),*]);),
+        );
+        quote! {
+            const _: () = {
+                let _ = [#(<#types as __cxx::Pass>::MANGLINGS,)* <#result as __cxx::Pass>::MANGLINGS];
+                #(#beside_out)*
+            };
+        }
+    }
+
+    fn implementation(&self, target: TokenStream) -> TokenStream {
+        let (signature, call) = (&self.signature, self.call(target));
+        quote! {
+            #[inline]
+            #[allow(clippy::missing_transmute_annotations, clippy::not_unsafe_ptr_arg_deref)]
+            #signature {
+                #call
+            }
+        }
+    }
+
+    /// Passes the arguments to `target`, which gives a `this` and a function.
+    fn call(&self, target: TokenStream) -> TokenStream {
+        let arguments = &self.arguments;
         let holes = arguments.iter().map(|_| quote!(_));
         let call = match self.out {
             None => quote! {
@@ -195,17 +264,17 @@ impl Method {
             },
         };
         quote! {
-            #[inline]
-            #[allow(clippy::missing_transmute_annotations, clippy::not_unsafe_ptr_arg_deref)]
-            #signature {
-                let __base = __cxx::Ref::upcast::<dyn #interface>(*self);
-                unsafe {
-                    let (__this, __function) =
-                        __cxx::slot(__base, const { __DECLARATION.slot_of(#index) });
-                    #call
-                }
+            unsafe {
+                let (__this, __function) = #target;
+                #call
             }
         }
+    }
+
+    /// The constant by which a derived interface names it.
+    pub fn index_constant(&self) -> TokenStream {
+        let (name, index) = (index_name(&self.signature.ident), self.index);
+        quote!(#[doc(hidden)] pub const #name: usize = #index;)
     }
 
     /// The function whose address goes in a vtable, generic over the class and the base's place.
@@ -217,7 +286,7 @@ impl Method {
     pub fn shim(&self) -> TokenStream {
         let Method { interface, arguments, types, result, .. } = self;
         let (method, entry) = (&self.signature.ident, self.entry_point());
-        let abi = if self.noexcept { "C" } else { "C-unwind" };
+        let abi = if self.options.noexcept { "C" } else { "C-unwind" };
         let generics = quote!(__T: __cxx::Class + #interface + 'static, __P: __cxx::Place);
         let value = quote!(__cxx::value::<__T, __P>(__this));
         // Each shim first names the method's type, so that its own types are the trait's exactly. A
@@ -235,8 +304,10 @@ impl Method {
                 }
             };
         };
-        let shim = format_ident!("__shim_{method}");
+        let (shim, checks) = (format_ident!("__shim_{}", method), self.checks());
         quote! {
+            #checks
+
             #[allow(non_snake_case, improper_ctypes_definitions)]
             unsafe extern #abi fn #shim<#generics>(
                 __place: *mut #out,
@@ -252,7 +323,7 @@ impl Method {
                 __place
             }
 
-            __cxx::hidden_pointer_entry!(#entry, #shim, [#generics], [__T, __P], [#(#types),*]);
+            __cxx::hidden_pointer_entry!(#entry, #shim, [#generics], [__T, __P]);
         }
     }
 }

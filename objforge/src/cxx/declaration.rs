@@ -4,8 +4,10 @@
 //! Every class here has a vtable and no virtual base, so the first base is always the primary one:
 //! it lies at offset 0 and shares its vtable pointer.
 
+use super::entry::Entry;
+use super::inherit::Code;
 use super::vtable::Word;
-use super::{Member, Pass, each};
+use super::{Member, each};
 use core::alloc::Layout;
 use core::any::TypeId;
 
@@ -19,35 +21,12 @@ pub unsafe trait Interface: 'static {
     const DECLARATION: &'static Declaration;
     #[doc(hidden)]
     const TYPE_INFO: Word;
-}
+    #[doc(hidden)]
+    const CODE: &'static Code;
 
-/// A virtual function that a class declares.
-#[derive(Clone, Copy)]
-pub enum Entry {
-    /// It takes two slots: the second is the one that `delete` calls.
-    Destructor,
-    /// Any other.
-    Method(Method),
-}
-
-/// What is known of a method's symbol.
-#[derive(Clone, Copy)]
-pub struct Method {
-    pub(super) name: &'static str,
-    pub(super) symbol: Option<&'static str>,
-    /// The [`Pass::MANGLINGS`] of each parameter.
-    pub(super) parameters: &'static [&'static str],
-}
-
-impl Entry {
-    /// A method that returns an `R`.
-    pub const fn method<R: Pass>(
-        name: &'static str,
-        symbol: Option<&'static str>,
-        parameters: &'static [&'static str],
-    ) -> Self {
-        Entry::Method(Method { name, symbol, parameters })
-    }
+    /// Runs the C++ destructor of the base at `this`, if the trait names one.
+    #[doc(hidden)]
+    unsafe fn destroy(this: *mut u8);
 }
 
 /// Describes a data member.
@@ -61,6 +40,10 @@ pub struct Declaration {
     pub name: &'static str,
     /// Its size without tail padding, which a derived class reuses.
     pub size: usize,
+    /// Its alignment.
+    pub align: usize,
+    /// The offsets of its bases, if they were given and are not to be worked out.
+    base_offsets: &'static [usize],
     /// The Rust type that declares it.
     pub(super) type_id: TypeId,
     pub(super) bases: &'static [&'static Declaration],
@@ -74,6 +57,10 @@ pub struct Declaration {
     pub has_members: bool,
     /// Whether its trait or that of any base demands `Sync`.
     is_sync: bool,
+    /// Whether a class that derives from it runs any C++ code of it or of its bases.
+    pub(super) has_code: bool,
+    /// Whether it or any base is not valid until a C++ constructor has run.
+    pub needs_constructor: bool,
 }
 
 /// A class within another.
@@ -94,6 +81,8 @@ impl Declaration {
         let mut this = Self {
             name,
             size: 0,
+            align: align_of::<Word>(),
+            base_offsets: &[],
             type_id: TypeId::of::<T>(),
             bases,
             entries,
@@ -102,6 +91,8 @@ impl Declaration {
             has_destructor: false,
             has_members: !members.is_empty(),
             is_sync: false,
+            has_code: false,
+            needs_constructor: false,
         };
         assert!(
             !bases.is_empty() || !entries.is_empty(),
@@ -116,6 +107,11 @@ impl Declaration {
             this.has_destructor |= base.has_destructor;
             this.has_members |= base.has_members;
             this.is_sync |= base.is_sync;
+            this.has_code |= base.has_code;
+            this.needs_constructor |= base.needs_constructor;
+            if base.align > this.align {
+                this.align = base.align;
+            }
         });
         let destructors = this.destructors_before(entries.len());
         assert!(destructors <= 1, "a class has one destructor");
@@ -135,6 +131,29 @@ impl Declaration {
         self
     }
 
+    /// Records that the trait names C++ code, and whether a constructor must run.
+    pub const fn with_code(mut self, needs_constructor: bool) -> Self {
+        self.has_code = true;
+        self.needs_constructor |= needs_constructor;
+        self
+    }
+
+    /// Takes the layout that the C++ compiler gave, for a class with parts that the trait leaves out.
+    pub const fn laid_out(mut self, size: usize, align: usize, bases: &'static [usize]) -> Self {
+        assert!(align.is_power_of_two() && align >= self.align, "a class cannot be so aligned");
+        assert!(bases.len() == self.bases.len(), "give an offset for each base");
+        let mut end = 0;
+        each!(index, base in self.bases => {
+            let offset = bases[index];
+            let fits = offset >= end && offset.is_multiple_of(base.align) && (index > 0 || offset == 0);
+            assert!(fits, "a base cannot lie at that offset");
+            end = offset + base.size;
+        });
+        assert!(size >= end && size >= size_of::<Word>(), "the size is too small for the class");
+        (self.size, self.align, self.base_offsets) = (size, align, bases);
+        self
+    }
+
     /// How many words cover [`size`](Self::size).
     pub const fn words(&self) -> usize {
         self.size.div_ceil(size_of::<Word>())
@@ -144,8 +163,17 @@ impl Declaration {
     pub const fn base_offset(&self, index: usize) -> usize {
         match index {
             0 => 0,
-            _ => self.base_offset(index - 1) + self.bases[index - 1].words() * size_of::<Word>(),
+            _ if !self.base_offsets.is_empty() => self.base_offsets[index],
+            _ => {
+                let end = self.base_offset(index - 1) + self.bases[index - 1].size;
+                end.next_multiple_of(self.bases[index].align)
+            }
         }
+    }
+
+    /// A direct base.
+    pub(super) const fn direct(&self, index: usize) -> Subobject {
+        Subobject { offset: self.base_offset(index), type_id: self.bases[index].type_id }
     }
 
     /// The offset of a data member.
@@ -167,9 +195,15 @@ impl Declaration {
 
     /// The slot of an entry in the primary vtable.
     pub const fn slot_of(&self, entry: usize) -> usize {
-        let inherited = if let [primary, ..] = self.bases { primary.slots } else { 0 };
-        let destructors = self.destructors_before(entry);
-        inherited + entry - destructors + 2 * destructors * !self.inherits_destructor() as usize
+        let mut slot = if let [primary, ..] = self.bases { primary.slots } else { 0 };
+        each!(index, earlier in self.entries.split_at(entry).0 => {
+            slot += match earlier {
+                Entry::Destructor => 2 * !self.inherits_destructor() as usize,
+                Entry::Method(_) => 1,
+                Entry::Override(it) => it.has_slot as usize,
+            };
+        });
+        slot
     }
 
     const fn destructors_before(&self, entry: usize) -> usize {
@@ -199,7 +233,7 @@ impl Declaration {
         }
         let declared = self.entries.len();
         let index = (0..declared).find(|&index| slot < self.slot_of(index + 1));
-        let entry = index.map_or(Entry::Destructor, |index| self.entries[index]);
+        let entry = index.map_or(Entry::Destructor, |index| self.entries[index].original());
         (entry, slot > self.slot_of(index.unwrap_or(declared)))
     }
 
@@ -255,7 +289,7 @@ impl Subobject {
     }
 }
 
-const fn same(left: &str, right: &str) -> bool {
+pub(super) const fn same(left: &str, right: &str) -> bool {
     let (left, right) = (left.as_bytes(), right.as_bytes());
     if left.len() != right.len() {
         return false;

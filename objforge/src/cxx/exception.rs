@@ -31,11 +31,17 @@ unsafe extern "C" {
 #[cfg(panic = "unwind")]
 unsafe extern "C-unwind" {
     fn __cxa_throw(exception: *mut u8, type_info: Word, destructor: Word) -> !;
+    /// `operator new`.
+    #[link_name = "_Znwm"]
+    pub(super) safe fn allocate(size: usize) -> *mut u8;
 }
 
 #[cfg(not(panic = "unwind"))]
 unsafe extern "C" {
     fn __cxa_throw(exception: *mut u8, type_info: Word, destructor: Word) -> !;
+    /// `operator new`.
+    #[link_name = "_Znwm"]
+    pub(super) safe fn allocate(size: usize) -> *mut u8;
 }
 
 /// Throws `exception` as C++ would. A handler for any of its bases catches it, and the C++ runtime
@@ -45,7 +51,7 @@ unsafe extern "C" {
 /// Every frame up to the handler may be left by an exception. Under `panic = "abort"` the Rust ones
 /// run no destructors, so they must hold nothing that relies on one.
 pub unsafe fn throw<T: Class + Send + Sync + 'static>(exception: T) -> ! {
-    const { assert!(align_of::<T>() <= 16, "C++ aligns an exception to 16 bytes at most") };
+    const { assert!(align_of::<Object<T>>() <= 16, "C++ aligns an exception to 16 bytes at most") };
     // SAFETY: the runtime returns room for the object or terminates, and then owns it.
     unsafe {
         let place = __cxa_allocate_exception(size_of::<Object<T>>());

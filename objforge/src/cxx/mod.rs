@@ -37,43 +37,52 @@
 #[cfg_attr(target_arch = "aarch64", path = "arch/aarch64.rs")]
 mod arch;
 mod check;
+mod construct;
 mod declaration;
+mod entry;
 mod exception;
+mod inherit;
 mod object;
 mod out;
 #[cfg(feature = "alloc")]
 mod owned;
 mod pass;
 mod reference;
+mod string;
 mod symbol;
 mod type_info;
 mod verdict;
 mod vtable;
 
 pub use check::Error;
+pub use construct::{Constructor, Constructors};
 pub use declaration::Interface;
 pub use exception::throw;
+pub use inherit::{Inherited, Receiver, inherited, this};
 pub use object::{Class, Object};
 pub use out::{Out, Returned, receive};
 #[cfg(feature = "alloc")]
 pub use owned::Owned;
 pub use pass::{Member, Pass};
 pub use reference::Ref;
+pub use string::{Libcxx, Library, Libstdcxx, StdString, StringView};
 pub use underpin_objforge_macros::{class, interface};
 pub use verdict::{Doubt, SlotCheck, Verdict};
 
 /// What the macros expand to. It is no part of the API, and may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use super::arch::hidden_pointer_entry;
-    pub use super::declaration::{Declaration, Entry, Interface, member};
+    pub use super::arch::{fits_hidden_pointer, hidden_pointer_entry};
+    pub use super::declaration::{Declaration, Interface, member};
+    pub use super::entry::{Entry, Function};
     pub use super::exception::function;
-    pub use super::object::{Class, Members, deleter, destructor, value};
+    pub use super::inherit::{Code, Overrider, base};
+    pub use super::object::{Class, Members, Start, deleter, destructor, value};
     pub use super::out::fill;
     pub use super::reference::{member_at, slot};
     pub use super::type_info::TypeInfo;
     pub use super::vtable::{Group, Implement, Place, Plus, Thunks, Top, Word};
-    pub use super::{Out, Pass, Ref, Returned};
+    pub use super::{Constructor, Inherited, Out, Pass, Receiver, Ref, Returned};
 }
 
 /// A `for` loop over a slice, which constant functions cannot yet have.

@@ -1,13 +1,17 @@
 //! An instance of a class that is defined in Rust.
 
+use super::construct::{self, Constructors};
 use super::declaration::Declaration;
+use super::inherit::Code;
 use super::vtable::{Place, Word};
 use super::{Interface, Ref};
+use crate::{Own, Slot};
 use core::cell::{Cell, UnsafeCell};
 use core::fmt;
-use core::marker::PhantomData;
+use core::marker::{PhantomData, PhantomPinned};
 use core::mem::{self, ManuallyDrop, MaybeUninit};
 use core::ops::{Deref, DerefMut};
+use core::pin::Pin;
 use core::ptr::{self, NonNull};
 
 /// A type with [`#[class]`](macro@super::class).
@@ -22,6 +26,9 @@ pub unsafe trait Class: Sized {
     /// A [`Members`], which says whether the bases have any.
     #[doc(hidden)]
     type Members;
+    /// A [`Start`], which says where the bases may lie.
+    #[doc(hidden)]
+    type Start;
     #[doc(hidden)]
     const DECLARATION: &'static Declaration;
     #[doc(hidden)]
@@ -35,6 +42,12 @@ pub unsafe trait Class: Sized {
     /// The same for an object in a `Box`, whose vtables free it.
     #[doc(hidden)]
     const BOXED_BASES: &'static [Word];
+    #[doc(hidden)]
+    const CODE: &'static Code;
+
+    /// Runs the C++ destructors of the direct bases whose indices are `chosen`, the last first.
+    #[doc(hidden)]
+    unsafe fn destroy_bases(object: *mut u8, chosen: impl Fn(usize) -> bool);
 }
 
 /// Stands for the data members of a class's bases, which anyone who shares the object can write.
@@ -43,16 +56,50 @@ pub struct Members<const ANY: bool>(PhantomData<Cell<()>>);
 // SAFETY: it has no contents.
 unsafe impl Sync for Members<false> {}
 
+/// Has no size, but the alignment of a class's bases. It is not `Unpin` if they must stay `PINNED`.
+#[repr(C)]
+pub struct Start<const ALIGN: usize, const PINNED: bool>(
+    <Number<ALIGN> as Alignment>::Type,
+    PhantomPinned,
+)
+where
+    Number<ALIGN>: Alignment;
+
+impl<const ALIGN: usize> Unpin for Start<ALIGN, false> where Number<ALIGN>: Alignment {}
+
+pub struct Number<const N: usize>;
+
+#[diagnostic::on_unimplemented(message = "a C++ base can be aligned to 4096 bytes at most")]
+pub trait Alignment {
+    type Type;
+}
+
+macro_rules! alignments {
+    ($($bytes:literal)*) => {$(
+        const _: () = {
+            #[repr(align($bytes))]
+            pub struct Aligned;
+
+            impl Alignment for Number<$bytes> {
+                type Type = Aligned;
+            }
+        };
+    )*};
+}
+
+alignments! { 8 16 32 64 128 256 512 1024 2048 4096 }
+
 /// A C++ object whose bases are those of `T`, and whose one data member is a `T`.
 ///
-/// It can be moved while nothing refers to it. C++ may destroy it, by `delete` or by calling its
+/// It can be moved while nothing refers to it, unless it had to be [constructed](Self::construct).
+/// C++ may destroy it, by `delete` or by calling its
 /// destructor: either drops the `T` and frees nothing, and Rust then does not drop it again. To
 /// give an object away, make an `Owned` instead.
 ///
 /// It is `Send` if `T` is. It is `Sync` if `T` is and no base has a data member.
 #[repr(C)]
 pub struct Object<T: Class> {
-    align: [usize; 0],
+    start: [T::Start; 0],
     /// The first word is null once the object has been destroyed.
     bases: UnsafeCell<T::Bases>,
     value: UnsafeCell<ManuallyDrop<T>>,
@@ -66,14 +113,49 @@ impl<T: Class> Object<T> {
     /// How far into the object its value is.
     pub(super) const VALUE: usize = mem::offset_of!(Self, value);
 
-    /// Makes an object of `value`. The data members of its bases are zero.
+    /// Makes an object of `value`. The data members of its bases are zero. It does not compile if a
+    /// base needs its constructor to run.
     #[inline]
     pub fn new(value: T) -> Self {
         // SAFETY: these are the class's own.
         unsafe { Self::with_bases(T::NEW_BASES, value) }
     }
 
-    /// The same, but `delete` takes it for the contents of a `Box`. So put it in one, and leak that.
+    /// Makes an object of `value` in `slot`, where the C++ `constructors` of its bases run:
+    /// `Object::construct(pin!(Slot::new()), unsafe { <dyn Base>::new() }, value)`.
+    ///
+    /// If one of them throws, the bases before it are destroyed and `value` is dropped.
+    #[inline]
+    pub fn construct(
+        slot: Pin<&mut Slot<Self>>,
+        constructors: impl Constructors<T>,
+        value: T,
+    ) -> Pin<Own<'_, Self>> {
+        // SAFETY: the place is vacant, and is pinned once it is filled.
+        slot.emplace_pinned(|place| unsafe {
+            Self::construct_at(place.as_mut_ptr(), T::NEW_BASES, constructors, value);
+            place.assume_init_mut()
+        })
+    }
+
+    /// # Safety
+    /// `place` is vacant, and the object will stay there. `words` are `T`'s `NEW_BASES` or
+    /// `BOXED_BASES`.
+    #[inline]
+    pub(super) unsafe fn construct_at(
+        place: *mut Self,
+        words: &[Word],
+        constructors: impl Constructors<T>,
+        value: T,
+    ) {
+        // SAFETY: the caller's contract. The value comes last, since it may be in a base's padding.
+        unsafe {
+            construct::bases(place.cast(), words, constructors);
+            (&raw mut (*place).value).write(UnsafeCell::new(ManuallyDrop::new(value)));
+        }
+    }
+
+    /// As [`new`](Self::new), but `delete` takes it for the contents of a `Box`. So put it in one, and leak that.
     #[cfg(feature = "alloc")]
     pub(super) fn for_box(value: T) -> Self {
         // SAFETY: these are the class's own.
@@ -84,6 +166,10 @@ impl<T: Class> Object<T> {
     /// `words` are `T`'s `NEW_BASES` or `BOXED_BASES`.
     #[inline]
     unsafe fn with_bases(words: &[Word], value: T) -> Self {
+        const {
+            let is_needed = T::DECLARATION.needs_constructor;
+            assert!(!is_needed, "a base needs its constructor to run: use `construct`, not `new`");
+        }
         let mut bases = MaybeUninit::<T::Bases>::uninit();
         // SAFETY: the words cover the bases, which are plain bytes.
         let bases = unsafe {
@@ -92,7 +178,7 @@ impl<T: Class> Object<T> {
             bases.assume_init()
         };
         let value = UnsafeCell::new(ManuallyDrop::new(value));
-        Object { align: [], bases: UnsafeCell::new(bases), value }
+        Object { start: [], bases: UnsafeCell::new(bases), value }
     }
 
     /// The object as its base `I`, or the first such base if there are several.
@@ -118,16 +204,42 @@ impl<T: Class> Object<T> {
     #[inline]
     fn assert_alive(&self) {
         assert!(!Self::is_destroyed(self), "C++ has destroyed this object");
+        Self::expose(self);
+    }
+
+    /// A reference to the value does not cover the bases. This lets an inherited method reach them.
+    #[inline(always)]
+    fn expose(this: *const Self) {
+        if T::DECLARATION.has_code {
+            this.expose_provenance();
+        }
     }
 
     /// # Safety
     /// `this` is alive, and nothing borrows its value.
     #[inline]
     pub(super) unsafe fn destroy(this: *mut Self) {
-        // SAFETY: the caller's contract. The mark comes first, in case the destructor panics.
+        Self::expose(this);
+        let bases = EndOfBases(this);
+        // The value's destructor may use bases that have C++ code, so those end after it. Any others
+        // end first, so that nothing can reach the value while it is being dropped.
+        let _afterwards = T::DECLARATION.has_code.then_some(bases);
+        // SAFETY: the caller's contract.
+        unsafe { ManuallyDrop::drop(&mut *UnsafeCell::raw_get(&raw const (*this).value)) }
+    }
+}
+
+/// Destroys an object's bases when it is dropped, and marks the object as destroyed.
+struct EndOfBases<T: Class>(*mut Object<T>);
+
+impl<T: Class> Drop for EndOfBases<T> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: only `Object::destroy` makes one, for a live object. C++ destructors write the
+        // vtable pointers, so the mark comes last.
         unsafe {
-            this.cast::<*const ()>().write(ptr::null());
-            ManuallyDrop::drop(&mut *UnsafeCell::raw_get(&raw const (*this).value));
+            T::destroy_bases(self.0.cast(), |_| true);
+            self.0.cast::<*const ()>().write(ptr::null());
         }
     }
 }
@@ -158,7 +270,7 @@ impl<T: Class + fmt::Debug> fmt::Debug for Object<T> {
 impl<T: Class> Drop for Object<T> {
     #[inline]
     fn drop(&mut self) {
-        if mem::needs_drop::<T>() && !Self::is_destroyed(self) {
+        if (mem::needs_drop::<T>() || T::DECLARATION.has_code) && !Self::is_destroyed(self) {
             // SAFETY: it is alive, and borrowed exclusively.
             unsafe { Self::destroy(self) }
         }
@@ -172,7 +284,11 @@ impl<T: Class> Drop for Object<T> {
 #[inline(always)]
 pub unsafe fn value<'a, T: Class, P: Place>(this: *mut u8) -> &'a T {
     // SAFETY: the caller's contract.
-    unsafe { &*(*this.sub(P::OFFSET).cast::<Object<T>>()).value.get() }
+    unsafe {
+        let object = this.sub(P::OFFSET).cast::<Object<T>>();
+        Object::expose(object);
+        &*(*object).value.get()
+    }
 }
 
 /// The destructor, for a `this` that is the base at `P`.
@@ -188,7 +304,7 @@ pub const fn destructor<T: Class, P: Place>() -> Word {
 #[cfg(feature = "alloc")]
 pub const fn deleter<T: Class, P: Place>() -> Word {
     unsafe extern "C" fn thunk<T: Class, P: Place>(this: *mut u8) {
-        // SAFETY: only `Owned::new` makes objects whose vtables have this, and it leaks their `Box`.
+        // SAFETY: only `Owned` makes objects whose vtables have this, and it leaks their `Box`.
         // The object is deleted once.
         drop(unsafe { alloc::boxed::Box::from_raw(this.sub(P::OFFSET).cast::<Object<T>>()) });
     }

@@ -9,10 +9,10 @@ use core::pin::Pin;
 /// Ties an [`Out`] to the one [`Returned`] that it can become.
 type Brand<'r, T> = PhantomData<*mut (&'r (), T)>;
 
-/// The caller's place for a result. `std::string name() const` is declared as
-/// `fn name<'r>(&self, out: Out<'r, StdString>) -> Returned<'r, StdString>`, where `StdString` is
-/// your `#[repr(C)]` likeness of that class. If the class points into itself, as that one does,
-/// give the likeness a `PhantomPinned`, or safe code could move it.
+/// The caller's place for a result. `Text name() const` is declared as
+/// `fn name<'r>(&self, out: Out<'r, Text>) -> Returned<'r, Text>`, where `Text` is a
+/// [`StdString`](super::StdString) or your `#[repr(C)]` likeness of the class. If the class points
+/// into itself, give the likeness a `PhantomPinned`, or safe code could move it.
 #[derive(Debug)]
 pub struct Out<'r, T>(*mut T, Brand<'r, T>);
 
@@ -42,7 +42,7 @@ impl<'r, T> Out<'r, T> {
         Returned(PhantomData)
     }
 
-    /// Has the virtual `function` fill the place. `call` gets the first argument and the address
+    /// Has `function` fill the place. `call` gets the first argument and the address
     /// to call.
     ///
     /// # Safety

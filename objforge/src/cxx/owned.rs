@@ -1,6 +1,6 @@
 //! A C++ object on the heap, which either language can own and free.
 
-use super::{Class, Interface, Object, Pass, Ref};
+use super::{Class, Constructors, Interface, Object, Pass, Ref};
 use alloc::boxed::Box;
 use core::ffi::c_void;
 use core::fmt;
@@ -39,9 +39,24 @@ impl<I: Interface + ?Sized> Owned<I> {
     /// # Panics
     /// If `T` has `I`'s C++ class as a base, but declared by another trait.
     pub fn new<T: Class + 'static>(value: T) -> Self {
+        Self::from_box(Box::new(Object::for_box(value)))
+    }
+
+    /// The same, where the C++ `constructors` of its bases run, as in [`Object::construct`].
+    pub fn construct<T: Class + 'static>(constructors: impl Constructors<T>, value: T) -> Self {
+        let mut place = Box::new_uninit();
+        // SAFETY: the place is vacant, and nothing moves the object out of its box.
+        Self::from_box(unsafe {
+            Object::construct_at(place.as_mut_ptr(), T::BOXED_BASES, constructors, value);
+            place.assume_init()
+        })
+    }
+
+    /// Leaks an object whose vtables will free it.
+    fn from_box<T: Class + 'static>(object: Box<Object<T>>) -> Self {
         const { assert!(I::DECLARATION.has_destructor, "the interface has no virtual destructor") };
         let offset = const { T::DECLARATION.base::<I>() }.offset_as::<I>();
-        let object = NonNull::from(Box::leak(Box::new(Object::for_box(value))));
+        let object = NonNull::from(Box::leak(object));
         // SAFETY: `T` has an `I` there, and the object lives until it is deleted.
         Self(unsafe { Ref::from_raw(object.byte_add(offset).cast()) })
     }

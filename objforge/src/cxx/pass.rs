@@ -1,12 +1,13 @@
 //! The types that mean the same in a Rust signature as in a C++ one.
 
 use super::Ref;
+use core::pin::Pin;
 use core::ptr::NonNull;
 
 /// A type that a virtual function can take or return.
 ///
-/// Numbers, `bool`, thin pointers and references, and [`Ref`] have it. Implement it for a
-/// `#[repr(C)]` struct or enum, or for a `#[repr(transparent)]` wrapper of a function pointer.
+/// Numbers, `bool`, thin pointers and references, [`Ref`] and `Option<unsafe extern "C-unwind" fn>`
+/// have it. Implement it for a `#[repr(C)]` struct or enum.
 ///
 /// # Safety
 /// It is passed as C passes it, and the C++ type that it stands for has a trivial copy constructor
@@ -57,9 +58,23 @@ macro_rules! pointers {
 
 pointers! {
     <T> *const T, <T> *mut T, <T> NonNull<T>, <T> Option<NonNull<T>>,
-    <T> &T, <T> &mut T, <T> Option<&T>, <T> Option<&mut T>,
+    <T> &T, <T> &mut T, <T> Option<&T>, <T> Option<&mut T>, <T> Pin<&mut T>,
     <I: ?Sized> Ref<'_, I>, <I: ?Sized> Option<Ref<'_, I>>,
 }
+
+macro_rules! functions {
+    ($($first:ident $($rest:ident)*)?) => {
+        // SAFETY: it is a C function pointer, with null for `None`.
+        unsafe impl<R, $($first, $($rest),*)?> Pass
+            for Option<unsafe extern "C-unwind" fn($($first, $($rest),*)?) -> R>
+        {
+            const MANGLINGS: &'static str = "PR";
+        }
+        $(functions!($($rest)*);)?
+    };
+}
+
+functions!(A B C D E F G H I J K L);
 
 // SAFETY: `void`, as a result.
 unsafe impl Pass for () {}

@@ -1,6 +1,7 @@
 //! A reference to a C++ object, whichever language defined its class.
 
-use super::declaration::{Declaration, Entry};
+use super::declaration::Declaration;
+use super::entry::Entry;
 use super::vtable::{Top, Word};
 use super::{Class, Interface, Member, Object, object, type_info};
 use core::cell::Cell;

@@ -1,7 +1,8 @@
 //! Just enough of the mangling grammar (Itanium C++ ABI, 5.1) to tell whether a symbol is a
-//! declared function: its own name, and the first letter of each parameter.
+//! declared function: its own name, and the first letter of each parameter. Where the declaration
+//! has a symbol, the other may also be an override of that.
 
-use super::declaration::{Entry, Method};
+use super::entry::{Entry, Method};
 use crate::rtti::{split_identifier, without_thunk};
 
 /// Deeper nesting than any real name has.
@@ -9,11 +10,13 @@ const MAX_DEPTH: u32 = 64;
 
 /// Whether `symbol` can be what a slot for `entry` holds.
 pub(super) fn matches(symbol: &[u8], entry: Entry, is_second: bool) -> bool {
-    if let Entry::Method(Method { symbol: Some(exact), .. }) = entry {
-        return without_thunk(symbol).is_some_and(|s| Some(s) == without_thunk(exact.as_bytes()));
-    }
     let Some(mut rest) = without_thunk(symbol).map(Cursor) else { return false };
-    match (entry, rest.function_name()) {
+    if let Entry::Method(method @ Method { symbol: Some(declared), .. }) = entry {
+        let declared = without_thunk(declared.as_bytes()).map(Cursor);
+        return is_exactly(symbol, method)
+            || declared.and_then(|it| rest.overrides(it)) == Some(true);
+    }
+    match (entry, rest.function().map(|function| function.name)) {
         (_, None) => false,
         (Entry::Destructor, Some(Name::Destructor(kind))) => (kind == b'0') == is_second,
         (Entry::Method(method), Some(Name::Method(name))) => {
@@ -23,11 +26,27 @@ pub(super) fn matches(symbol: &[u8], entry: Entry, is_second: bool) -> bool {
     }
 }
 
+/// Whether `symbol` is the very one that `method` names.
+pub(super) fn is_exactly(symbol: &[u8], method: Method) -> bool {
+    let declared = method.symbol.and_then(|declared| without_thunk(declared.as_bytes()));
+    declared.is_some() && declared == without_thunk(symbol)
+}
+
+/// What comes before a member function's parameters.
+struct Function<'a> {
+    /// The qualifiers of `this`.
+    qualifiers: &'a [u8],
+    class: &'a [u8],
+    name: Name<'a>,
+}
+
+#[derive(PartialEq)]
 enum Name<'a> {
     Method(&'a [u8]),
     /// With its digit: `0` deletes, and `1` and `2` do not.
     Destructor(u8),
-    Operator,
+    /// With its two letters.
+    Operator(&'a [u8]),
 }
 
 struct Cursor<'a>(&'a [u8]);
@@ -50,17 +69,83 @@ impl<'a> Cursor<'a> {
         Some(())
     }
 
-    /// The last part of `N ... E`.
-    fn function_name(&mut self) -> Option<Name<'a>> {
+    fn take_while(&mut self, letters: &[u8]) -> &'a [u8] {
+        let count = self.0.iter().take_while(|letter| letters.contains(letter)).count();
+        self.0.split_off(..count).unwrap_or_default()
+    }
+
+    /// Reads `N ... E`.
+    fn function(&mut self) -> Option<Function<'a>> {
         self.eat(b'N').then_some(())?;
-        let mut last = None;
+        let (qualifiers, start, mut last) = (self.take_while(b"VKRO"), self.0, None);
         while !self.eat(b'E') {
+            let class = &start[..start.len() - self.0.len()];
+            let name = match self.peek()? {
+                b'0'..=b'9' => Name::Method(split_identifier(&mut self.0)?),
+                b'D' => Name::Destructor(self.0.split_off(..2)?[1]),
+                b'a'..=b'z' => Name::Operator(self.0.split_off(..2)?),
+                // The mark of internal linkage.
+                b'L' if self.next().is_some() => continue,
+                _ => {
+                    self.skip_one(0)?;
+                    continue;
+                }
+            };
+            // A conversion is followed by its type.
+            if name == Name::Operator(b"cv") {
+                self.parameter()?;
+            }
+            last = Some(Function { qualifiers, class, name });
+        }
+        last
+    }
+
+    /// Whether this function of one class can override `declared`, of another.
+    fn overrides(&mut self, mut declared: Cursor) -> Option<bool> {
+        let (ours, theirs) = (self.function()?, declared.function()?);
+        if ours.class == theirs.class
+            || (ours.name, ours.qualifiers) != (theirs.name, theirs.qualifiers)
+        {
+            return Some(false);
+        }
+        while !self.0.is_empty() && !declared.0.is_empty() {
+            // What cannot be read cannot be shown to differ.
+            let (Some(ours), Some(theirs)) = (self.parameter(), declared.parameter()) else {
+                return Some(true);
+            };
+            if !may_be_one_type(ours, theirs) {
+                return Some(false);
+            }
+        }
+        Some(self.0.is_empty() && declared.0.is_empty())
+    }
+
+    /// Reads one type, with its template arguments.
+    fn parameter(&mut self) -> Option<Cursor<'a>> {
+        let start = self.0;
+        self.skip_one(0)?;
+        while matches!(self.peek(), Some(b'I' | b'B')) {
+            self.skip_one(0)?;
+        }
+        Some(Cursor(&start[..start.len() - self.0.len()]))
+    }
+
+    /// Whether this starts with a reference to something earlier in the symbol.
+    fn is_substitution(&self) -> bool {
+        matches!(self.0, [b'S' | b'T', b'_' | b'0'..=b'9' | b'A'..=b'Z', ..])
+    }
+
+    /// The name of a class or an enum, without its scope, or the letter of a builtin type.
+    fn type_name(mut self) -> Option<&'a [u8]> {
+        if self.peek()?.is_ascii_lowercase() {
+            return Some(self.0);
+        }
+        let mut last = None;
+        self.eat(b'N');
+        self.0 = self.0.strip_prefix(b"St").unwrap_or(self.0);
+        while self.peek().is_some_and(|letter| letter != b'E') {
             match self.peek()? {
-                b'0'..=b'9' => last = Some(Name::Method(split_identifier(&mut self.0)?)),
-                b'D' => last = Some(Name::Destructor(self.0.split_off(..2)?[1])),
-                b'a'..=b'z' => return Some(Name::Operator),
-                // Qualifiers of `this`, and the mark of internal linkage.
-                b'K' | b'V' | b'R' | b'O' | b'L' => drop(self.next()),
+                b'0'..=b'9' => last = split_identifier(&mut self.0),
                 _ => self.skip_one(0)?,
             }
         }
@@ -103,15 +188,27 @@ impl<'a> Cursor<'a> {
             if !(named || letters.is_empty() || letters.as_bytes().contains(&first)) {
                 return false;
             }
-            let mut skipped = self.skip_one(0);
-            while skipped.is_some() && matches!(self.peek(), Some(b'I' | b'B')) {
-                skipped = self.skip_one(0);
-            }
             // What cannot be read cannot be shown to differ.
-            if skipped.is_none() {
+            if self.parameter().is_none() {
                 return true;
             }
         }
         self.0.is_empty()
     }
+}
+
+/// Compares types from two symbols. Each abbreviates what it has said before, so the same type may be
+/// spelt differently, and only what both spell out is compared.
+fn may_be_one_type(mut left: Cursor, mut right: Cursor) -> bool {
+    let prefixes = (left.take_while(b"PROKVr"), right.take_while(b"PROKVr"));
+    let is_cut_short = |short: &[u8], rest: &Cursor, long: &[u8]| {
+        rest.is_substitution() && long.starts_with(short)
+    };
+    if is_cut_short(prefixes.0, &left, prefixes.1) || is_cut_short(prefixes.1, &right, prefixes.0) {
+        // A builtin type is never abbreviated.
+        let is_builtin = |prefix: &[u8], rest: &Cursor| prefix.is_empty() && rest.0.len() == 1;
+        return !is_builtin(prefixes.0, &left) && !is_builtin(prefixes.1, &right);
+    }
+    prefixes.0 == prefixes.1
+        && left.type_name().zip(right.type_name()).is_none_or(|(left, right)| left == right)
 }

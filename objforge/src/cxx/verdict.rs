@@ -1,6 +1,7 @@
 //! What a library's vtable says about each slot of a declaration.
 
-use super::declaration::{Declaration, Entry};
+use super::declaration::Declaration;
+use super::entry::Entry;
 use super::{Error, symbol};
 use crate::rtti::{self, Class, Slot, Table};
 use core::fmt;
@@ -91,8 +92,8 @@ impl<'l, 'a> Pairing<'l, 'a> {
             _ => Verdict::Differs,
         };
         let declared = entry.map(|(entry, _)| match entry {
-            Entry::Destructor => "the destructor",
             Entry::Method(method) => method.name,
+            _ => "the destructor",
         });
         let counts = (declaration.slots, self.length);
         SlotCheck {
@@ -112,7 +113,8 @@ impl<'l, 'a> Pairing<'l, 'a> {
         let is_repeated = || !actual.is_bound_by_name() && all().filter(is_same).count() > 1;
         let has_foreign_name =
             || !actual.is_bound_by_name() && !actual.symbols().any(|it| self.class.may_declare(it));
-        let is_by_name = matches!(entry, Entry::Method(method) if method.symbol.is_none());
+        let is_by_name = matches!(entry, Entry::Method(method)
+            if !actual.symbols().any(|name| symbol::is_exactly(name, method)));
         Verdict::Unknown(match fits(actual) {
             true if is_by_name && all().any(|it| !is_same(&it) && fits(&it)) => Doubt::Overloaded,
             true if is_repeated() => Doubt::Interchangeable,

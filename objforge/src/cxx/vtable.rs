@@ -7,7 +7,8 @@
 //!                             ^ a vtable pointer
 //! ```
 
-use super::declaration::{Declaration, Entry};
+use super::declaration::Declaration;
+use super::entry::Entry;
 use super::object::{deleter, destructor};
 use super::{Class, each};
 use core::marker::PhantomData;
@@ -22,7 +23,8 @@ pub struct Word(pub *const ());
 unsafe impl Sync for Word {}
 
 impl Word {
-    pub(super) const fn number(number: usize) -> Word {
+    /// A word that is no address.
+    pub const fn number(number: usize) -> Word {
         Word(ptr::without_provenance(number))
     }
 }
@@ -58,9 +60,9 @@ pub unsafe trait Implement<T, P> {
 
 /// The functions that implement one base. Each steps back from its `this` to the Rust value.
 pub struct Thunks {
-    /// One for each method that the base declares.
+    /// One for each of the base's entries. The destructor's is null.
     pub methods: &'static [Word],
-    /// The same methods, for a `this` that is the whole object.
+    /// The methods that no base of it has, for a `this` that is the whole object.
     pub direct: &'static [Word],
     /// For both of the destructor's slots.
     pub destructor: Word,
@@ -184,15 +186,12 @@ impl Output<'_> {
         if let [primary, ..] = class.bases {
             self.slots(primary, thunks.bases[0]);
         }
-        let mut method = 0;
         each!(index, entry in class.entries => {
             match entry {
                 Entry::Destructor if class.inherits_destructor() => {}
                 Entry::Destructor => self.destructor(thunks),
-                Entry::Method(_) => {
-                    self.push(thunks.methods[method]);
-                    method += 1;
-                }
+                Entry::Override(it) if !it.has_slot => {}
+                Entry::Method(_) | Entry::Override(_) => self.push(thunks.methods[index]),
             }
         });
         if class.appends_destructor() {

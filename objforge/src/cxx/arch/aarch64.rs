@@ -2,7 +2,22 @@
 //! Two stubs move it to and from the front of the arguments. They make no frame, so exceptions pass,
 //! and they rely on `x7` being free.
 
+use crate::cxx::each;
+use core::alloc::Layout;
 use core::arch::naked_asm;
+
+/// Stops the build unless these `arguments` leave `x7` free.
+pub const fn fits_hidden_pointer(arguments: &[Layout]) {
+    let (mut words, mut is_paired) = (0, false);
+    each!(index, argument in arguments => {
+        words += argument.size().div_ceil(8);
+        is_paired |= argument.align() > 8;
+    });
+    assert!(
+        words <= 6 && !is_paired,
+        "on aarch64, a method with an `Out` takes six words of other arguments at most"
+    );
+}
 
 /// Has `call` run `function` as `function(hidden, this, arguments...)`.
 #[inline(always)]
@@ -30,13 +45,7 @@ unsafe extern "C" fn first_argument_to_x8() {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __cxx_hidden_pointer_entry {
-    ($entry:ident, $shim:ident, [$($generics:tt)*], [$($parameter:ident),*], [$($argument:ty),*]) => {
-        const _: () = ::core::assert!(
-            0 $(+ ::core::mem::size_of::<$argument>().div_ceil(8))* <= 6
-                $(&& ::core::mem::align_of::<$argument>() <= 8)*,
-            "on aarch64, a method with an `Out` takes six words of other arguments at most",
-        );
-
+    ($entry:ident, $shim:ident, [$($generics:tt)*], [$($parameter:ident),*]) => {
         #[allow(non_snake_case)]
         #[unsafe(naked)]
         unsafe extern "C" fn $entry<$($generics)*>() {

@@ -1,5 +1,8 @@
 //! x86-64: the hidden pointer for a result is simply the first argument, before `this`.
 
+/// Any arguments can follow it.
+pub const fn fits_hidden_pointer(_: &[core::alloc::Layout]) {}
+
 /// Has `call` run `function` as `function(hidden, this, arguments...)`.
 #[inline(always)]
 pub fn call_with_hidden_pointer(
@@ -14,7 +17,7 @@ pub fn call_with_hidden_pointer(
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __cxx_hidden_pointer_entry {
-    ($entry:ident, $shim:ident, $generics:tt, $parameters:tt, $arguments:tt) => {
+    ($entry:ident, $shim:ident, $generics:tt, $parameters:tt) => {
         use $shim as $entry;
     };
 }
