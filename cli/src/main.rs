@@ -4,6 +4,7 @@
 // both on as it found them, and the inspectors want a closed pipe to end them quietly.
 #![cfg_attr(not(test), no_main)]
 
+mod bind;
 mod failure;
 mod input;
 mod inspect;
@@ -51,6 +52,8 @@ enum Command {
     Vtables(inspect::vtables::Options),
     /// Show the dependency tree, and any missing libraries, symbols and versions
     Deps(inspect::Options),
+    /// Print the Rust traits for C++ classes, to call them or derive from them. It needs clang
+    Bind(bind::Options),
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -79,6 +82,7 @@ extern "C" fn main() -> c_int {
         Command::Tls(options) => inspect::tls::show(&options),
         Command::Vtables(options) => inspect::vtables::show(&options),
         Command::Deps(options) => inspect::deps::show(&options),
+        Command::Bind(options) => bind::show(options),
     };
     result.err().map_or(0, |failure| {
         // If standard error is closed too, the status is all that can be said.

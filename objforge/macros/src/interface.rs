@@ -122,7 +122,7 @@ pub fn expand(arguments: Arguments, mut item: ItemTrait) -> Result<TokenStream> 
         return Err(Error::new_spanned(&item.ident, message));
     }
     let (bases, is_sync, marker_checks) = supertraits(&item)?;
-    let Members { entries, methods, destructor, constructors, has_code } =
+    let Members { entries, methods, indices, destructor, constructors, has_code } =
         Members::take(&mut item)?;
     let ItemTrait { ident, vis, unsafety, .. } = &item;
 
@@ -143,7 +143,6 @@ pub fn expand(arguments: Arguments, mut item: ItemTrait) -> Result<TokenStream> 
     let member_indices = 0..member_names.len();
     let callers = methods.iter().map(Method::caller);
     let inherited = methods.iter().map(Method::inherited);
-    let indices = methods.iter().map(Method::index_constant);
     let shims = methods.iter().map(Method::shim);
     let entry_points = methods.iter().map(Method::entry_point);
     let declarations = entries.iter().map(|entry| &entry.declaration);

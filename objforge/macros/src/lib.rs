@@ -72,6 +72,7 @@ pub fn schema(input: TokenStream) -> TokenStream {
 /// | `inherit = "_ZN..."` | `drop` | The C++ destructor, which runs after the class's `Drop` |
 /// | `optional` | A method | It is pure here, but a derived interface has code for it |
 /// | `overrides(Base::method)` | `fn method();` | The class overrides that, with the code of `inherit` or else as pure. It is no new method of the trait |
+/// | `opaque` | `fn name();` | It has a slot and a `symbol`, but no signature in Rust. It is always inherited |
 /// | `nonvirtual = "_ZN..."` | A method, or `drop` | It has no slot |
 /// | `constructor = "_ZN..."` | `unsafe fn new(...);` | `<dyn Trait>::new(...)` gives a `Constructor` |
 ///

@@ -24,6 +24,8 @@ pub struct Members {
     pub entries: Vec<Entry>,
     /// The virtual functions that no base has.
     pub methods: Vec<Method>,
+    /// The constants by which a derived interface names those, and the opaque ones.
+    pub indices: Vec<TokenStream>,
     /// The address of the C++ destructor.
     pub destructor: Option<TokenStream>,
     pub constructors: Vec<TokenStream>,
@@ -45,6 +47,8 @@ impl Members {
                 members.constructors.push(constructor(&function, &options, item)?);
             } else if !options.overrides.is_empty() {
                 members.entries.push(overriding(&options)?);
+            } else if options.opaque {
+                members.add_opaque(&function.sig.ident, &options)?;
             } else if method::is_destructor(&function)? {
                 members.add_destructor(&options);
             } else {
@@ -66,6 +70,23 @@ impl Members {
         }
     }
 
+    fn add_virtual(&mut self, name: &Ident, entry: Entry) {
+        let (name, index) = (index_name(name), self.entries.len());
+        self.indices.push(quote!(#[doc(hidden)] pub const #name: usize = #index;));
+        self.entries.push(entry);
+    }
+
+    fn add_opaque(&mut self, ident: &Ident, options: &Options) -> Result<()> {
+        let Some(symbol) = &options.symbol else {
+            return Err(Error::new_spanned(ident, "an opaque function needs its `symbol`"));
+        };
+        let name = options.name.clone().unwrap_or(ident.unraw().to_string());
+        let declaration = quote!(__cxx::Entry::opaque(#name, #symbol));
+        let thunk = quote!(__cxx::Word::number(0));
+        self.add_virtual(ident, Entry { declaration, thunk, code: code(options) });
+        Ok(())
+    }
+
     fn add_method(
         &mut self,
         function: &mut TraitItemFn,
@@ -78,7 +99,10 @@ impl Members {
         if is_virtual {
             let entry_point = method.entry_point();
             let thunk = quote!(__cxx::Word(#entry_point::<__T, __P> as *const ()));
-            self.entries.push(Entry { declaration: method.entry(), thunk, code });
+            self.add_virtual(
+                &function.sig.ident,
+                Entry { declaration: method.entry(), thunk, code },
+            );
             self.methods.push(method);
         }
         Ok(())
@@ -90,7 +114,7 @@ fn code(options: &Options) -> TokenStream {
 }
 
 /// The constant of `dyn Trait` that holds a method's index among the entries.
-pub fn index_name(method: &Ident) -> Ident {
+fn index_name(method: &Ident) -> Ident {
     format_ident!("__INDEX_{}", method.unraw(), span = method.span())
 }
 

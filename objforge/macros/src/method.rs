@@ -1,7 +1,6 @@
 //! One member function, in both directions: the Rust methods that call C++, and the shim that a
 //! vtable calls.
 
-use crate::members::index_name;
 use crate::options::{Options, optional};
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, format_ident, quote};
@@ -269,12 +268,6 @@ impl Method {
                 #call
             }
         }
-    }
-
-    /// The constant by which a derived interface names it.
-    pub fn index_constant(&self) -> TokenStream {
-        let (name, index) = (index_name(&self.signature.ident), self.index);
-        quote!(#[doc(hidden)] pub const #name: usize = #index;)
     }
 
     /// The function whose address goes in a vtable, generic over the class and the base's place.

@@ -6,7 +6,7 @@ use syn::meta::ParseNestedMeta;
 use syn::{Error, LitStr, Path, Result, Safety, Token, TraitItemFn};
 
 const EXPECTED: &str = "expected `noexcept`, `name`, `symbol`, `inherit`, `optional`, \
-    `overrides`, `nonvirtual` or `constructor`";
+    `opaque`, `overrides`, `nonvirtual` or `constructor`";
 
 #[derive(Default)]
 pub struct Options {
@@ -17,6 +17,7 @@ pub struct Options {
     pub code: Option<String>,
     /// It is pure here, but a derived interface has code for it.
     pub optional: bool,
+    pub opaque: bool,
     pub overrides: Vec<Path>,
     pub nonvirtual: bool,
     pub constructor: bool,
@@ -57,6 +58,7 @@ impl Options {
             "name" => self.name = Some(text()?),
             "symbol" => self.symbol = Some(text()?),
             "optional" => self.optional = true,
+            "opaque" => self.opaque = true,
             "overrides" => option.parse_nested_meta(|function| {
                 self.overrides.push(function.path);
                 Ok(())

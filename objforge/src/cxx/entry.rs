@@ -21,6 +21,8 @@ pub struct Method {
     pub(super) symbol: Option<&'static str>,
     /// The [`Pass::MANGLINGS`] of each parameter.
     pub(super) parameters: &'static [&'static str],
+    /// Rust does not know its signature, so its slot holds the inherited function itself.
+    pub(super) is_opaque: bool,
 }
 
 /// A class's own version of functions of its bases.
@@ -42,7 +44,28 @@ impl Entry {
         symbol: Option<&'static str>,
         parameters: &'static [&'static str],
     ) -> Self {
-        Entry::Method(Method { name, symbol, parameters })
+        Entry::Method(Method { name, symbol, parameters, is_opaque: false })
+    }
+
+    /// A function that Rust can neither call nor override.
+    pub const fn opaque(name: &'static str, symbol: &'static str) -> Self {
+        Entry::Method(Method { name, symbol: Some(symbol), parameters: &[], is_opaque: true })
+    }
+
+    /// The function, if this is an opaque one or overrides one. It is the entry `index` of `class`.
+    pub(super) const fn as_opaque(
+        &self,
+        class: &'static Declaration,
+        index: usize,
+    ) -> Option<Function> {
+        let function = match self {
+            Entry::Override(it) => it.functions[0],
+            _ => Function(class, index),
+        };
+        match function.0.entries[function.1] {
+            Entry::Method(Method { is_opaque: true, .. }) => Some(function),
+            _ => None,
+        }
     }
 
     /// An override of `functions`, in a class that has these `bases`.

@@ -135,6 +135,22 @@ impl Overrider {
     }
 }
 
+/// What fills the slot of an opaque `function`, in the vtable at offset `at` of `class`.
+pub(super) const fn opaque(
+    class: &Declaration,
+    code: &Code,
+    function: &Function,
+    at: usize,
+) -> Word {
+    match search(class, code, function, 0) {
+        Search::Found(Overrider { function, offset }) if offset == at => function,
+        Search::Pure => {
+            panic!("a base has an opaque function that is pure, so it cannot be derived from")
+        }
+        _ => panic!("an opaque function can be inherited only from a class that shares its vtable"),
+    }
+}
+
 /// With no virtual bases, the final overrider is the first on the way down to the method's class.
 const fn search(class: &Declaration, code: &Code, function: &Function, offset: usize) -> Search {
     if let Some(entry) = function.entry_in(class) {

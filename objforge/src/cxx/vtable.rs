@@ -9,6 +9,7 @@
 
 use super::declaration::Declaration;
 use super::entry::Entry;
+use super::inherit::{self, Code};
 use super::object::{deleter, destructor};
 use super::{Class, each};
 use core::marker::PhantomData;
@@ -60,7 +61,7 @@ pub unsafe trait Implement<T, P> {
 
 /// The functions that implement one base. Each steps back from its `this` to the Rust value.
 pub struct Thunks {
-    /// One for each of the base's entries. The destructor's is null.
+    /// One for each of the base's entries. Those of the destructor and of opaque functions are null.
     pub methods: &'static [Word],
     /// The methods that no base of it has, for a `this` that is the whole object.
     pub direct: &'static [Word],
@@ -75,6 +76,7 @@ pub struct Thunks {
 /// All the vtables of a class.
 pub struct Group {
     class: &'static Declaration,
+    code: &'static Code,
     type_info: Word,
     thunks: Thunks,
     is_boxed: bool,
@@ -87,7 +89,7 @@ struct Output<'a> {
     /// The bases of a new object, whose vtable pointers point into `address`.
     object: &'a mut [Word],
     address: *const Word,
-    is_boxed: bool,
+    group: &'a Group,
 }
 
 impl Group {
@@ -95,7 +97,13 @@ impl Group {
     pub const fn new<T: Class>(bases: &'static [&'static Thunks]) -> Self {
         let (destructor, deleter) = (destructor::<T, Top>(), deleter::<T, Top>());
         let thunks = Thunks { methods: &[], direct: &[], destructor, deleter, bases };
-        Group { class: T::DECLARATION, type_info: T::TYPE_INFO, thunks, is_boxed: false }
+        Group {
+            class: T::DECLARATION,
+            code: T::CODE,
+            type_info: T::TYPE_INFO,
+            thunks,
+            is_boxed: false,
+        }
     }
 
     /// The same for an object in a `Box`.
@@ -124,10 +132,9 @@ impl Group {
 
     const fn lay_out(&self, vtables: &mut [Word], object: &mut [Word], at: *const Word) -> usize {
         let (class, thunks) = (self.class, &self.thunks);
-        let output =
-            &mut Output { vtables, length: 0, object, address: at, is_boxed: self.is_boxed };
+        let output = &mut Output { vtables, length: 0, object, address: at, group: self };
         output.start_table(0, self.type_info);
-        output.slots(class.bases[0], thunks.bases[0]);
+        output.slots(class.bases[0], thunks.bases[0], 0);
         self.overrides(output, class, thunks, 0);
         if class.appends_destructor() {
             output.destructor(thunks);
@@ -157,7 +164,7 @@ impl Group {
             let (offset, thunks) = (at + class.base_offset(index), thunks.bases[index]);
             if index != 0 {
                 output.start_table(offset, self.type_info);
-                output.slots(base, thunks);
+                output.slots(base, thunks, offset);
             }
             self.secondary_tables(output, base, thunks, offset);
         });
@@ -181,17 +188,20 @@ impl Output<'_> {
         }
     }
 
-    /// The slots of `class`'s primary vtable.
-    const fn slots(&mut self, class: &Declaration, thunks: &Thunks) {
+    /// The slots of `class`'s primary vtable, where it lies `at` an offset.
+    const fn slots(&mut self, class: &'static Declaration, thunks: &Thunks, at: usize) {
         if let [primary, ..] = class.bases {
-            self.slots(primary, thunks.bases[0]);
+            self.slots(primary, thunks.bases[0], at);
         }
         each!(index, entry in class.entries => {
             match entry {
                 Entry::Destructor if class.inherits_destructor() => {}
                 Entry::Destructor => self.destructor(thunks),
                 Entry::Override(it) if !it.has_slot => {}
-                Entry::Method(_) | Entry::Override(_) => self.push(thunks.methods[index]),
+                Entry::Method(_) | Entry::Override(_) => self.push(match entry.as_opaque(class, index) {
+                    Some(it) => inherit::opaque(self.group.class, self.group.code, &it, at),
+                    None => thunks.methods[index],
+                }),
             }
         });
         if class.appends_destructor() {
@@ -202,6 +212,6 @@ impl Output<'_> {
     /// The second slot is the one that `delete` calls. It frees only what `Owned` allocated.
     const fn destructor(&mut self, thunks: &Thunks) {
         self.push(thunks.destructor);
-        self.push(if self.is_boxed { thunks.deleter } else { thunks.destructor });
+        self.push(if self.group.is_boxed { thunks.deleter } else { thunks.destructor });
     }
 }

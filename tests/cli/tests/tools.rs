@@ -1,5 +1,7 @@
 //! The command and the dist tree, with tools beyond the system's compiler.
 
+#[path = "tools/bind.rs"]
+mod bind;
 #[path = "tools/handover.rs"]
 mod handover;
 #[path = "tools/linkers.rs"]

@@ -2,6 +2,7 @@
 
 mod classes;
 mod clr;
+mod derived;
 mod examples;
 mod existing;
 mod frozen;

@@ -89,3 +89,36 @@ fn every_table_of_a_class_gets_verdicts() {
     let count = |class| slots.iter().filter(|it| it.contains(class)).count();
     assert_eq!([count("of 4File"), count("of 6Writer")], [5, 4]);
 }
+
+#[test]
+fn symbol_of_an_overload_also_names_what_overrides_it() {
+    macro_rules! in_order {
+        ($($method:ident $symbol:literal)*) => {{
+            #[cxx::interface("xml::Visitor")]
+            trait Visitor { $(#[cxx(symbol = $symbol)] fn $method(&self);)* }
+            let library = Fixture::library("liboverloads.so").source(fixture_path!("overloads.cc"));
+            verdicts_in::<dyn Visitor>(&library.build(), "Printer")
+        }};
+    }
+    let (right, is_difference) = in_order! {
+        text "_ZN3xml7Visitor5visitERKNS_4TextE"
+        comment "_ZN3xml7Visitor5visitERKNS_7CommentE"
+        constant "_ZNK3xml7Visitor5visitERKNS_7CommentE"
+        twice "_ZN3xml7Visitor5visitERKNS_4TextES3_"
+        counted "_ZN3xml7Visitor5visitERKNS_4TextEi"
+    };
+    assert!(
+        right.iter().all(|slot| slot.ends_with("agrees")) && is_difference.is_none(),
+        "{right:?}"
+    );
+
+    let (rotated, is_difference) = in_order! {
+        comment "_ZN3xml7Visitor5visitERKNS_7CommentE"
+        constant "_ZNK3xml7Visitor5visitERKNS_7CommentE"
+        text "_ZN3xml7Visitor5visitERKNS_4TextE"
+        counted "_ZN3xml7Visitor5visitERKNS_4TextEi"
+        twice "_ZN3xml7Visitor5visitERKNS_4TextES3_"
+    };
+    assert!(rotated.iter().all(|slot| slot.contains("differs")), "{rotated:?}");
+    assert_eq!((rotated.len(), is_difference), (5, Some(true)));
+}
