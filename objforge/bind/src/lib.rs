@@ -60,7 +60,7 @@ impl Bind {
     }
 
     /// Leaves the functions of this name out of the traits. A virtual one keeps its slot, and is
-    /// always inherited.
+    /// always inherited. For one overload, add its parameters as an error shows them.
     pub fn skip(mut self, function: impl Into<String>) -> Self {
         self.skipped.push(function.into());
         self

@@ -121,8 +121,23 @@ impl<'m> Node<'m> {
         self.record.fields.iter().find(|(name, _)| name == field).map(|(_, value)| &**value)
     }
 
+    /// The type of `typedef struct { ... } Name` has that name only at the end of its mangling.
     pub fn name(self) -> Option<&'m str> {
-        self.text("name")
+        self.text("name").or_else(|| {
+            let mangled = self.text("identifier")?.strip_prefix("_ZTS")?;
+            let nested = mangled.strip_prefix('N').and_then(|rest| rest.strip_suffix('E'));
+            // A type with no name at all ends in `Ut_`, `Ut0_` and so on.
+            let is_named = |it: &&str| {
+                !it.strip_suffix('_')
+                    .is_some_and(|it| it.trim_end_matches(char::is_numeric).ends_with("Ut"))
+            };
+            let mangled = Some(nested.unwrap_or(mangled)).filter(is_named)?;
+            let mut splits = (1..mangled.len()).flat_map(|at| mangled.split_at_checked(at));
+            let has_length = |(before, name): &(&str, &str)| {
+                before.ends_with(&name.len().to_string()) && !name.starts_with(char::is_numeric)
+            };
+            splits.find(has_length).map(|(_, name)| name)
+        })
     }
 
     pub fn number(self, field: &str) -> Option<u64> {

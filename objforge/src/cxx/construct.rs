@@ -2,7 +2,7 @@
 
 use super::declaration::Declaration;
 use super::vtable::Word;
-use super::{Class, Interface, each};
+use super::{Class, Interface, Object, each};
 use core::ffi::c_void;
 use core::marker::PhantomData;
 use core::{fmt, mem};
@@ -108,15 +108,16 @@ const fn has(bases: u64, index: usize) -> bool {
     index < u64::BITS as usize && bases >> index & 1 == 1
 }
 
-/// Constructs the bases of a `T`, and leaves them with the vtable pointers in `words`.
+/// Constructs the bases of an object, gives them the vtable pointers in `words`, and adds its value.
 ///
 /// # Safety
-/// `object` is vacant storage for an `Object<T>`, and `words` are `T`'s `NEW_BASES` or `BOXED_BASES`.
+/// `place` is vacant, and the object will stay there. `words` are `T`'s `NEW_BASES` or `BOXED_BASES`.
 #[inline]
-pub(super) unsafe fn bases<T: Class, C: Constructors<T>>(
-    object: *mut u8,
+pub(super) unsafe fn object<T: Class, C: Constructors<T>>(
+    place: *mut Object<T>,
     words: &[Word],
     calls: C,
+    value: impl FnOnce() -> T,
 ) {
     const {
         each!(index, base in T::DECLARATION.bases => {
@@ -124,12 +125,13 @@ pub(super) unsafe fn bases<T: Class, C: Constructors<T>>(
             assert!(is_served, "a base of the class needs a constructor, and none was given");
         });
     }
-    let (class, pointers) = (T::DECLARATION, object.cast::<Word>());
-    let mut progress = Progress { object, constructed: 0, class: PhantomData };
+    let (class, pointers) = (T::DECLARATION, place.cast::<Word>());
+    let mut progress = Progress { object: place.cast(), constructed: 0, class: PhantomData };
     // SAFETY: the words cover the bases, and an object is a whole number of words.
     unsafe {
         pointers.copy_from_nonoverlapping(words.as_ptr(), words.len());
         calls.run(&mut progress);
+        place.byte_add(Object::<T>::VALUE).cast::<T>().write(value());
         mem::forget(progress);
         // Each constructor has left its own class's vtables, as it does in C++.
         for (_, offset) in (0..).map_while(|index| class.table(index)) {

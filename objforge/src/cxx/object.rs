@@ -121,38 +121,22 @@ impl<T: Class> Object<T> {
         unsafe { Self::with_bases(T::NEW_BASES, value) }
     }
 
-    /// Makes an object of `value` in `slot`, where the C++ `constructors` of its bases run:
-    /// `Object::construct(pin!(Slot::new()), unsafe { <dyn Base>::new() }, value)`.
+    /// Makes an object in `slot`. The C++ `constructors` of its bases run there, and then `value`:
+    /// `Object::construct(pin!(Slot::new()), unsafe { <dyn Base>::new() }, || Mine(0))`.
     ///
-    /// If one of them throws, the bases before it are destroyed and `value` is dropped.
+    /// If one of those throws or panics, the bases before it are destroyed. The value is made last so
+    /// that it never exists without the bases that its `Drop` may use.
     #[inline]
     pub fn construct(
         slot: Pin<&mut Slot<Self>>,
         constructors: impl Constructors<T>,
-        value: T,
+        value: impl FnOnce() -> T,
     ) -> Pin<Own<'_, Self>> {
         // SAFETY: the place is vacant, and is pinned once it is filled.
         slot.emplace_pinned(|place| unsafe {
-            Self::construct_at(place.as_mut_ptr(), T::NEW_BASES, constructors, value);
+            construct::object(place.as_mut_ptr(), T::NEW_BASES, constructors, value);
             place.assume_init_mut()
         })
-    }
-
-    /// # Safety
-    /// `place` is vacant, and the object will stay there. `words` are `T`'s `NEW_BASES` or
-    /// `BOXED_BASES`.
-    #[inline]
-    pub(super) unsafe fn construct_at(
-        place: *mut Self,
-        words: &[Word],
-        constructors: impl Constructors<T>,
-        value: T,
-    ) {
-        // SAFETY: the caller's contract. The value comes last, since it may be in a base's padding.
-        unsafe {
-            construct::bases(place.cast(), words, constructors);
-            (&raw mut (*place).value).write(UnsafeCell::new(ManuallyDrop::new(value)));
-        }
     }
 
     /// As [`new`](Self::new), but `delete` takes it for the contents of a `Box`. So put it in one, and leak that.

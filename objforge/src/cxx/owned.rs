@@ -1,6 +1,6 @@
 //! A C++ object on the heap, which either language can own and free.
 
-use super::{Class, Constructors, Interface, Object, Pass, Ref};
+use super::{Class, Constructors, Interface, Object, Pass, Ref, construct};
 use alloc::boxed::Box;
 use core::ffi::c_void;
 use core::fmt;
@@ -43,11 +43,14 @@ impl<I: Interface + ?Sized> Owned<I> {
     }
 
     /// The same, where the C++ `constructors` of its bases run, as in [`Object::construct`].
-    pub fn construct<T: Class + 'static>(constructors: impl Constructors<T>, value: T) -> Self {
+    pub fn construct<T: Class + 'static>(
+        constructors: impl Constructors<T>,
+        value: impl FnOnce() -> T,
+    ) -> Self {
         let mut place = Box::new_uninit();
         // SAFETY: the place is vacant, and nothing moves the object out of its box.
         Self::from_box(unsafe {
-            Object::construct_at(place.as_mut_ptr(), T::BOXED_BASES, constructors, value);
+            construct::object(place.as_mut_ptr(), T::BOXED_BASES, constructors, value);
             place.assume_init()
         })
     }

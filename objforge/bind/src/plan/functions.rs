@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
+use super::declared::{Declared, declared};
 use super::{Class, Planner};
 use crate::metadata::Node;
-use crate::names::{self, Scope};
+use crate::names::Scope;
 use crate::probe::Member;
-use crate::types::cxx::{self, Signature, Type};
+use crate::types::cxx::{self, Type};
 use crate::types::{Output, Refusable};
 
 /// On aarch64, objforge needs a free register to pass the address of a hidden result.
@@ -78,93 +79,6 @@ impl Function {
     }
 }
 
-/// A member function, as clang describes it.
-struct Declared<'p> {
-    node: Node<'p>,
-    name: &'p str,
-    /// `None` if it has a calling convention of its own.
-    signature: Option<Signature<'p>>,
-}
-
-impl Declared<'_> {
-    fn is_virtual(&self) -> bool {
-        self.node.has_flag("DISPFlagVirtual") || self.node.has_flag("DISPFlagPureVirtual")
-    }
-
-    fn is_deleted(&self) -> bool {
-        self.node.has_flag("DISPFlagDeleted")
-    }
-
-    fn is_constructor(&self, record: Node) -> bool {
-        record.name().map(cxx::stem) == Some(self.name)
-    }
-
-    /// Whether it has a slot, or a derived class can call it. Copying is left to C++.
-    fn is_wanted(&self, record: Node) -> bool {
-        let parameters = self.signature.as_ref().map_or(&[][..], |it| &it.parameters);
-        let takes_own = matches!(parameters, [only] if only.sign().is_some_and(|sign| sign != "*")
-            && only.target().node.is_some_and(|node| node.id == record.id));
-        let is_copy = takes_own && (self.is_constructor(record) || self.name == "operator=");
-        let is_hidden = self.is_deleted() || cxx::is_private(self.node, record);
-        self.is_virtual() || !(is_copy || is_hidden || self.name.starts_with('~'))
-    }
-
-    /// Without its result.
-    fn shown(&self) -> String {
-        let Some(signature) = &self.signature else { return self.name.into() };
-        let list = signature.list(|parameter| Some(parameter.shown())).unwrap_or_default();
-        format!("{}({list}){}", self.name, signature.qualifiers)
-    }
-
-    /// What it shares with the functions that it overrides.
-    fn key(&self) -> String {
-        let exact = |it: &Signature| Some(format!("({}){}", it.list(Type::spelt)?, it.qualifiers));
-        let name = self.spelt_name().unwrap_or(self.name.into());
-        self.signature.as_ref().and_then(exact).map_or(self.shown(), |rest| name + &rest)
-    }
-
-    /// The metadata names a conversion by its type without any scope.
-    fn spelt_name(&self) -> Option<String> {
-        match self.name.starts_with("operator ") && self.name != "operator co_await" {
-            true => Some(format!("operator {}", self.signature.as_ref()?.result.spelt()?)),
-            false => Some(self.name.into()),
-        }
-    }
-
-    fn member(&self) -> Option<Member> {
-        let (name, it) = (self.spelt_name()?, self.signature.as_ref()?);
-        let (result, list, qualifiers) =
-            (it.result.spelt()?, it.list(Type::spelt)?, &it.qualifiers);
-        let make = |ty: &str| format!("underpin_bind::make<{ty}>()");
-        let arguments = it.list(|parameter| Some(make(&parameter.spelt()?)))?;
-        let this = make(&format!(
-            "Class{qualifiers}{}",
-            if qualifiers.ends_with('&') { "" } else { " &" }
-        ));
-        let call = format!("{this}.{name}({arguments})");
-        Some(Member { name, pointer: format!("{result} (Class::*)({list}){qualifiers}"), call })
-    }
-
-    /// Its name, and for an overload the types of its parameters too.
-    fn rust_name(&self, name: &str, all: &[Declared], scope: &mut Scope) -> String {
-        let mut words = vec![names::in_words(name)];
-        let mut namesakes = all.iter().filter(|other| other.name == self.name);
-        let Some(signature) = self.signature.as_ref().filter(|_| namesakes.clone().count() > 1)
-        else {
-            return scope.take(&[&words[0]]);
-        };
-        words.extend(signature.parameters.iter().map(|parameter| parameter.word().into()));
-        let is_twin = |other: &Signature| {
-            other.qualifiers != signature.qualifiers
-                && other.list(Type::spelt) == signature.list(Type::spelt)
-        };
-        if namesakes.any(|other| other.signature.as_ref().is_some_and(is_twin)) {
-            words.push(signature.qualifiers.replace("&&", "rvalue"));
-        }
-        scope.take(&[&words.join(" ")])
-    }
-}
-
 impl<'p> Planner<'p> {
     /// `next` is a class that derives from this one.
     pub(super) fn read_functions(
@@ -227,10 +141,12 @@ impl<'p> Planner<'p> {
         virtuals
     }
 
-    fn is_skipped(&mut self, it: &Declared<'p>) -> bool {
-        let is_skipped = self.bind.skipped.iter().any(|name| name == it.name);
-        self.skipped.extend(is_skipped.then_some(it.name));
-        is_skipped
+    fn is_skipped(&mut self, it: &Declared) -> bool {
+        let names =
+            self.bind.skipped.iter().filter(|name| *name == it.name || **name == it.shown());
+        let names: Vec<_> = names.collect();
+        self.skipped.extend(&names);
+        !names.is_empty()
     }
 
     fn add_virtual(
@@ -255,12 +171,17 @@ impl<'p> Planner<'p> {
                 outcome = self.translate(&mut function, it).map_err(advice);
             }
         } else {
+            let is_unseen =
+                |it: &(usize, usize, Type)| self.plan.classes[it.0].functions[it.1].is_skipped;
+            function.is_skipped = origins.iter().all(is_unseen);
             function.role = Role::Override(origins.iter().map(|it| (it.0, it.1)).collect());
-            if origins.iter().any(|origin| is_moved(result.target(), origin.2.target())) {
+            if (is_skipped || origins.iter().any(is_unseen)) && !function.is_skipped {
+                outcome = Err("it can be skipped only with all that it overrides".into());
+            } else if origins.iter().any(|origin| is_moved(result.target(), origin.2.target())) {
                 outcome = Err("its covariant result moves the pointer".into());
             }
         }
-        if outcome.is_ok() && !is_skipped && !it.is_deleted() {
+        if outcome.is_ok() && !function.is_skipped && !it.is_deleted() {
             outcome =
                 self.member(class, it).map(|(_, is_noexcept)| function.is_noexcept = is_noexcept);
         }
@@ -352,17 +273,6 @@ impl Virtuals<'_> {
             class.functions.push(Function::new(Role::Destructor, "drop"));
         }
     }
-}
-
-/// The functions that take a `this`, in the header's order.
-fn declared(record: Node<'_>) -> impl Iterator<Item = Declared<'_>> {
-    let is_ordinary =
-        |it: &Node| !it.has_flag("DIFlagStaticMember") && it.text("templateParams").is_none();
-    record.elements("DISubprogram").filter(is_ordinary).map(|node| Declared {
-        node,
-        name: node.name().unwrap_or_default(),
-        signature: Type::of(node, "type").signature(),
-    })
 }
 
 fn described(it: &Declared, role: Role) -> Function {

@@ -1,5 +1,6 @@
 //! Decides what the traits hold, from clang's description of the classes.
 
+mod declared;
 mod functions;
 
 use std::collections::{HashMap, HashSet};
@@ -66,7 +67,7 @@ struct Planner<'p> {
     /// For each class that has been planned.
     virtuals: Vec<Virtuals<'p>>,
     /// The names to skip that some function has.
-    skipped: HashSet<&'p str>,
+    skipped: HashSet<&'p String>,
 }
 
 pub fn read(probe: &Probe, bind: &Bind) -> Plan {
@@ -103,7 +104,7 @@ impl<'p> Planner<'p> {
         for class in classes {
             self.read_class(class);
         }
-        for name in self.bind.skipped.iter().filter(|name| !self.skipped.contains(name.as_str())) {
+        for name in self.bind.skipped.iter().filter(|name| !self.skipped.contains(name)) {
             self.plan.refusals.push(format!("{name}: there is no such function to skip"));
         }
     }
@@ -138,7 +139,7 @@ impl<'p> Planner<'p> {
         for (_, base) in cxx::bases(record) {
             self.gather(base, &base.shown(), classes);
         }
-        let own = class.named().and_then(Node::name).unwrap_or_default();
+        let own = class.node.and_then(Node::name).unwrap_or_default();
         let typedef =
             called.rsplit("::").next().filter(|_| own.contains('<') && !called.contains('<'));
         let name = self.types.scope.take(&[typedef.unwrap_or(own), &shown(class)]);
@@ -198,7 +199,7 @@ pub fn skipping(function: &str) -> String {
 }
 
 fn shown(class: Type) -> String {
-    class.named().and_then(|named| cxx::path(named, false)).unwrap_or_default()
+    class.node.and_then(|named| cxx::path(named, false)).unwrap_or_default()
 }
 
 /// Refuses what the user named, unless it is a class that a trait can stand for.

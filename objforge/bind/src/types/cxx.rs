@@ -9,9 +9,8 @@ pub struct Type<'m> {
     pub node: Option<Node<'m>>,
     pub is_const: bool,
     is_volatile: bool,
-    /// The typedef that was written, and the last one on the way, which names an unnamed class.
+    /// The typedef that was written.
     written: Option<Node<'m>>,
-    alias: Option<Node<'m>>,
     /// Whether it was a `size_t`, or one of its signed kin.
     pub is_size: bool,
 }
@@ -28,7 +27,7 @@ pub struct Signature<'m> {
 impl<'m> Type<'m> {
     pub fn new(node: Option<Node<'m>>) -> Self {
         let (is_const, is_volatile, is_size) = (false, false, false);
-        let mut this = Type { node, is_const, is_volatile, written: None, alias: None, is_size };
+        let mut this = Type { node, is_const, is_volatile, written: None, is_size };
         while let Some(node) = this.node {
             match node.tag() {
                 "const_type" => this.is_const = true,
@@ -36,7 +35,7 @@ impl<'m> Type<'m> {
                 "restrict_type" => {}
                 "typedef" | "template_alias" => {
                     this.is_size |= matches!(node.name(), Some("size_t" | "ssize_t" | "ptrdiff_t"));
-                    (this.written, this.alias) = (this.written.or(Some(node)), Some(node));
+                    this.written = this.written.or(Some(node));
                 }
                 _ => break,
             }
@@ -108,39 +107,51 @@ impl<'m> Type<'m> {
             [usize::from(self.is_const) + 2 * usize::from(self.is_volatile)]
     }
 
-    /// The node that names a class, an enum or a builtin type.
-    pub fn named(self) -> Option<Node<'m>> {
-        self.node.filter(|node| node.name().is_some()).or(self.alias)
-    }
-
     /// The type as C++ that means it anywhere. `None` if it has no such name.
     pub fn spelt(self) -> Option<String> {
+        self.write(Type::spelt_name)
+    }
+
+    /// Text that only the same type has, whichever typedefs lead to it.
+    pub fn identity(self) -> Option<String> {
+        self.write(|class| class.node.map(|node| node.id.to_string()))
+    }
+
+    /// `name` gives the text for each class and enum in it.
+    fn write(self, name: fn(Self) -> Option<String>) -> Option<String> {
         let Some(node) = self.node else { return Some(format!("void{}", self.qualifiers())) };
         let bare = match (node.tag(), self.sign()) {
-            (_, Some(sign)) => format!("{}{sign}", self.target().spelt()?),
+            (_, Some(sign)) => format!("{}{sign}", self.target().write(name)?),
             ("DIBasicType" | "unspecified_type", _) => node.name()?.into(),
             ("array_type", _) => {
                 let lengths = self.lengths()?.into_iter().map(|length| format!("[{length}]"));
-                format!("{}{}", self.target().spelt()?, String::from_iter(lengths))
+                format!("{}{}", self.target().write(name)?, String::from_iter(lengths))
             }
             ("ptr_to_member_type", _) => {
-                let class = Type::of(node, "extraData").spelt()?;
-                format!("{} {class}::*", self.target().spelt()?)
+                let class = Type::of(node, "extraData").write(name)?;
+                format!("{} {class}::*", self.target().write(name)?)
             }
             ("DISubroutineType", _) => {
-                let signature = self.signature()?;
-                let (result, list) = (signature.result.spelt()?, signature.list(Type::spelt)?);
-                format!("{result}({list}){}", signature.qualifiers)
+                let it = self.signature()?;
+                let list = it.list(|parameter| parameter.write(name))?;
+                format!("{}({list}){}", it.result.write(name)?, it.qualifiers)
             }
-            _ if node.name() == Some("__va_list_tag") => "underpin_bind::VaListElement".into(),
-            _ if node.name() == Some("__va_list") => "__builtin_va_list".into(),
-            _ if node.name().is_none() => format!("::{}", path(self.alias?, true)?),
-            // The keyword finds a type that a function of the same name hides, as `stat` does.
-            ("enumeration_type", _) => format!("enum ::{}", path(node, true)?),
-            ("union_type", _) => format!("union ::{}", path(node, true)?),
-            _ => format!("struct ::{}", path(node, true)?),
+            _ => name(self)?,
         };
         Some(format!("underpin_bind::Is<{bare}{}>", self.qualifiers()))
+    }
+
+    fn spelt_name(self) -> Option<String> {
+        let node = self.node?;
+        Some(match (node.name(), node.tag()) {
+            (Some("__va_list_tag"), _) => "underpin_bind::VaListElement".into(),
+            (Some("__va_list"), _) => "__builtin_va_list".into(),
+            _ if node.text("name").is_none() => format!("::{}", path(node, true)?),
+            // The keyword finds a type that a function of the same name hides, as `stat` does.
+            (_, "enumeration_type") => format!("enum ::{}", path(node, true)?),
+            (_, "union_type") => format!("union ::{}", path(node, true)?),
+            _ => format!("struct ::{}", path(node, true)?),
+        })
     }
 
     /// The type for people, much as the header has it.

@@ -31,11 +31,11 @@ impl Types<'_> {
     pub(super) fn declare(&mut self, ty: Type) -> &mut Definition {
         let id = ty.node.expect("it is a class or an enum").id;
         let index = *self.defined.entry(id).or_insert_with(|| {
-            let own = ty.named().and_then(Node::name).unwrap_or("Unnamed");
-            let shown = ty.named().and_then(|it| cxx::path(it, false)).unwrap_or(own.into());
+            let own = ty.node.and_then(Node::name).unwrap_or("Unnamed");
+            let shown = ty.node.and_then(|it| cxx::path(it, false)).unwrap_or(own.into());
             // Users know an instance of a template, or a library's private name, by its typedef.
             let short = if own.contains('<') || own.starts_with('_') { ty.word() } else { own };
-            let outer = Type::new(ty.named().and_then(|it| it.child("scope"))).record();
+            let outer = Type::new(ty.node.and_then(|it| it.child("scope"))).record();
             let outer = outer.and_then(Node::name).filter(|_| short == own).map_or("", cxx::stem);
             let name = self.scope.take(&[&format!("{outer} {short}"), cxx::stem(&shown)]);
             self.definitions.push(Definition { name, shown, plain: None, resource: None });

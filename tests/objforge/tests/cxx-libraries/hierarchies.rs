@@ -96,7 +96,7 @@ fn derive(random: &mut Random, classes: &[Class], sources: &mut Sources) {
     );
     sources.main += &format!(
         "twin{name}();
-        call{name}(cxx::Object::construct(pin!(Slot::new()), <dyn {name}>::new(), Rust{name}(70)).base());
+        call{name}(cxx::Object::construct(pin!(Slot::new()), <dyn {name}>::new(), || Rust{name}(70)).base());
         puts(c\"\".as_ptr());\n"
     );
 }

@@ -35,7 +35,6 @@ Pair 9
 Account
 Auditor
 ~Account of Grace Brewster Murray Hopper
-Pair 9
 refused
 check bank::Twin: "#;
     assert!(pairs.starts_with(expected), "{pairs}");
@@ -109,9 +108,9 @@ fn misuse_does_not_compile() {
         "{class} impl Auditor for It {{}}
         fn main() {{ unsafe {{
             cxx::Object::new(It);
-            cxx::Object::construct(std::pin::pin!(Slot::new()), <dyn Box_int>::new(), It);
+            cxx::Object::construct(std::pin::pin!(Slot::new()), <dyn Box_int>::new(), || It);
             let swapped = (<dyn Auditor>::new(false), <dyn Box_int>::new());
-            cxx::Object::construct(std::pin::pin!(Slot::new()), swapped, It);
+            cxx::Object::construct(std::pin::pin!(Slot::new()), swapped, || It);
         }} }}"
     ));
     for message in ["`Rc<u8>` cannot be sent", "cannot be unpinned"] {

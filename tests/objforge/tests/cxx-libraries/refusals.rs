@@ -41,6 +41,13 @@ fn every_member_that_cannot_be_expressed_is_named() {
 }
 
 #[test]
+fn one_overload_can_be_skipped_and_the_other_overridden() {
+    let source = generate(&refused(&["Utf8"]).skip("reset(long double)"));
+    assert_eq!(source.matches("overrides(Coder_State::reset_").count(), 2, "{source}");
+    assert_eq!(source.matches(", opaque)]").count(), 1, "{source}");
+}
+
+#[test]
 fn every_class_that_cannot_be_expressed_is_named() {
     assert_refused(
         refused(&["Below", "Flags", "Declared", "int", "Hidden"]),

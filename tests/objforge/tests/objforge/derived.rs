@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char};
 use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use underpin_objforge::Slot;
 use underpin_objforge::cxx::{self, Libcxx, Libstdcxx, Object, Out, Owned, Ref, Returned};
@@ -95,7 +96,8 @@ fn constructors(message: &'static CStr) -> impl cxx::Constructors<Emphatic> {
 #[test]
 fn slots_that_are_not_overridden_are_inherited() {
     let slot = pin!(Slot::new());
-    let object = Object::construct(slot, constructors(c"oh"), Emphatic(Box::leak(Box::default())));
+    let object =
+        Object::construct(slot, constructors(c"oh"), || Emphatic(Box::leak(Box::default())));
     let base = object.base::<dyn Punctuation>();
     // SAFETY: these functions demand nothing.
     unsafe {
@@ -111,16 +113,44 @@ fn slots_that_are_not_overridden_are_inherited() {
 #[test]
 fn bases_outlast_the_value_however_the_object_ends() {
     let log = &*Box::leak(Box::default());
-    drop(Object::construct(pin!(Slot::new()), constructors(c"dropped"), Emphatic(log)));
-    drop(Owned::<dyn Exception>::construct(constructors(c"deleted"), Emphatic(log)));
+    drop(Object::construct(pin!(Slot::new()), constructors(c"dropped"), || Emphatic(log)));
+    drop(Owned::<dyn Exception>::construct(constructors(c"deleted"), || Emphatic(log)));
     {
         let slot = pin!(Slot::new());
-        let object = Object::construct(slot, constructors(c"destroyed"), Emphatic(log));
+        let object = Object::construct(slot, constructors(c"destroyed"), || Emphatic(log));
         // SAFETY: the object is not used again.
         unsafe { Ref::destroy(object.base::<dyn RuntimeError>()) };
         assert!(Object::is_destroyed(&object));
     }
     assert_eq!(*log.borrow(), ["dropped", "deleted", "destroyed"]);
+}
+
+#[test]
+fn bases_are_destroyed_if_the_value_cannot_be_made() {
+    static DESTROYED: AtomicBool = AtomicBool::new(false);
+
+    #[unsafe(no_mangle)]
+    extern "C" fn destroy_witness(_: *mut u8) {
+        DESTROYED.store(true, Ordering::Relaxed);
+    }
+
+    #[cxx::interface("Witness", constructed)]
+    trait Witness {
+        #[cxx(inherit = "destroy_witness")]
+        unsafe fn drop(&mut self);
+    }
+
+    #[cxx::class("Unmade": Witness)]
+    struct Unmade;
+
+    impl Witness for Unmade {}
+
+    let attempt = std::panic::catch_unwind(|| {
+        // SAFETY: the class is only its vtable pointer.
+        let constructor = unsafe { cxx::Constructor::<dyn Witness, _>::new(|_| {}) };
+        Owned::<dyn Witness>::construct(constructor, || -> Unmade { panic!("no value") });
+    });
+    assert!(attempt.is_err() && DESTROYED.load(Ordering::Relaxed));
 }
 
 #[test]
