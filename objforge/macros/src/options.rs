@@ -78,12 +78,13 @@ impl Options {
         self.code.is_some() || self.optional
     }
 
-    /// The address of its code, if it has any.
+    /// The address of its code, if it has any. If that were declared as `"C"`, the optimiser would take
+    /// it never to throw, whatever type it is then called through.
     pub fn address(&self) -> Option<TokenStream> {
         let symbol = self.code.as_ref()?;
         Some(quote! {{
             #[allow(clashing_extern_declarations)]
-            unsafe extern "C" {
+            unsafe extern "C-unwind" {
                 #[link_name = #symbol]
                 fn __code();
             }

@@ -60,6 +60,7 @@ mod layout {
         type String = GnuString;
         type View = Pair<usize, *const u8>;
 
+        #[inline]
         unsafe fn parts(string: *const GnuString) -> (*const u8, usize, bool) {
             // SAFETY: the caller's contract.
             let string = unsafe { &*string };
@@ -68,6 +69,7 @@ mod layout {
             (if is_long { string.bytes } else { buffer }, string.length, is_long)
         }
 
+        #[inline]
         unsafe fn reserve(string: *mut GnuString, length: usize) -> *mut u8 {
             // SAFETY: the caller's contract.
             unsafe {
@@ -79,10 +81,12 @@ mod layout {
             }
         }
 
+        #[inline]
         fn view(bytes: *const u8, length: usize) -> Self::View {
             Pair(length, bytes)
         }
 
+        #[inline]
         fn viewed(Pair(length, bytes): Self::View) -> (*const u8, usize) {
             (bytes, length)
         }
@@ -101,6 +105,7 @@ mod layout {
         type String = MaybeUninit<LlvmString>;
         type View = Pair<*const u8, usize>;
 
+        #[inline]
         unsafe fn parts(string: *const Self::String) -> (*const u8, usize, bool) {
             // SAFETY: the caller's contract. The first byte says which form it has.
             unsafe {
@@ -113,6 +118,7 @@ mod layout {
             }
         }
 
+        #[inline]
         unsafe fn reserve(string: *mut Self::String, length: usize) -> *mut u8 {
             // SAFETY: the caller's contract.
             unsafe {
@@ -120,7 +126,7 @@ mod layout {
                     string.cast::<u8>().write((length << 1) as u8);
                     return string.cast::<u8>().add(1);
                 }
-                // libc++ takes a capacity of a short string's to mean that the string is short.
+                // It is rounded up to more than a short string holds, as libc++ expects.
                 let size = (length + 1).next_multiple_of(16);
                 let bytes = allocate(size);
                 string.write(MaybeUninit::new(LlvmString { allocated: size | 1, length, bytes }));
@@ -128,10 +134,12 @@ mod layout {
             }
         }
 
+        #[inline]
         fn view(bytes: *const u8, length: usize) -> Self::View {
             Pair(bytes, length)
         }
 
+        #[inline]
         fn viewed(Pair(bytes, length): Self::View) -> (*const u8, usize) {
             (bytes, length)
         }
