@@ -44,6 +44,8 @@ fn twins_agree_on_aarch64_and_a_changed_header_is_bound_again() {
     let program = home.join("target").join(target.triple()).join("debug/ledger");
     assert_twins_agree(&Run::host(emulator).args(options).arg(program).arg(&driver).stdout());
 
+    let unchanged = build.outcome();
+    assert!(!unchanged.stderr.contains("Compiling"), "{unchanged:?}");
     inner("#error it has changed\n");
     let again = build.outcome();
     assert!(!again.status.success() && again.stderr.contains("it has changed"), "{again:?}");
