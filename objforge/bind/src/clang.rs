@@ -62,7 +62,9 @@ impl Clang {
     fn command(&self, options: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
         command.arg("--driver-mode=g++").args(&self.flags);
-        command.args(["-w", "-Qunused-arguments", "-fno-lto", "-o", "-"]).args(options);
+        command
+            .args(["-w", "-Wfatal-errors", "-Qunused-arguments", "-fno-lto", "-o", "-"])
+            .args(options);
         command
     }
 

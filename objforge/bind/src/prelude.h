@@ -4,14 +4,6 @@ namespace underpin_bind {
 // Lets any type be written where only a name can stand.
 template <class T> using Is = T;
 
-template <class T> struct Pointee {
-    using Type = T;
-};
-template <class T> struct Pointee<T &> {
-    using Type = T;
-};
-template <class T> using Pointer = typename Pointee<T>::Type *;
-
 // Instantiates a template, and does nothing to a class that is only declared.
 template <class T, int = sizeof(T)> char complete(int);
 template <class> char complete(long);

@@ -78,7 +78,7 @@ impl Probe {
         let name = self.ask(format!(
             "using {NAME}_type = {cxx};\n\
              auto {NAME}_complete = sizeof(underpin_bind::complete<{NAME}_type>(0));\n\
-             __attribute__((used)) underpin_bind::Pointer<{NAME}_type> {NAME};"
+             __attribute__((used)) {NAME}_type *{NAME};"
         ))?;
         Some(Type::of(self.answers.variable(&name)?, "type").target())
     }

@@ -163,11 +163,11 @@ impl<'p> Planner<'p> {
         let mut function = Function { is_skipped, ..described(it, Role::Virtual) };
         function.name = rust_name(it.name);
 
+        let advice = |reason| format!("{reason}. {}", super::skipping(it.name));
         let mut outcome = Ok(());
         if origins.is_empty() {
             origins.push((self.plan.classes.len(), class.functions.len(), result));
             if !is_skipped {
-                let advice = |reason| format!("{reason}. {}", super::skipping(it.name));
                 outcome = self.translate(&mut function, it).map_err(advice);
             }
         } else {
@@ -182,8 +182,8 @@ impl<'p> Planner<'p> {
             }
         }
         if outcome.is_ok() && !function.is_skipped && !it.is_deleted() {
-            outcome =
-                self.member(class, it).map(|(_, is_noexcept)| function.is_noexcept = is_noexcept);
+            let member = self.member(class, it).map_err(advice);
+            outcome = member.map(|(_, is_noexcept)| function.is_noexcept = is_noexcept);
         }
         // After a refusal the count may be off, and would only repeat that.
         if self.plan.refusals.is_empty() && it.node.number("virtualIndex") != Some(slot) {
@@ -256,7 +256,7 @@ impl<'p> Planner<'p> {
     }
 }
 
-const UNNAMED: &str = "its type cannot be written outside the header";
+const UNNAMED: &str = "it uses a type that has no name, or a pointer to a noexcept function";
 
 impl Virtuals<'_> {
     /// The slot of a function, which is given `count` new ones unless it has some.

@@ -161,6 +161,9 @@ impl<'m> Type<'m> {
             (None, ..) => "void".into(),
             (Some(node), ..) if is_in_template(node) => node.name().unwrap_or_default().into(),
             (Some(node), ..) if node.name().is_some() => path(node, false).unwrap_or_default(),
+            (_, Some(sign), _) if self.target().tag() == "DISubroutineType" => {
+                self.target().shown().replacen('(', &format!(" ({sign})("), 1)
+            }
             (_, Some(sign), _) => return format!("{} {sign}{qualifiers}", self.target().shown()),
             (_, _, Some(it)) => {
                 let list = it.list(|parameter| Some(parameter.shown())).unwrap_or_default();

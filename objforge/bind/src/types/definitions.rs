@@ -126,7 +126,12 @@ impl Types<'_> {
             if part.has_flag("DIFlagBitField") {
                 return Err(format!("{label} is a bit-field"));
             }
-            let field = self.value(Type::of(part, "baseType"), false)?;
+            let ty = Type::of(part, "baseType");
+            // `std::optional` has such an alternative, which decides nothing about registers.
+            if is_union && ty.record().is_some_and(|it| !cxx::has_data(it)) {
+                continue;
+            }
+            let field = self.value(ty, false)?;
             let offset = if is_union { 0 } else { u64::next_multiple_of(end, field.align) };
             if offset != part.bytes("offset") {
                 return Err(format!("{label} is not where C would put it"));
