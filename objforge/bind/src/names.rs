@@ -7,7 +7,7 @@ const KEYWORDS: &str = "_ Self abstract as async await become box break const co
     priv pub ref return self static struct super trait true try type typeof unsafe unsized use \
     virtual where while yield";
 
-const OPERATORS: [(&str, &str); 20] = [
+const OPERATORS: [(&str, &str); 24] = [
     ("()", "call"),
     ("[]", "index"),
     ("->", "arrow"),
@@ -27,6 +27,10 @@ const OPERATORS: [(&str, &str); 20] = [
     ("/", "div"),
     ("%", "rem"),
     ("!", "not"),
+    ("&", "and"),
+    ("|", "or"),
+    ("^", "xor"),
+    ("~", "complement"),
     ("=", "assign"),
 ];
 
@@ -68,7 +72,7 @@ fn identifier(name: &str) -> String {
 
 /// A function's name, with words for an operator's signs: `operator+=` gives `operator add assign`.
 pub fn in_words(function: &str) -> String {
-    if !function.starts_with("operator") {
+    if !function.starts_with("operator") || function.starts_with("operator ") {
         return function.into();
     }
     let replace =
