@@ -245,7 +245,10 @@ pub(super) unsafe fn library_of(
 /// Makes a call that changes nothing, if a tool has replaced `dlopen`. Profilers such as heaptrack read
 /// the list of libraries again only after one.
 pub(super) fn alert_interposer() {
-    let definer = LOADER.startup().iter().find(|it| it.range().contains(&(libc::dlopen as *const () as usize)));
+    let definer = LOADER
+        .startup()
+        .iter()
+        .find(|it| it.range().contains(&(libc::dlopen as *const () as usize)));
     if definer.is_some_and(|it| it.soname() != Some(c"libc.so.6"))
         && let Ok(program) = open(c"", libc::RTLD_LAZY)
         && !program.is_null()
