@@ -193,7 +193,14 @@ impl Module {
         if entry.static_offset.is_none() && entry.users > 0 {
             return Err(Error::AlreadyDynamic);
         }
-        Ok(*entry.static_offset.get_or_insert(offset))
+        let offset = *entry.static_offset.get_or_insert(offset);
+        let State { threads, registry, .. } = &mut *state;
+        if registry.mirror().is_some()
+            && let Some(dtv_offset) = self.runtime.mode()?.dtv_offset
+        {
+            threads.reflect_static(self.runtime.system, registry, (self.index, offset), dtv_offset);
+        }
+        Ok(offset)
     }
 
     /// Gives the block at `offset` its initial value in every thread.

@@ -124,7 +124,7 @@ impl Thread {
     /// Notes in its mirror that the module at `index` has this `block`, or with null none.
     pub fn reflect(&self, registry: &Registry, index: usize, block: *mut u8) {
         if let Some(pair) = self.pairs(registry).get(mirror::HEAD + index) {
-            pair[0].store(block, Relaxed);
+            mirror::show(pair, block);
         }
     }
 
@@ -222,6 +222,31 @@ impl Threads {
         // SAFETY: every record in the list is live, and changing the list takes `&mut self`.
         let get = |thread: Option<NonNull<Thread>>| thread.map(|t| unsafe { t.as_ref() });
         core::iter::successors(get(self.first), move |thread| get(thread.next))
+    }
+
+    /// Notes in every mirror that the module at `index` has moved to `offset` in static TLS. Code
+    /// reaches such a block without asking us, so no later access would. A table that is too short
+    /// and cannot grow goes without.
+    pub fn reflect_static(
+        &mut self,
+        system: &dyn System,
+        registry: &mut Registry,
+        (index, offset): (usize, isize),
+        dtv_offset: isize,
+    ) {
+        let mut cursor = self.first;
+        while let Some(mut thread) = cursor {
+            // SAFETY: every record in the list is live, and is used only under the lock.
+            let thread = unsafe { thread.as_mut() };
+            if let Origin::Owned(base) = thread.origin {
+                // SAFETY: a listed thread's memory is valid, and has a vector there. The thread may
+                // read its table meanwhile, as it may when a signal handler grows that.
+                let dtv = unsafe { base.offset(dtv_offset).cast().as_ref() };
+                let _ = thread.bring_up_to_date(system, registry, dtv);
+                thread.reflect(registry, index, base.as_ptr().wrapping_offset(offset));
+            }
+            cursor = thread.next;
+        }
     }
 
     /// # Safety

@@ -98,6 +98,7 @@ pub fn commit() {
 pub fn decline(reason: fmt::Arguments<'_>) {
     let Some(decline) = DECLINE.lock().take() else { return };
     let reason = reason.to_string();
+    crate::glibc::rseq::withdraw();
     // SAFETY: nothing here runs again, and no initialiser has run.
     unsafe {
         for range in MAPPED.lock().iter() {

@@ -18,11 +18,13 @@ use underpin_tls::{Runtime, Sanitiser};
 
 use crate::linux::output::{self, Stream};
 use crate::linux::{self, AT_EXECFN, LINUX, Vdso};
-use crate::options::Options;
-use crate::{glibc, handover, paths};
+use crate::options::{self, Options};
+use crate::{glibc, handover, paths, system};
 
 const UNWINDER: &CStr = c"libgcc_s.so.1";
 const LLVM_UNWINDER: &CStr = c"libunwind.so.1";
+/// `DT_DEPAUDIT` and `DT_AUDIT`.
+const AUDIT_TAGS: [i64; 2] = [0x6fff_fefb, 0x6fff_fefc];
 
 #[global_allocator]
 pub static HEAP: Heap = Heap::new(&LINUX);
@@ -31,7 +33,7 @@ static TLS_SYSTEM: underpin_tls::Linux = unsafe { underpin_tls::Linux::starting(
 pub static TLS: Runtime = Runtime::new(&TLS_SYSTEM);
 pub static LOADER: Loader = Loader::new(&LINUX, &INTERPRETER);
 
-static INTERPRETER: Interpreter = Interpreter {
+pub static INTERPRETER: Interpreter = Interpreter {
     start: Once::new(),
     named_interpreter: Once::new(),
     unwinder: Once::new(),
@@ -51,7 +53,7 @@ core::arch::global_asm!(
     offset = const Loader::DEBUG_INTERFACE_OFFSET,
 );
 
-struct Interpreter {
+pub struct Interpreter {
     start: Once<Start>,
     /// The program's `PT_INTERP`, made absolute.
     named_interpreter: Once<CString>,
@@ -78,7 +80,7 @@ impl Interpreter {
         self.start.get().expect("it is set first")
     }
 
-    fn options(&self) -> &Options {
+    pub fn options(&self) -> &Options {
         &self.start().options
     }
 
@@ -107,15 +109,26 @@ impl Interpreter {
     /// has another glibc.
     fn helper(&self) -> Option<&CStr> {
         let named = self.named_interpreter.get()?;
-        let has_one =
-            |folder: &[u8]| paths::beside(&[folder, b"/"].concat(), glibc::HELPER).is_some();
-        let mut folders = words(&self.options().library_path, b":;");
-        let is_helper = paths::file_name(named.to_bytes()) == glibc::HELPER.to_bytes();
-        (is_helper && !folders.any(has_one)).then_some(named)
+        (glibc::is_helper(named) && self.helper_on_library_path().is_none()).then_some(named)
+    }
+
+    pub fn helper_on_library_path(&self) -> Option<CString> {
+        words(&self.options().library_path, b":;")
+            .find_map(|folder| paths::beside(&[folder, b"/"].concat(), glibc::HELPER))
+    }
+
+    /// The program's real file.
+    pub fn program_file(&self) -> Vec<u8> {
+        let Start { executed, program, .. } = self.start();
+        match program {
+            Some(program) => paths::real(program),
+            // For a script, the file that was executed is not the program.
+            None => linux::read_link(c"/proc/self/exe").unwrap_or_else(|| paths::real(executed)),
+        }
     }
 }
 
-fn lazily<T>(cell: &Once<T>, make: impl FnOnce() -> T) -> &T {
+pub fn lazily<T>(cell: &Once<T>, make: impl FnOnce() -> T) -> &T {
     let Ok(value) = LOADER.once(cell, || Ok::<_, Infallible>(make()));
     value
 }
@@ -162,6 +175,11 @@ unsafe impl Hooks for Interpreter {
         if paths::file_name(named.to_bytes()).starts_with(b"ld-musl") {
             output::fail(format_args!("ld-underpin.so: {object}: built for musl, not for glibc"));
         }
+        // SAFETY: nothing is writing its dynamic table.
+        let table = unsafe { object.image() }.dynamic_in_use().ok().flatten();
+        if table.is_some_and(|table| table.entries().any(|(tag, _)| AUDIT_TAGS.contains(&tag))) {
+            options::tell_of_ignoring(b"the program's auditor");
+        }
         self.named_interpreter
             .set(CString::new(paths::absolute(named.to_bytes())).unwrap_or_default());
 
@@ -201,7 +219,7 @@ unsafe impl Hooks for Interpreter {
         // SAFETY: the start-up objects stay.
         self.sanitiser.set(unsafe { Sanitiser::find(definition) });
         // SAFETY: this is the stage that it asks for.
-        let examine = || unsafe { glibc::examine(program, stack, self.options().is_secure) };
+        let examine = || unsafe { glibc::examine(program, stack, self.options()) };
         handover::while_mapped(program, examine)
     }
 
@@ -238,22 +256,14 @@ unsafe impl Embedder for Interpreter {
         if settings.library_path.contains(&b'$') {
             settings.program_origin = self.program_origin();
         }
+        settings.tokens = Some(system::token);
+        settings.hwcaps = Some(system::levels);
         settings.untrusted = self.options().is_secure;
         settings
     }
 
     fn program_origin(&self) -> &[u8] {
-        lazily::<Vec<u8>>(&self.origin, || {
-            let Start { executed, program, .. } = self.start();
-            let real = match program {
-                Some(program) => paths::real(program),
-                // For a script, the file that was executed is not the program.
-                None => {
-                    linux::read_link(c"/proc/self/exe").unwrap_or_else(|| paths::real(executed))
-                }
-            };
-            paths::directory(&real).to_vec()
-        })
+        lazily::<Vec<u8>>(&self.origin, || paths::directory(&self.program_file()).to_vec())
     }
 
     fn redirect(&self, name: &[u8]) -> Option<&CStr> {
@@ -302,7 +312,7 @@ unsafe impl Embedder for Interpreter {
             // SAFETY: a sanitiser starts before the code that could open a library.
             unsafe { TLS_SYSTEM.show_to(checker, &TLS) };
         }
-        glibc::suit_stacks_to(object)
+        glibc::admit(object)
     }
 
     fn notify_debugger(&self, interface: &DebugInterface) {
@@ -318,7 +328,8 @@ unsafe impl Embedder for Interpreter {
     }
 
     fn describe(&self, error: &Error, text: &mut dyn fmt::Write) -> fmt::Result {
-        if let Some(number) = underpin_rtld::glibc::error_number(error.kind()) {
+        let number = underpin_rtld::glibc::error_number(error.kind());
+        if let Some(number) = number.or_else(|| glibc::stacks::error_number(error.kind())) {
             glibc::set_errno(number);
         }
         underpin_rtld::glibc::describe(error, text)

@@ -21,3 +21,5 @@ mod linux;
 mod options;
 #[cfg(all(panic = "abort", target_arch = "x86_64"))]
 mod paths;
+#[cfg(all(panic = "abort", target_arch = "x86_64"))]
+mod system;

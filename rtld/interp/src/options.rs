@@ -7,9 +7,11 @@ use core::fmt;
 use underpin_elf::Text;
 use underpin_rtld::start::{Aux, Stack};
 
+use crate::glibc::tunables;
 use crate::handover::Handover;
 use crate::linux::AT_SECURE;
 use crate::linux::output::{self, Stream};
+use crate::paths;
 
 const USAGE: &str = "\
 Usage: ld-underpin.so [OPTION]... [--] PROGRAM [ARGUMENT]...
@@ -38,6 +40,8 @@ pub struct Options {
     pub library_path: Vec<u8>,
     /// `LD_PRELOAD`, and `--preload`. These are used only before the program runs.
     pub preload: [&'static [u8]; 2],
+    /// A copy of the tunable `glibc.cpu.hwcaps`, which bears on searches made before glibc is found.
+    pub hwcaps: Vec<u8>,
     pub bind_now: bool,
     pub trace: bool,
     /// `LD_TRACE_LOADED_OBJECTS`: print the libraries and run nothing, as `ldd` expects.
@@ -80,9 +84,17 @@ impl Options {
                 b"LD_BIND_NOW" => self.bind_now = !value.is_empty(),
                 b"LD_TRACE_LOADED_OBJECTS" => self.only_list = true,
                 b"UNDERPIN_TRACE" => self.trace = !matches!(value, b"" | b"0"),
+                b"LD_DEBUG" | b"LD_DYNAMIC_WEAK" | b"LD_PROFILE" if !value.is_empty() => {
+                    tell_of_ignoring(name);
+                }
+                b"LD_AUDIT" if value.split(|&byte| byte == b':').any(is_foreign_auditor) => {
+                    tell_of_ignoring(name);
+                }
                 _ => {}
             }
         }
+        let hwcaps = tunables::settings(stack).filter(|(name, _)| *name == tunables::HWCAPS).last();
+        self.hwcaps = hwcaps.map_or(Vec::new(), |(_, value)| value.to_vec());
     }
 
     #[cold]
@@ -115,6 +127,21 @@ impl Options {
             stack.set_program_name(name);
         }
     }
+}
+
+/// `underpin run` leaves its own in the environment, for the program's children.
+fn is_foreign_auditor(path: &[u8]) -> bool {
+    !path.is_empty() && !paths::file_name(path).starts_with(b"handover-")
+}
+
+/// Says that the program starts without `what`, as glibc does of an auditor that it cannot load.
+#[cold]
+pub fn tell_of_ignoring(what: &[u8]) {
+    let what = Text(what);
+    output::print(
+        Stream::Error,
+        format_args!("ld-underpin.so: ignoring {what}, which needs glibc's loader"),
+    );
 }
 
 fn misuse(problem: fmt::Arguments<'_>) -> ! {

@@ -180,6 +180,20 @@ fn microarchitecture_levels() -> &'static [&'static str] {
     &LEVELS[[v4, v3, v2].iter().filter(|reached| !**reached).count()..]
 }
 
+/// Whether this processor has the levels that an object's `GNU_PROPERTY_X86_ISA_1_NEEDED` asks for.
+#[cfg(feature = "linux")]
+pub(crate) fn reaches_level_of(object: &underpin_elf::Elf<'_>) -> bool {
+    use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+    const ISA_1_NEEDED: u32 = 0xc000_8002;
+    /// A bit for each level that is known to be reached. Asking the processor is slow.
+    static REACHED: AtomicU32 = AtomicU32::new(1);
+    let needed = object.gnu_property(ISA_1_NEEDED).unwrap_or(0);
+    if needed & !REACHED.load(Relaxed) != 0 {
+        REACHED.store((2 << microarchitecture_levels().len()) - 1, Relaxed);
+    }
+    needed & !REACHED.load(Relaxed) == 0
+}
+
 /// At most 16 bytes of code: a function that calls `{target}` with its one argument, and then an
 /// address inside itself.
 #[cfg(feature = "hosted")]

@@ -4,6 +4,7 @@
 //! by what is found there. What cannot be confirmed is a [`Mismatch`], and is never guessed.
 
 mod library;
+pub mod tokens;
 mod words;
 
 use core::sync::atomic::AtomicU32;

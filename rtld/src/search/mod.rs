@@ -34,6 +34,8 @@ use core::fmt;
 
 pub use self::requester::Requester;
 pub use self::settings::Settings;
+#[doc(hidden)]
+pub use self::settings::Token;
 use crate::support::{OutOfMemory, TryVec};
 
 /// Why a path was tried.

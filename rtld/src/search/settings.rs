@@ -32,8 +32,25 @@ pub struct Settings<'a> {
     pub lib: &'a [u8],
     /// What `$PLATFORM` stands for.
     pub platform: &'a [u8],
+    /// Gives those two in their place, where finding them out is slow.
+    #[cfg(feature = "linux")]
+    #[doc(hidden)]
+    pub tokens: Option<fn(Token) -> &'static [u8]>,
     /// A pointer, so that an interpreter for another system need not carry the code.
     pub(super) cache_reader: Option<CacheReader>,
+}
+
+/// The names and values of `$ORIGIN`, `$LIB` and `$PLATFORM`.
+#[cfg(feature = "linux")]
+type Values<'a> = [(&'static [u8], &'a [u8]); 3];
+
+/// `$LIB` or `$PLATFORM`.
+#[derive(Clone, Copy, Debug)]
+pub enum Token {
+    /// `$LIB`.
+    Lib,
+    /// `$PLATFORM`.
+    Platform,
 }
 
 type CacheReader = for<'f> fn(&'f [u8], &[u8], &Settings<'_>) -> Option<&'f [u8]>;
@@ -57,6 +74,8 @@ impl<'a> Settings<'a> {
             hwcaps: None,
             lib: b"lib",
             platform: b"",
+            #[cfg(feature = "linux")]
+            tokens: None,
             cache_reader: None,
         }
     }
@@ -119,6 +138,8 @@ impl<'a> Settings<'a> {
         };
         let origin = if self.untrusted && !is_harmless() { b"" } else { origin };
         let tokens = [(&b"ORIGIN"[..], origin), (b"LIB", self.lib), (b"PLATFORM", self.platform)];
+        #[cfg(feature = "linux")]
+        let tokens = self.with_late_values(tokens, path);
         let mut expanded = Vec::new();
         while let Some(dollar) = path.iter().position(|&byte| byte == b'$') {
             expanded.try_extend(&path[..dollar])?;
@@ -135,6 +156,19 @@ impl<'a> Settings<'a> {
         }
         expanded.try_extend(path)?;
         Ok(Some(expanded))
+    }
+
+    /// Asks `self.tokens` for the values of the tokens that `path` uses.
+    #[cfg(feature = "linux")]
+    fn with_late_values<'v>(&self, mut tokens: Values<'v>, path: &[u8]) -> Values<'v> {
+        let Some(ask) = self.tokens else { return tokens };
+        for ((name, value), token) in tokens[1..].iter_mut().zip([Token::Lib, Token::Platform]) {
+            let mut after_dollars = path.split(|&byte| byte == b'$').skip(1);
+            if after_dollars.any(|rest| after_token(rest, name).is_some()) {
+                *value = ask(token);
+            }
+        }
+        tokens
     }
 }
 

@@ -52,13 +52,13 @@ pub static HOOK: Hook = Hook {
 
 // Only libc calls the rest, with what its own functions of these names would be given.
 
-unsafe extern "C" fn dlclose(handle: Raw) -> c_int {
+pub unsafe extern "C" fn dlclose(handle: Raw) -> c_int {
     threads::release_pins_of_the_dead();
     // SAFETY: the contract is the same.
     unsafe { dl::dlclose(handle) }
 }
 
-unsafe extern "C" fn open(name: Name, flags: c_int) -> Raw {
+pub unsafe extern "C" fn open(name: Name, flags: c_int) -> Raw {
     let libc = glibc().early_init as usize;
     let options = OpenOptions::new().lazy(flags & dl::RTLD_LAZY != 0).caller(libc);
     // SAFETY: libc passes a string, and trusts its own modules.
@@ -71,7 +71,7 @@ unsafe extern "C" fn symbol(handle: Raw, name: Name) -> Raw {
     unsafe { versioned_symbol(handle, name, ptr::null()) }
 }
 
-unsafe extern "C" fn versioned_symbol(handle: Raw, name: Name, version: Name) -> Raw {
+pub unsafe extern "C" fn versioned_symbol(handle: Raw, name: Name, version: Name) -> Raw {
     // SAFETY: libc passes strings. The handle is only borrowed, so it is not dropped.
     unsafe {
         let library = Handle::from_raw(&LOADER, handle).map(ManuallyDrop::new);
@@ -81,7 +81,7 @@ unsafe extern "C" fn versioned_symbol(handle: Raw, name: Name, version: Name) ->
     }
 }
 
-unsafe extern "C" fn close(handle: Raw) -> c_int {
+pub unsafe extern "C" fn close(handle: Raw) -> c_int {
     // SAFETY: libc gives up what `open` returned.
     c_int::from(unsafe { Handle::from_raw(&LOADER, handle) }.is_none())
 }

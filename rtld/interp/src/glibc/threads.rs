@@ -29,9 +29,9 @@ fn area() -> StaticArea {
 ///
 /// The descriptor stays mapped for `'a`.
 unsafe fn record<'a>(descriptor: usize) -> &'a ThreadRecord {
-    const { assert!(size_of::<ThreadRecord>() <= 128) };
+    const { assert!(size_of::<ThreadRecord>() <= Descriptor::RECORD.end - Descriptor::RECORD.start) };
     // SAFETY: by the contract.
-    unsafe { &*ptr::with_exposed_provenance(descriptor + Descriptor::SPARE.start) }
+    unsafe { &*ptr::with_exposed_provenance(descriptor + Descriptor::RECORD.start) }
 }
 
 /// The calling thread's record. It must not be kept.
@@ -54,15 +54,18 @@ pub fn release_pins_of_the_dead() {
         return;
     }
     let Glibc { state, descriptor: layout, .. } = glibc();
-    // SAFETY: a listed descriptor is mapped, and the kernel clears its `tid` at death.
+    // SAFETY: a listed descriptor is mapped, and both words are only ever written whole.
     unsafe {
         state.threads.locked(|threads| {
             for thread in
                 threads.descriptors(&[Used, User, Cached]).filter(|&it| record(it).has_pins())
             {
-                match AtomicI32::from_ptr(layout.of(thread).field(layout.tid)).load(Acquire) {
-                    ..=0 => record(thread).clear(),
-                    _ => MAY_HAVE_PINS.store(true, Relaxed),
+                let read = |at| AtomicI32::from_ptr(layout.of(thread).field(at)).load(Acquire);
+                // The kernel clears one of the two at death. libc clears `tid` after a `fork`.
+                if read(layout.tid) <= 0 || layout.join_state.map(read) == Some(0) {
+                    record(thread).clear();
+                } else {
+                    MAY_HAVE_PINS.store(true, Relaxed);
                 }
             }
         });
@@ -92,11 +95,9 @@ impl Glibc {
     /// # Safety
     ///
     /// It is the only thread, its descriptor is zeroed, and no code of libc has run.
-    pub(super) unsafe fn adopt_main_thread(&self) {
+    pub(super) unsafe fn adopt_main_thread(&self, stack_end: usize) {
         /// From the links of a robust `pthread_mutex_t` to its lock word.
         const TO_LOCK_WORD: isize = -32;
-        /// The `cpu_id` that makes libc do without restartable sequences, in every thread.
-        const NO_RSEQ: i32 = -2;
         let (state, layout) = (&self.state, &self.descriptor);
         let (lists, thread) = (state.memory, layout.of(thread_pointer().addr()));
         // SAFETY: the cross-checks located each field, and both system calls are given fields
@@ -108,11 +109,15 @@ impl Glibc {
                 lists.set(head - lists.start, [only; 2]);
             }
             thread.set(layout.list, [user; 2]);
-            thread.set(layout.has_user_stack, true);
+            thread.set(layout.user_stack.0, layout.user_stack.1);
             thread.set(layout.key_blocks, thread.start + layout.first_keys);
-            thread.set(layout.rseq + 4, NO_RSEQ);
+            // The stack is said to start at 0. Cancellation and `longjmp` need only its end, to put
+            // its frames in order with those on a signal stack.
+            thread.set(layout.stack_size, stack_end);
 
-            let tid = call(abi::__NR_set_tid_address, [thread.start + layout.tid]);
+            layout.join_state.inspect(|&at| thread.set(at, Descriptor::JOINABLE));
+            let cleared_at_death = thread.start + layout.join_state.unwrap_or(layout.tid);
+            let tid = call(abi::__NR_set_tid_address, [cleared_at_death]);
             thread.set(layout.tid, tid.unwrap_or(0) as u32);
             let head = thread.start + layout.robust_list;
             thread.set(layout.robust_list - WORD, [head, head, TO_LOCK_WORD as usize]);
@@ -214,8 +219,9 @@ pub unsafe extern "C" fn after_fork_in_child() {
         // libc keeps the other threads' stacks for reuse, but forgets those that are the program's.
         area().release_threads(|thread| {
             let descriptor = layout.of(thread.as_ptr().expose_provenance());
+            let (flag, is_users) = layout.user_stack;
             let is_gone =
-                thread.as_ptr() != thread_pointer() && descriptor.get(layout.has_user_stack);
+                thread.as_ptr() != thread_pointer() && descriptor.get::<u8>(flag) == is_users;
             is_gone.then(|| record(descriptor.start).clear()).is_some()
         });
     }

@@ -11,6 +11,9 @@ use underpin_rtld::Object;
 use underpin_rtld::glibc::{Memory, Mismatch};
 use underpin_rtld::start::Stack;
 
+use super::stacks::Policy;
+
+pub const HWCAPS: &[u8] = b"glibc.cpu.hwcaps";
 const PREFIX: &[u8] = b"glibc.";
 /// The known entry: its name, its greatest value and its variable.
 const KNOWN: (&[u8], u64, &[u8]) = (b"glibc.malloc.perturb\0", 255, b"MALLOC_PERTURB_\0");
@@ -28,35 +31,60 @@ struct Table {
     variable: usize,
 }
 
-/// Applies what the environment sets, and returns how much more static TLS it asks for.
+/// What the tunables ask of the loader itself.
+#[derive(Clone, Copy, Default)]
+pub struct Wishes {
+    /// More bytes of static TLS.
+    pub extra_tls: usize,
+    pub no_rseq: bool,
+    pub executable_stacks: Policy,
+    pub shadow_stack: bool,
+    /// To treat the process as a privileged one.
+    pub secure: bool,
+}
+
+/// The names and values in `GLIBC_TUNABLES`.
+pub fn settings(stack: &Stack) -> impl Iterator<Item = (&'static [u8], &'static [u8])> {
+    let lists = stack.variables(b"GLIBC_TUNABLES=");
+    lists.flat_map(|(_, list)| list.split(|&byte| byte == b':')).filter_map(|setting| {
+        let mut halves = setting.splitn(2, |&byte| byte == b'=');
+        halves.next().zip(halves.next())
+    })
+}
+
+/// Applies what the environment sets.
 ///
 /// # Safety
 ///
 /// `helper` is glibc's loader, and not yet relocated.
-pub unsafe fn apply(helper: &Object, stack: &Stack) -> Result<usize, Mismatch> {
+pub unsafe fn apply(helper: &Object, stack: &Stack) -> Result<Wishes, Mismatch> {
     let aliases = || stack.variables(b"MALLOC_");
-    let lists = || stack.variables(b"GLIBC_TUNABLES=").map(|(_, list)| list);
-    if aliases().next().is_none() && lists().next().is_none() {
-        return Ok(0);
+    if aliases().next().is_none() && settings(stack).next().is_none() {
+        return Ok(Wishes::default());
     }
     let table = Table::find(helper).ok_or(Mismatch::Field("the table of tunables"))?;
-    let settings =
-        lists().flat_map(|list| list.split(|&byte| byte == b':')).filter_map(|setting| {
-            let mut halves = setting.splitn(2, |&byte| byte == b'=');
-            halves.next().zip(halves.next())
-        });
     // `GLIBC_TUNABLES` comes last, because it wins.
     let aliases = aliases().map(|alias| (table.variable, alias));
-    let mut extra_tls = 0;
-    for (field, (name, value)) in aliases.chain(settings.map(|setting| (0, setting))) {
-        if name == b"glibc.rtld.optional_static_tls" {
-            extra_tls = number(value).unwrap_or(0) as usize;
-        } else if let Some(entry) = table.named(field, name) {
-            // SAFETY: the entry is in RELRO, which is still writable.
-            unsafe { table.set(entry, value) };
+    let mut wishes = Wishes::default();
+    for (field, (name, value)) in aliases.chain(settings(stack).map(|setting| (0, setting))) {
+        // SAFETY: the entry is in RELRO, which is still writable.
+        if !table.named(field, name).is_some_and(|entry| unsafe { table.set(entry, value) }) {
+            continue;
+        }
+        match (name, number(value)) {
+            (b"glibc.rtld.optional_static_tls", Some(bytes)) => wishes.extra_tls = bytes as usize,
+            (b"glibc.pthread.rseq", Some(on)) => wishes.no_rseq = on == 0,
+            (b"glibc.rtld.execstack", Some(0)) => wishes.executable_stacks = Policy::Never,
+            (b"glibc.rtld.execstack", Some(1)) => wishes.executable_stacks = Policy::OnRequest,
+            (b"glibc.rtld.execstack", Some(2)) => wishes.executable_stacks = Policy::Always,
+            (b"glibc.rtld.enable_secure", Some(on)) => wishes.secure = on != 0,
+            (HWCAPS, _) => {
+                wishes.shadow_stack = value.split(|&byte| byte == b',').any(|it| it == b"SHSTK");
+            }
+            _ => {}
         }
     }
-    Ok(extra_tls)
+    Ok(wishes)
 }
 
 impl Table {
@@ -69,9 +97,11 @@ impl Table {
         let known = (0..bytes.len()).step_by(8).find(|&at| has(at, KNOWN.0))?;
         let greatest = (0..128).step_by(8).find(|at| has(known + at, &KNOWN.1.to_ne_bytes()))?;
         let variable = (greatest..192).find(|at| has(known + at, KNOWN.2))?;
-        // From 2.39 a value is two words, for a string's length, and a default precedes it.
+        // From 2.39 a value is two words, for a string's length, and a default precedes it. Red
+        // Hat's 2.34 has only the default.
         let (value, is_set) = match variable - greatest {
             24 => (greatest + 8, greatest + 16),
+            32 => (greatest + 16, greatest + 24),
             41 => (greatest + 24, greatest + 40),
             _ => return None,
         };
@@ -96,12 +126,12 @@ impl Table {
         })
     }
 
-    /// As in glibc, a value that is malformed or out of range is ignored.
+    /// As in glibc, a value that is malformed or out of range is ignored, and the result is `false`.
     ///
     /// # Safety
     ///
     /// `entry` is one of this table's, and is writable.
-    unsafe fn set(&self, entry: Memory, text: &[u8]) {
+    unsafe fn set(&self, entry: Memory, text: &[u8]) -> bool {
         // SAFETY: `find` located the fields, and each value is one that glibc would have stored.
         unsafe {
             let kind = entry.get::<u32>(self.kind);
@@ -119,10 +149,11 @@ impl Table {
             } else if let Some(value) = number(text).filter(fits) {
                 entry.set(self.value, value);
             } else {
-                return;
+                return false;
             }
             entry.set(self.is_set, true);
         }
+        true
     }
 }
 

@@ -6,8 +6,9 @@ mod vdso;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::mem::MaybeUninit;
-use core::ptr;
+use core::{ptr, slice};
 
+use underpin_elf::Elf;
 use underpin_rtld::linux::{self, Linux};
 use underpin_rtld::start::{Aux, Stack};
 use underpin_rtld::{Access, File, OsError, Platform};
@@ -66,6 +67,25 @@ pub fn fill_standard_descriptors() {
         if !is_open && linux::open(path, access | abi::O_NOFOLLOW) != Ok(File(descriptor)) {
             output::fail(format_args!("ld-underpin.so: descriptor {descriptor} is closed"));
         }
+    }
+}
+
+/// What `read` makes of the ELF file at `path`, if that can be mapped.
+pub fn with_elf<T>(path: &CStr, read: impl FnOnce(&Elf<'_>) -> T) -> Option<T> {
+    let file = LINUX.open(path).ok()?;
+    let size = LINUX.status(file).map_or(0, |status| status.size as usize);
+    let (access, flags) = (abi::PROT_READ as usize, abi::MAP_PRIVATE as usize);
+    // SAFETY: the kernel chooses an address that is not in use.
+    let start = unsafe { call(abi::__NR_mmap, [0, size, access, flags, file.0]) };
+    LINUX.close(file);
+    let start = start.ok()?;
+    // SAFETY: like any loader, we rely on nobody rewriting a program while it starts. The result
+    // cannot borrow from the bytes.
+    unsafe {
+        let bytes = slice::from_raw_parts(ptr::with_exposed_provenance(start), size);
+        let result = Elf::parse(bytes).ok().map(|elf| read(&elf));
+        let _ = call(abi::__NR_munmap, [start, size]);
+        result
     }
 }
 

@@ -13,6 +13,7 @@ pub struct Vdso {
     pub clock_gettime: usize,
     pub clock_getres: usize,
     pub getcpu: usize,
+    pub getrandom: usize,
     pub gettimeofday: usize,
     pub time: usize,
 }
@@ -43,6 +44,7 @@ impl Vdso {
             clock_gettime: function(b"__vdso_clock_gettime"),
             clock_getres: function(b"__vdso_clock_getres"),
             getcpu: function(b"__vdso_getcpu"),
+            getrandom: function(b"__vdso_getrandom"),
             gettimeofday: function(b"__vdso_gettimeofday"),
             time: function(b"__vdso_time"),
         })

@@ -110,6 +110,8 @@ impl Blueprint<'_> {
             links: Guarded::default(),
             tls: Once::new(),
             memory,
+            #[cfg(all(feature = "linux", feature = "start"))]
+            glibc_fields: [const { core::sync::atomic::AtomicUsize::new(0) }; _],
         })?)
     }
 }
@@ -117,6 +119,10 @@ impl Blueprint<'_> {
 impl Object {
     /// The rest of the checks and of the set-up, for an object that no other loader has had.
     fn admit(&self) -> Result<(), ErrorKind> {
+        #[cfg(all(feature = "linux", target_arch = "x86_64"))]
+        if !crate::arch::reaches_level_of(self.elf()) {
+            return Err(ErrorKind::Refused("CPU ISA level is lower than required"));
+        }
         self.version_names()?;
         self.elf().eh_frame_hdr()?;
         if let Some(template) = self.elf().tls_template()? {

@@ -53,9 +53,28 @@ pub struct Object {
     dependent: ByteString,
     pub(crate) requester: Requester,
     links: Guarded<Links>,
+    /// Lies where glibc's `struct link_map` has the TLS module id, which debuggers read.
+    #[cfg(all(feature = "linux", feature = "start"))]
+    glibc_fields: [AtomicUsize; 48],
     tls: Once<Module>,
     /// Last, because the fields above refer to this memory.
     pub(crate) memory: Memory,
+}
+
+#[cfg(all(feature = "linux", feature = "start"))]
+#[doc(hidden)]
+impl Object {
+    /// The offsets in an object at which a field of glibc's can be shown.
+    pub const GLIBC_FIELDS: Range<usize> =
+        core::mem::offset_of!(Self, glibc_fields)..core::mem::offset_of!(Self, tls);
+
+    /// Writes its TLS module id, if it has one, at one of those offsets, and returns the id.
+    pub fn show_tls_id_at(&self, offset: usize) -> Option<usize> {
+        let id = self.tls.get()?.id().get();
+        let index = (offset - Self::GLIBC_FIELDS.start) / size_of::<usize>();
+        self.glibc_fields[index].store(id, Release);
+        Some(id)
+    }
 }
 
 /// Who mapped an object.

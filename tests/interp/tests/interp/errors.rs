@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::support::glibc::LOADER;
-use crate::support::{answer, assert_refused, directly, folder, program};
-use underpin_elf::{Elf, Name, Wanted};
+use crate::support::{answer, assert_refused, contents, directly, folder, program};
 use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Run, fixture_path};
 
@@ -100,16 +99,6 @@ fn version() -> String {
     Run::host("getconf").arg("GNU_LIBC_VERSION").stdout().trim_end().replace("glibc ", "")
 }
 
-/// The bytes of a symbol in the bytes of its file.
-fn contents<'a>(file: &'a mut [u8], name: &str) -> &'a mut [u8] {
-    let elf = Elf::parse(file).unwrap();
-    let symbols = elf.dynamic().unwrap().unwrap().symbols().unwrap();
-    let (_, symbol) = symbols.find(&Name::new(name.as_bytes()), Wanted::Default).expect(name);
-    let bytes = elf.bytes(symbol.address(), symbol.size()).unwrap();
-    let (start, length) = (bytes.as_ptr().addr() - file.as_ptr().addr(), bytes.len());
-    &mut file[start..][..length]
-}
-
 #[test]
 fn glibc_of_an_unknown_release_is_refused_by_its_version() {
     let change = |file: &mut [u8]| {
@@ -121,13 +110,19 @@ fn glibc_of_an_unknown_release_is_refused_by_its_version() {
             }
         }
     };
-    assert_refuses_changed("libc.so.6", change, &["glibc 2.99 (", "it knows 2.36 to 2.41"]);
+    assert_refuses_changed("libc.so.6", change, &["glibc 2.99 (", "it knows 2.34 to 2.43"]);
 }
 
 #[test]
 fn glibc_that_fails_a_cross_check_is_refused() {
     let version = version();
-    for (function, what) in [("dlclose", "_dl_dlfcn_hook"), ("clock_getres", "vDSO functions")] {
+    for (function, what) in [
+        ("dlclose", "_dl_dlfcn_hook"),
+        ("clock_getres", "vDSO functions"),
+        ("getauxval", "_dl_hwcap2"),
+        ("_dl_find_object", "_dl_find_object"),
+        ("pthread_getattr_np", "a thread's lock"),
+    ] {
         let change = |file: &mut [u8]| contents(file, function).fill(0xcc);
         assert_refuses_changed("libc.so.6", change, &[&version, what]);
     }
@@ -136,6 +131,8 @@ fn glibc_that_fails_a_cross_check_is_refused() {
         ("pthread_tid", "robust mutex list"),
         ("pthread_specific", "thread-specific data"),
         ("pthread_report_events", "user-stack flag"),
+        ("pthread_nextevent", "size of a stack"),
+        ("dtv_slotinfo_list_slotinfo", "list of modules"),
         ("rtld_global__dl_stack_user", "end of _rtld_global"),
         ("rtld_global__dl_tls_dtv_slotinfo_list", "_dl_stack_flags"),
         ("link_map_l_tls_modid", "struct link_map"),

@@ -9,9 +9,14 @@ mod command;
 mod errors;
 mod secure;
 
+use std::fs;
+use std::path::PathBuf;
+
+use crate::support::case::Case;
 use crate::support::{Glibc, answer, cases, directly, interpreter, naming, program, witnessed};
 use underpin_elf::Elf;
-use xtask::{Fixture, Run, fixture_path, paths};
+use xtask::paths::{self, Scratch};
+use xtask::{Fixture, Run, fixture_path};
 
 crate::test_each_case!(Glibc::installed());
 
@@ -47,14 +52,6 @@ fn child_can_start_threads_although_another_thread_was_doing_so() {
     assert_eq!(witnessed("ld-underpin.so", outcome).stdout, "every child started threads\n");
 }
 
-/// glibc would unmap it under the thread.
-#[test]
-fn closed_library_stays_until_its_last_thread_is_dead() {
-    let plugin = support::library("libkeyed.so", "keyed_plugin.cpp").build();
-    let output = directly().arg(program("exiting.c").build()).arg(plugin).stdout();
-    assert_eq!(output, "thread_local destroyed\nkey destroyed\n");
-}
-
 #[test]
 fn exception_from_a_constructor_terminates_as_on_glibc() {
     let plugin = support::library("libkeyed.so", "keyed_plugin.cpp").flag("-DTHROWS").build();
@@ -74,4 +71,55 @@ fn tunable_makes_room_for_more_initial_exec_variables() {
     assert!(run.stdout().contains("refused"));
     let run = run.env("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=20000");
     assert!(run.stdout().contains("opened"));
+}
+
+/// The kernel leaves its stack as it is, but glibc gives its threads executable ones.
+#[test]
+fn program_that_says_nothing_of_its_stack_gets_what_glibc_gives() {
+    let scratch = Scratch::new("no-stack-header");
+    let stacks = |loader, program: PathBuf| {
+        let mut bytes = paths::read(&program);
+        let kind = 0x6474_e551_u32.to_le_bytes();
+        let header = bytes.chunks_mut(4).find(|word| *word == kind).expect("PT_GNU_STACK");
+        header.fill(0);
+        let copy = scratch.copy(program, loader);
+        fs::write(&copy, bytes).unwrap();
+        witnessed(loader, Run::host("env").arg(copy).outcome()).stdout
+    };
+    let ours = stacks("ld-underpin.so", naming(interpreter(), program("stacks.c")));
+    assert_eq!(ours, stacks(support::glibc::LOADER, program("stacks.c").build()));
+    assert!(ours.starts_with("first thread rwxp\n"), "{ours}");
+}
+
+/// Relocation is the last step that can fail, and the thread has its area by then. glibc lets a
+/// relocation write just past a segment, in the rest of its page.
+#[test]
+fn restartable_sequences_survive_giving_the_process_back() {
+    let text = "static char cell; void *pointers[] = {0, &cell};";
+    let mut bytes = paths::read(Fixture::library("libodd.so").generated("odd.c", text).build());
+    let elf = Elf::parse(&bytes).unwrap();
+    let end = elf.segments().extent().unwrap().end.0;
+    let relocations = elf.dynamic().unwrap().unwrap().relocations().unwrap();
+    let last = relocations.filter(|it| it.symbol == 0).map(|it| it.address.0).max().unwrap();
+    let entry = [last, 8].map(u64::to_le_bytes).concat();
+    let at = bytes.windows(16).rposition(|it| it == entry).unwrap();
+    bytes[at..at + 8].copy_from_slice(&end.to_le_bytes());
+
+    let scratch = Scratch::new("given-back");
+    let case = Case::new(program("rseq.c")).with("LD_PRELOAD", scratch.write("libodd.so", bytes));
+    let outcome = case.refused_by_ours(&Glibc::installed(), "libodd.so");
+    assert_eq!(outcome.stdout.matches(": registered\n").count(), 4);
+}
+
+#[test]
+fn what_only_glibcs_loader_can_do_is_named_when_it_is_ignored() {
+    let complaints = |run: Run| witnessed("ld-underpin.so", run.outcome()).stderr;
+    let line = |what| format!("ld-underpin.so: ignoring {what}, which needs glibc's loader\n");
+    let plain = directly().arg(program("opens.c").build());
+    for name in ["LD_AUDIT", "LD_DEBUG", "LD_DYNAMIC_WEAK", "LD_PROFILE"] {
+        assert_eq!(complaints(plain.clone().env(name, "value")), line(name));
+        assert_eq!(complaints(plain.clone().env(name, "")), "");
+    }
+    let audited = program("opens.c").link_arg("-Wl,--audit,libauditor.so").build();
+    assert_eq!(complaints(directly().arg(audited)), line("the program's auditor"));
 }

@@ -1,12 +1,10 @@
 //! The fixtures that must behave on our interpreter as they do on glibc's, whichever glibc it is.
 
-use std::path::PathBuf;
-
+use xtask::Fixture;
 use xtask::paths::{self, Scratch};
-use xtask::{Fixture, Outcome, Run};
 
-use super::glibc::{Glibc, LOADER};
-use super::{directly, folder, interpreter, library, naming, program, witnessed};
+use super::case::Case;
+use super::{Glibc, directly, folder, library, program};
 
 /// Defines a test for each case, on the [`Glibc`] that an expression gives.
 #[macro_export]
@@ -14,6 +12,7 @@ macro_rules! test_each_case {
     ($glibc:expr) => {
         $crate::test_each_case!(
             $glibc,
+            cases:
             position_independent_program_starts_and_exits_in_order,
             fixed_address_program_starts_and_exits_in_order,
             time_is_told_without_system_calls,
@@ -22,61 +21,35 @@ macro_rules! test_each_case {
             dl_functions_have_their_meaning,
             libc_loads_its_own_modules,
             exceptions_and_destructors_keep_their_order,
+            closed_library_stays_until_its_last_thread_is_dead,
             preloaded_wrappers_come_first,
-            stacks_are_executable_only_on_request,
             profiled_program_writes_its_profile,
-            tunables_take_effect
+            tunables_take_effect,
+            main_thread_is_joinable_and_has_its_stack_bounds,
+            every_thread_has_restartable_sequences,
+            fortified_format_must_be_read_only,
+            libc_frees_its_memory_for_a_leak_checker,
+            debug_list_and_tls_table_read_alike
+        );
+        $crate::test_each_case!(
+            $glibc,
+            requests:
+            stacks_are_executable_only_on_request,
+            tunable_rules_executable_stacks,
+            tokens_in_paths_have_this_glibcs_values,
+            tunable_rules_out_folders_for_higher_levels,
+            higher_processor_level_is_refused,
+            shadow_stack_is_off_and_refused_on_request
         );
     };
-    ($glibc:expr, $($case:ident),+) => {
+    ($glibc:expr, $module:ident: $($case:ident),+) => {
         $(
             #[test]
             fn $case() {
-                $crate::support::cases::$case(&$glibc);
+                $crate::support::$module::$case(&$glibc);
             }
         )+
     };
-}
-
-struct Case {
-    program: Fixture,
-    arguments: Vec<PathBuf>,
-    variables: Vec<(&'static str, PathBuf)>,
-    library_path: Vec<PathBuf>,
-    status: i32,
-}
-
-impl Case {
-    fn new(program: Fixture) -> Self {
-        Self { program, arguments: vec![], variables: vec![], library_path: vec![], status: 0 }
-    }
-
-    fn opening(self, library: Fixture) -> Self {
-        Self { arguments: vec![library.build()], ..self }
-    }
-
-    fn with(mut self, variable: &'static str, value: impl Into<PathBuf>) -> Self {
-        self.variables.push((variable, value.into()));
-        self
-    }
-
-    /// Runs it on glibc's loader, on ours as a command, and on ours as its `PT_INTERP`. Returns the
-    /// output on which they agree.
-    #[track_caller]
-    fn compare(&self, glibc: &Glibc) -> String {
-        let outcome = |loader, run: Run| -> Outcome {
-            let run = glibc.select(run, &self.library_path).args(&self.arguments);
-            let run = self.variables.iter().fold(run, |run, (name, value)| run.env(name, value));
-            witnessed(loader, run.outcome())
-        };
-        let plain = self.program.build();
-        let expected = outcome(LOADER, glibc.reference(&plain));
-        assert_eq!(expected.status.code(), Some(self.status), "on glibc: {expected:?}");
-        assert_eq!(outcome("ld-underpin.so", directly().arg(plain)), expected);
-        let named = naming(interpreter(), self.program.clone());
-        assert_eq!(outcome("ld-underpin.so", Run::new(named)), expected);
-        expected.stdout
-    }
 }
 
 /// The library that several fixtures open.
@@ -86,7 +59,7 @@ pub fn plugin() -> Fixture {
 
 fn starts_and_exits_in_order(glibc: &Glibc, flags: [&str; 2]) {
     let library = library("libstart.so", "start_library.c").build();
-    let case = Case::new(program("start.c").flags(flags).needs(library));
+    let case = Case::new(glibc.suit(program("start.c")).flags(flags).needs(library));
     let output = Case { status: 42, arguments: vec!["last".into()], ..case }.compare(glibc);
     let start = "preinit with 2 arguments\nlibrary constructor, last argument last\nprogram con";
     assert!(output.starts_with(start), "{output}");
@@ -124,7 +97,7 @@ pub fn child_of_a_thread_can_load(glibc: &Glibc) {
 
 /// Also `dl_iterate_phdr` and `_dl_find_object`, on which unwinders rely.
 pub fn dl_functions_have_their_meaning(glibc: &Glibc) {
-    let output = Case::new(program("dl.c")).opening(plugin()).compare(glibc);
+    let output = Case::new(glibc.suit(program("dl.c"))).opening(plugin()).compare(glibc);
     assert_eq!(output, "libc.so.6 dl\nlibplugin.so plugin_global\n");
 }
 
@@ -142,22 +115,18 @@ pub fn exceptions_and_destructors_keep_their_order(glibc: &Glibc) {
     assert_eq!(case.compare(glibc).matches("caught the plugin's thread_local\n").count(), 2);
 }
 
+/// glibc would unmap it under the thread, so there is nothing to compare with.
+pub fn closed_library_stays_until_its_last_thread_is_dead(glibc: &Glibc) {
+    let plugin = library("libkeyed.so", "keyed_plugin.cpp").build();
+    let run = glibc.select(directly().arg(program("exiting.c").build()), &[]);
+    assert_eq!(run.arg(plugin).stdout(), "thread_local destroyed\nkey destroyed\n");
+}
+
 /// `LD_PRELOAD`.
 pub fn preloaded_wrappers_come_first(glibc: &Glibc) {
     let wrappers = library("libwrappers.so", "wrappers.c").build();
     let output = Case::new(program("wrapped.c")).with("LD_PRELOAD", wrappers).compare(glibc);
     assert_eq!(output, "wrapped dlopen of libm.so.6\nwrapped dl_iterate_phdr\n");
-}
-
-/// `PT_GNU_STACK`, of the program, of a dependency and of a library that is opened later.
-pub fn stacks_are_executable_only_on_request(glibc: &Glibc) {
-    let (plain, flag) = (program("stacks.c"), "-Wl,-z,execstack");
-    let demanding = plugin().link_arg(flag);
-    assert!(!Case::new(plain.clone()).opening(plugin()).compare(glibc).contains("rwx"));
-    assert!(!Case::new(plain.clone().link_arg(flag)).compare(glibc).contains("rw-"));
-    assert!(!Case::new(plain.clone().needs(demanding.build())).compare(glibc).contains("rw-"));
-    let later = Case::new(plain).opening(demanding).compare(glibc);
-    assert_eq!(later.contains("opened"), later.ends_with("old thread rwxp\n"), "{later}");
 }
 
 /// For `gprof`. libc looks the program up in its own list of objects.
@@ -168,7 +137,7 @@ pub fn profiled_program_writes_its_profile(glibc: &Glibc) {
     let profiles = std::fs::read_dir(&*folder).expect("it exists").flatten();
     // After the header and a tag comes the lowest address, less the bias.
     let starts: Vec<_> = profiles.map(|file| paths::read(file.path())[..29].to_vec()).collect();
-    assert!(starts.len() == 3 && starts.iter().all(|start| *start == starts[0]), "{starts:x?}");
+    assert!(starts.len() == 4 && starts.iter().all(|start| *start == starts[0]), "{starts:x?}");
 }
 
 /// `GLIBC_TUNABLES`.
@@ -177,4 +146,50 @@ pub fn tunables_take_effect(glibc: &Glibc) {
         glibc.malloc.top_pad=0:glibc.cpu.hwcaps=-SSE4_2";
     let case = Case::new(program("tunables.c")).with("GLIBC_TUNABLES", tunables);
     assert_eq!(case.with("MALLOC_PERTURB_", "90").compare(glibc).trim(), tunables);
+}
+
+/// `pthread_getattr_np` and `__libc_stack_end`.
+pub fn main_thread_is_joinable_and_has_its_stack_bounds(glibc: &Glibc) {
+    let output = Case::new(program("main_thread.c")).compare(glibc);
+    assert!(output.starts_with("the end of the stack is in word "), "{output}");
+}
+
+/// `rseq`, and its tunable.
+pub fn every_thread_has_restartable_sequences(glibc: &Glibc) {
+    let case = Case::new(program("rseq.c"));
+    assert_eq!(case.compare(glibc).matches(": registered\n").count(), 4);
+    let without = case.with("GLIBC_TUNABLES", "glibc.pthread.rseq=0").compare(glibc);
+    assert!(
+        without.starts_with("size 0,") && without.matches(": free\n").count() == 4,
+        "{without}"
+    );
+}
+
+/// From 2.42 libc asks its loader, and so needs no descriptor for a format in a library.
+pub fn fortified_format_must_be_read_only(glibc: &Glibc) {
+    let output = Case::new(program("format.c").flag("-D_FORTIFY_SOURCE=2")).compare(glibc);
+    let usual = "literal works\nRELRO works\ndata aborts\nheap aborts\nread-only mapping works\n";
+    let without_descriptors = output.strip_prefix(usual).expect(&output);
+    assert!(glibc.release() < 42 || without_descriptors.starts_with("literal works"), "{output}");
+}
+
+/// `__libc_freeres`.
+pub fn libc_frees_its_memory_for_a_leak_checker(glibc: &Glibc) {
+    let mut case = Case::new(program("tidy.c")).opening(plugin());
+    case.arguments.push("free".into());
+    assert_eq!(case.compare(glibc), "done\n");
+}
+
+/// A library whose one thread-local variable is called `name`.
+pub fn with_local(name: &str) -> Fixture {
+    library(&format!("lib{name}.so"), "local.c").flags(["-g".to_owned(), format!("-DNAME={name}")])
+}
+
+/// `_r_debug`, dynamic sections and the table at `%fs:8`.
+pub fn debug_list_and_tls_table_read_alike(glibc: &Glibc) {
+    let mut case = Case::new(program("debug_list.c")).opening(plugin());
+    case.arguments.push(with_local("opened_local").build());
+    let output = case.compare(glibc);
+    assert_eq!(output.matches("libplugin.so: 0x").count(), 1, "{output}");
+    assert!(output.contains("an unused block is 0xffffffffffffffff\n"), "{output}");
 }

@@ -2,12 +2,16 @@
 
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
+pub mod case;
 pub mod cases;
+pub mod debugger;
 pub mod glibc;
 pub mod installed;
+pub mod requests;
 
 use std::path::{Path, PathBuf};
 
+use underpin_elf::{Elf, Name, Wanted};
 pub use xtask::debian;
 use xtask::{Fixture, Outcome, Run, dist, fixture_path};
 
@@ -67,4 +71,14 @@ pub fn assert_refused(run: &Run, parts: &[&str]) {
     let outcome = run.outcome();
     assert_eq!((outcome.status.code(), &*outcome.stdout), (Some(127), ""), "{outcome:?}");
     assert!(parts.iter().all(|part| outcome.stderr.contains(part)), "{parts:?} in {outcome:?}");
+}
+
+/// The bytes of a symbol in the bytes of its file.
+pub fn contents<'a>(file: &'a mut [u8], name: &str) -> &'a mut [u8] {
+    let elf = Elf::parse(file).unwrap();
+    let symbols = elf.dynamic().unwrap().unwrap().symbols().unwrap();
+    let (_, symbol) = symbols.find(&Name::new(name.as_bytes()), Wanted::Default).expect(name);
+    let bytes = elf.bytes(symbol.address(), symbol.size()).unwrap();
+    let (start, length) = (bytes.as_ptr().addr() - file.as_ptr().addr(), bytes.len());
+    &mut file[start..][..length]
 }
