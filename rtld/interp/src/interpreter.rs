@@ -328,8 +328,7 @@ unsafe impl Embedder for Interpreter {
     }
 
     fn describe(&self, error: &Error, text: &mut dyn fmt::Write) -> fmt::Result {
-        let number = underpin_rtld::glibc::error_number(error.kind());
-        if let Some(number) = number.or_else(|| glibc::stacks::error_number(error.kind())) {
+        if let Some(number) = underpin_rtld::glibc::error_number(error.kind()) {
             glibc::set_errno(number);
         }
         underpin_rtld::glibc::describe(error, text)

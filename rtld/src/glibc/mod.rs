@@ -14,7 +14,7 @@ use core::{iter, ptr};
 use underpin_tls::kernel;
 
 pub use self::library::{ImportSlot, Library, Memory, Mismatch, Relro, confirm};
-pub use self::words::{describe, error_number};
+pub use self::words::{STACKS_DENIED, STACKS_FORBIDDEN, describe, error_number};
 
 const WORD: usize = size_of::<usize>();
 

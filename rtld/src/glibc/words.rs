@@ -13,6 +13,13 @@ use crate::support::ByteString;
 
 const CANNOT_OPEN: &str = "cannot open shared object file: ";
 
+/// Why a library is refused executable stacks: glibc's policy forbids them.
+pub const STACKS_FORBIDDEN: &str = "cannot enable executable stack as shared object requires: \
+    Invalid argument; set GLIBC_TUNABLES=glibc.rtld.execstack=2, or link it with -z noexecstack";
+/// The kernel forbids them.
+pub const STACKS_DENIED: &str =
+    "cannot enable executable stack as shared object requires: Permission denied";
+
 /// Writes `error` with glibc's words straight after the path, and our detail after those.
 pub fn describe(error: &Error, text: &mut dyn Write) -> fmt::Result {
     let file = Text(error.file());
@@ -85,6 +92,8 @@ pub fn error_number(kind: &ErrorKind) -> Option<c_int> {
         ErrorKind::Unreadable(OsError::TooManyFiles) => errno::EMFILE,
         &ErrorKind::Unreadable(OsError::Other { code, .. }) => return Some(code),
         ErrorKind::OutOfMemory => errno::ENOMEM,
+        ErrorKind::Refused(STACKS_FORBIDDEN) => errno::EINVAL,
+        ErrorKind::Refused(STACKS_DENIED) => errno::EACCES,
         _ => return None,
     };
     Some(number as c_int)

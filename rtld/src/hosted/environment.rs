@@ -4,15 +4,15 @@ use alloc::vec::Vec;
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::process::Process;
+use super::process::process;
 use super::{ARGUMENTS, LOADER};
+use crate::glibc::tokens;
 use crate::linux;
+use crate::search::{Settings, Token};
 use crate::support::{ByteString, Once, OutOfMemory, try_filled};
 
 pub(super) struct Environment {
     pub library_path: ByteString,
-    /// What `$LIB` stands for.
-    pub lib: &'static [u8],
     pub untrusted: bool,
     pub binds_now: bool,
     pub is_tracing: bool,
@@ -22,7 +22,7 @@ pub(super) struct Environment {
 pub(super) static ENVIRONMENT: Once<Environment> = Once::new();
 
 impl Environment {
-    pub fn read(process: &Process) -> Result<(), OutOfMemory> {
+    pub fn read() -> Result<(), OutOfMemory> {
         // SAFETY: the argument is a valid request.
         let untrusted = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
         let variable = |name: &CStr| {
@@ -32,19 +32,30 @@ impl Environment {
                 unsafe { libc::getenv(name.as_ptr()).as_ref().map(|value| CStr::from_ptr(value)) };
             value.filter(|_| !untrusted).unwrap_or_default().to_bytes()
         };
-        let lib = process.directory().strip_prefix(b"/usr").unwrap_or(process.directory());
         let command = loaders_command()?;
         let library_path =
             library_path_in(&command).unwrap_or_else(|| variable(c"LD_LIBRARY_PATH"));
         let environment = Self {
             library_path: ByteString::new(library_path)?,
-            lib: lib.strip_prefix(b"/").unwrap_or(lib),
             untrusted,
             binds_now: !variable(c"LD_BIND_NOW").is_empty(),
             is_tracing: !variable(c"UNDERPIN_TRACE").is_empty(),
         };
         LOADER.once(&ENVIRONMENT, || Ok(environment)).map(drop)
     }
+}
+
+/// What `$LIB` or `$PLATFORM` stands for. Each is slow to find out, and few programs need either.
+pub(super) fn token(token: Token) -> &'static [u8] {
+    static VALUES: [Once<&[u8]>; 2] = [const { Once::new() }; _];
+    let usual = Settings::native_linux();
+    let find = || match token {
+        Token::Lib => Ok(tokens::lib(process().or(Err(()))?.loader().ok_or(())?.dynamic().elf())),
+        Token::Platform => {
+            Ok::<_, ()>(tokens::platform(usual.hwcaps.map_or(&[], |levels| levels())))
+        }
+    };
+    LOADER.once(&VALUES[token as usize], find).map_or(usual.lib, |value| value)
 }
 
 /// The start of the whole command line, if the kernel ran a loader and that was given the program.

@@ -78,7 +78,7 @@ unsafe impl Embedder for Guest {
         let mut settings = Settings::native_linux();
         if let Some(environment) = ENVIRONMENT.get() {
             settings.library_path = environment.library_path.as_bytes();
-            settings.lib = environment.lib;
+            settings.tokens = Some(environment::token);
             settings.untrusted = environment.untrusted;
             if settings.library_path.contains(&b'$') {
                 settings.program_origin = self.program_origin();

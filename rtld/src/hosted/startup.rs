@@ -42,7 +42,7 @@ pub(super) fn adopt() -> Result<(), ErrorKind> {
     let _postponed = LOADER.tables().postpone_unloading();
     let libraries = startup_objects()?;
     let (count, mut objects) = (libraries.len(), try_with_capacity(libraries.len())?);
-    Environment::read(process)?;
+    Environment::read()?;
     // SAFETY: the argument is a valid request.
     let vdso = unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) } as usize;
     for library in libraries {

@@ -1,23 +1,18 @@
 //! Executable stacks, for the objects that ask for them with `PT_GNU_STACK`.
 
-use core::ffi::c_int;
-
 use underpin_rtld::glibc::ThreadList::{Cached, Used};
+use underpin_rtld::glibc::{STACKS_DENIED, STACKS_FORBIDDEN};
 use underpin_rtld::start::{LoadedProgram, Stack};
 use underpin_rtld::{Error, ErrorKind, Object};
-use underpin_tls::kernel::errno;
 
 use super::Glibc;
 use super::layout::State;
 use crate::linux::{self, Vdso};
 use crate::options::Options;
 
-// Each starts with glibc's words.
+/// It starts with glibc's words.
 const FORBIDDEN_TO_PROGRAM: &str =
     "executable stack is not allowed; GLIBC_TUNABLES has glibc.rtld.execstack=0";
-const FORBIDDEN_TO_LIBRARY: &str = "cannot enable executable stack as shared object requires: \
-    Invalid argument; set GLIBC_TUNABLES=glibc.rtld.execstack=2, or link it with -z noexecstack";
-const DENIED: &str = "cannot enable executable stack as shared object requires: Permission denied";
 
 /// The values of the tunable `glibc.rtld.execstack`, which 2.41 added.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -38,15 +33,6 @@ fn refusal(object: &Object, why: &'static str) -> Error {
     Error::new(object.path().to_bytes(), ErrorKind::Refused(why))
 }
 
-/// What glibc's `dlerror` sets `errno` to after one of these refusals.
-pub fn error_number(kind: &ErrorKind) -> Option<c_int> {
-    match kind {
-        ErrorKind::Refused(FORBIDDEN_TO_LIBRARY) => Some(errno::EINVAL as c_int),
-        ErrorKind::Refused(DENIED) => Some(errno::EACCES as c_int),
-        _ => None,
-    }
-}
-
 /// Makes the main thread's stack what the start-up objects need, and says whether the stacks of other
 /// threads must be executable.
 pub fn suit_main_stack(
@@ -63,14 +49,15 @@ pub fn suit_main_stack(
         (Policy::Never, _) if is_programs_wish => {
             return Err(refusal(program, FORBIDDEN_TO_PROGRAM));
         }
-        (Policy::Never, Some(library)) => return Err(refusal(library, FORBIDDEN_TO_LIBRARY)),
+        (Policy::Never, Some(library)) => return Err(refusal(library, STACKS_FORBIDDEN)),
         (Policy::Always, _) => program,
         (_, Some(library)) => library,
         _ if is_programs_wish && options.program.is_some() => program,
         // The kernel has read the headers of a program that it mapped.
         _ => return Ok(is_programs_wish),
     };
-    linux::make_stack_executable(stack.as_ptr().addr()).map_err(|_| refusal(asker, DENIED))?;
+    linux::make_stack_executable(stack.as_ptr().addr())
+        .map_err(|_| refusal(asker, STACKS_DENIED))?;
     Ok(true)
 }
 
@@ -84,11 +71,10 @@ impl Glibc {
         if flags == State::EXECUTABLE_STACKS || !wants_executable(object) {
             return Ok(());
         }
-        let change_stack =
-            self.change_stack.ok_or_else(|| refusal(object, FORBIDDEN_TO_LIBRARY))?;
+        let change_stack = self.change_stack.ok_or_else(|| refusal(object, STACKS_FORBIDDEN))?;
         // SAFETY: it never changes.
         let stack_end = unsafe { self.variables.stack_end.get(0) };
-        linux::make_stack_executable(stack_end).map_err(|_| refusal(object, DENIED))?;
+        linux::make_stack_executable(stack_end).map_err(|_| refusal(object, STACKS_DENIED))?;
 
         // SAFETY: under the lock, the lists lead to live descriptors. A thread that is not on them
         // yet checks the flags again once it is.
@@ -98,6 +84,6 @@ impl Glibc {
                 threads.descriptors(&[Used, Cached]).filter(|&it| change_stack(it) != 0).count()
             })
         };
-        if failures == 0 { Ok(()) } else { Err(refusal(object, DENIED)) }
+        if failures == 0 { Ok(()) } else { Err(refusal(object, STACKS_DENIED)) }
     }
 }

@@ -56,6 +56,11 @@ macro_rules! release {
             fn hosted_loader_serves_threads_forks_and_throws() {
                 crate::hosted::serves_threads_forks_and_throws(&$glibc);
             }
+
+            #[test]
+            fn hosted_loader_follows_this_glibcs_policies() {
+                crate::hosted::follows_this_glibcs_policies(&$glibc);
+            }
         }
     };
 }

@@ -29,7 +29,7 @@ const LEFT_OUT: Exclusions = &[
         "*-container tst-env-setuid* tst-dlopen-sgid *-mem *valgrind*",
         "they need glibc's test container, a second group, or its scripts for mtrace and valgrind",
     ),
-    ("tst-audit*", "we have no LD_AUDIT, and say so"),
+    ("tst-audit*", "the interpreter has no auditors, and says so"),
     (
         "list-tunables tst-glibc-hwcaps-mask tst-glibc-hwcaps-prepend tst-ifunc-fault-* tst-rtld-help \
          tst-rtld-load-self tst-trace* tst-unused-dep*",
@@ -227,7 +227,9 @@ fn glibcs_own_tests_pass() {
     tree.assert_pass(&hosted, &system_loader, &installed, "hosted-");
 
     // A later release no longer passes all of this one's tests.
-    for glibc in [Glibc::from_conda("2.39"), Glibc::from_debian("trixie")] {
+    for glibc in
+        [Glibc::from_conda("2.39"), Glibc::from_debian("trixie"), Glibc::from_debian("forky")]
+    {
         let its_loader = glibc.folder.as_ref().unwrap().join(LOADER);
         let outdated = tree.failures(&tests, &its_loader, &glibc, "");
         assert!(outdated.len() < 10, "{outdated:?}");
