@@ -46,7 +46,7 @@ impl Dtv {
             return None;
         }
         // SAFETY: the table has at least `len` slots, and lives as long as the thread.
-        let slot = unsafe { &*self.slots.load(Relaxed).add(index) };
+        let slot = unsafe { &*self.slots.load(Acquire).add(index) };
         NonNull::new(slot.load(Relaxed))
     }
 
@@ -153,7 +153,7 @@ impl Thread {
                 slots
             };
             self.table = Some(table);
-            dtv.slots.store(slots, Relaxed);
+            dtv.slots.store(slots, Release);
             dtv.len.store(len, Release);
             if let (Some(word), Origin::Owned(base)) = (registry.mirror(), self.origin) {
                 let pairs = self.pairs(registry);

@@ -2,6 +2,7 @@
 // of musl, so it sees the internal headers. `edits.sed` has the calls for which musl has no hook.
 
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <link.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -13,7 +14,29 @@
 _Static_assert(sizeof(struct pthread) <= 256, "THREAD_BLOCK is too small");
 
 bool musl_is_replaced(const char *name, const void *in_libc);
+void *musl_open(const char *name, int flags, void *caller);
 int __cxa_atexit(void (*function)(void *), void *argument, void *library);
+
+// musl cancels a thread without unwinding it, which would leave the loader's locks held. So a
+// thread cannot be cancelled in a constructor, as under musl's own loader, nor in a callback.
+void *dlopen(const char *name, int flags) {
+    int state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    void *handle = musl_open(name, flags, __builtin_return_address(0));
+    pthread_setcancelstate(state, NULL);
+    return handle;
+}
+
+typedef int visitor(struct dl_phdr_info *object, size_t size, void *data);
+static int (*loaders_iterate)(visitor *visit, void *data);
+
+int dl_iterate_phdr(visitor *visit, void *data) {
+    int state;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    int result = loaders_iterate(visit, data);
+    pthread_setcancelstate(state, NULL);
+    return result;
+}
 
 // An object can ask for larger thread stacks, with the linker's `-z stack-size`.
 static int note_stack_size(struct dl_phdr_info *object, size_t size, void *unused) {
@@ -30,7 +53,8 @@ void __init_tls(size_t *auxiliary) {
     libc.tls_size = underpin_thread_size();
     if (__init_tp(__pthread_self()) < 0)
         a_crash();
-    dl_iterate_phdr(note_stack_size, NULL);
+    loaders_iterate = dlsym(RTLD_NEXT, "dl_iterate_phdr");
+    loaders_iterate(note_stack_size, NULL);
     // musl's calloc and aligned_alloc must know if a block may come from another allocator.
     __malloc_replaced = musl_is_replaced("malloc", &libc);
     __aligned_alloc_replaced = musl_is_replaced("aligned_alloc", &libc);
@@ -49,7 +73,6 @@ void __dl_thread_cleanup(void) { underpin_thread_release(__pthread_self()); }
 // values of its keys. It has no way to report that memory ran out.
 void __reset_tls(void) {
     pthread_t self = __pthread_self();
-    underpin_run_thread_destructors();
     sigset_t mask;
     __block_app_sigs(&mask);
     underpin_thread_release(self);

@@ -2,8 +2,9 @@
 # own Makefile, whose objects and flags it uses. GLUE is this folder, and LD_SO is Underpin's loader.
 
 LEFT_OUT = obj/src/ldso/% $(addprefix obj/src/, \
-	env/__reset_tls.lo exit/atexit.lo thread/__tls_get_addr.lo thread/pthread_create.lo process/fork.lo)
-OURS = glue.lo pthread_create.lo fork.lo
+	env/__reset_tls.lo exit/atexit.lo thread/__tls_get_addr.lo thread/pthread_create.lo process/fork.lo \
+	time/timer_create.lo)
+OURS = glue.lo pthread_create.lo fork.lo timer_create.lo
 SUPPORT = $(GLUE)/../../../rtld/src/libc_support
 
 libc.so: $(filter-out $(LEFT_OUT),$(LOBJS)) $(OURS) $(LD_SO)
@@ -28,3 +29,6 @@ pthread_create.lo: $(GLUE)/edits.sed
 
 fork.lo: $(GLUE)/edits.sed
 	$(call edited,process/fork.c,1)
+
+timer_create.lo: $(GLUE)/edits.sed
+	$(call edited,time/timer_create.c,1)

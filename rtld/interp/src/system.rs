@@ -16,9 +16,10 @@ use crate::{glibc, linux};
 const SYSTEM_HELPER: &CStr = c"/lib64/ld-linux-x86-64.so.2";
 
 /// Each level of the processor, with those of its features that `glibc.cpu.hwcaps` can switch off.
+/// Of two with a bar between them, either will do.
 const LEVELS: [(&str, &str); 3] = [
     ("x86-64-v2", "CMOV CX8 SSE2 POPCNT SSSE3 SSE4_1 SSE4_2"),
-    ("x86-64-v3", "AVX AVX2 BMI1 BMI2 FMA LZCNT MOVBE OSXSAVE"),
+    ("x86-64-v3", "AVX AVX2 BMI1 BMI2 FMA LZCNT MOVBE OSXSAVE XSAVE|XSAVEC"),
     ("x86-64-v4", "AVX512F AVX512BW AVX512CD AVX512DQ AVX512VL"),
 ];
 
@@ -43,7 +44,8 @@ pub fn levels() -> &'static [&'static str] {
             let mut changes = INTERPRETER.options().hwcaps.split(|&byte| byte == b',');
             changes.any(|change| change.strip_prefix(b"-") == Some(feature.as_bytes()))
         };
-        let lowest_off = LEVELS.iter().find(|(_, features)| features.split(' ').any(is_off));
+        let lacks = |need: &str| need.split('|').all(is_off);
+        let lowest_off = LEVELS.iter().find(|(_, needs)| needs.split(' ').any(lacks));
         let at = lowest_off.and_then(|(level, _)| present.iter().position(|it| it == level));
         at.map_or(present, |at| &present[at + 1..])
     })

@@ -34,12 +34,15 @@ pub struct Binary {
     pub search: Settings<'static>,
     /// What each thread has besides its variables.
     pub threads: ThreadPlan,
+    /// Its global allocator, if that is a [`Heap`] and the binary forks.
+    /// [`before_fork`](super::before_fork) then holds it still.
+    pub heap: Option<&'static Heap>,
 }
 
 impl Binary {
     /// A binary with the default search and threads.
     pub const fn new(image: Option<Elf<'static>>, exports: fn(&[u8]) -> Option<usize>) -> Self {
-        Self { image, exports, search: Settings::new(), threads: ThreadPlan::new() }
+        Self { image, exports, search: Settings::new(), threads: ThreadPlan::new(), heap: None }
     }
 }
 
@@ -49,7 +52,7 @@ struct Builtin {
 }
 
 static TLS_HEAP: Once<Heap> = Once::new();
-static HEAPS: Once<[&Heap; 1]> = Once::new();
+static HEAPS: Once<[&Heap; 2]> = Once::new();
 static BUILTIN: Once<Builtin> = Once::new();
 static LOADER: Once<Loader> = Once::new();
 
@@ -79,7 +82,9 @@ pub unsafe fn set_up(
     unsafe {
         let (threads, own_part_at) =
             start_threads(platform, tls, binary.image, binary.threads).about(b"")?;
-        let (loader, heaps) = (LOADER.set(Loader::new(platform, builtin)), HEAPS.set([heap]));
+        let loader = LOADER.set(Loader::new(platform, builtin));
+        let heaps =
+            &HEAPS.set([binary.heap.unwrap_or(heap), heap])[usize::from(binary.heap.is_none())..];
         dl::install(loader);
         let process =
             Process { platform, loader: Some(loader), tls, heaps, threads, own_part_at, finalise };

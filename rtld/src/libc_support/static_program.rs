@@ -50,8 +50,14 @@ fn entries<T>(
 
 /// The binary that this is linked into. It links only if the binary's headers are mapped, as they
 /// are unless a linker script says otherwise.
-pub fn image() -> Elf<'static> {
-    // SAFETY: a linker defines the symbol only if the headers are mapped, and this is that image.
+///
+/// # Safety
+///
+/// The result can also read the binary's variables. Nothing may write a byte while the result is
+/// reading it, or while a slice or string that it returned covers it.
+pub unsafe fn image() -> Elf<'static> {
+    // SAFETY: a linker defines the symbol only if the headers are mapped, and this is that image. The
+    // caller vouches for the rest.
     unsafe { Elf::from_mapped_header(&raw const __ehdr_start) }
         .expect("the program's own headers are sound")
 }
@@ -154,7 +160,8 @@ pub unsafe fn at_thread_exit(destructor: Destructor, object: *mut c_void) -> Res
 
 /// What `dl_iterate_phdr` says about the program, which is the only object.
 pub fn describe() -> PhdrInfo {
-    let (image, module) = (image(), MODULE.get());
+    // SAFETY: only the headers are read.
+    let (image, module) = (unsafe { image() }, MODULE.get());
     PhdrInfo {
         bias: image.bias().unwrap_or(0),
         path: c"".as_ptr(),
@@ -172,7 +179,8 @@ pub fn describe() -> PhdrInfo {
 /// `underpin_locate`.
 #[doc(hidden)]
 pub fn locate(address: usize) -> Option<CLocation> {
-    let (segments, bias) = (image().segments(), image().bias()?);
+    // SAFETY: only the headers are read.
+    let (segments, bias) = unsafe { (image().segments(), image().bias()?) };
     let extent = segments.extent()?;
     let (start, end) = (extent.start.in_memory(bias), extent.end.in_memory(bias));
     let index = segments.find(SegmentKind::EH_FRAME_HDR).filter(|index| index.mem_size != 0);

@@ -4,13 +4,13 @@
 
 extern crate alloc;
 
-use core::ffi::{CStr, c_char};
+use core::ffi::{CStr, c_char, c_int, c_void};
 use core::mem::MaybeUninit;
 use core::ops::ControlFlow::{Break, Continue};
 use core::ptr;
 
 use underpin_elf::Elf;
-use underpin_rtld::port::dl::Constants;
+use underpin_rtld::port::dl::{self, Constants};
 use underpin_rtld::port::start::{self, Aux, Hooks, Image, MappedProgram, Request, Stack};
 use underpin_rtld::port::{Linux, Platform};
 
@@ -95,4 +95,19 @@ unsafe extern "C" fn musl_is_replaced(name: *const c_char, libc: usize) -> bool 
         None => Continue(()),
     });
     first == Some(true)
+}
+
+/// What the glue's `dlopen` calls.
+///
+/// # Safety
+///
+/// As for `dlopen`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn musl_open(
+    name: *const c_char,
+    flags: c_int,
+    caller: *const c_void,
+) -> *mut c_void {
+    // SAFETY: the contract is the same.
+    unsafe { dl::dlopen_from(name, Constants::MUSL.flags(flags), caller) }
 }

@@ -21,8 +21,10 @@ fn threads_catch_what_plugins_throw() {
     let scratch = Scratch::new("plugins");
     let copies = ["a.so", "b.so", "c.so"].map(|name| scratch.copy(plugin.build(), name));
     for unwinder in [&*ALPINE, &*UNWINDER] {
-        let output =
-            on_both(&host, |run| run.env("LD_LIBRARY_PATH", library_path(unwinder)).args(&copies));
+        let output = on_both(&host, |run| {
+            let run = if unwinder == &*ALPINE { run.env("TAKE_TURNS", "1") } else { run };
+            run.env("LD_LIBRARY_PATH", library_path(unwinder)).args(&copies)
+        });
         let expected = "4000 caught; thrown by the plugin after 1991";
         assert_eq!(output, format!("{expected}\n{}/libgcc_s.so.1\n", unwinder.display()));
     }

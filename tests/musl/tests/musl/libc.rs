@@ -110,3 +110,16 @@ fn interpreter_for_glibc_refuses_musl_too() {
     let outcome = Run::new(program).env("LD_LIBRARY_PATH", debians_musl()).outcome();
     assert!(outcome.status.code() == Some(127) && outcome.stderr.contains("musl"), "{outcome:?}");
 }
+
+#[test]
+fn cancellation_leaves_no_lock_of_the_loaders_held() {
+    let plugin = for_musl(Fixture::library("plugin.so")).source(fixture_path!("cancelled.c"));
+    let plugin = plugin.flag("-DLIBRARY").build();
+    assert_eq!(on_both(&program("cancelled.c").build(), |run| run.arg(&plugin)), "served\n");
+}
+
+#[test]
+fn timers_thread_destroys_its_objects_before_its_keys() {
+    let timer = program("timer_order.c").flag("-fPIC").build();
+    assert_eq!(Loader::Underpin.outcome(&timer, |run| run).stdout, "object\nkey\n");
+}
