@@ -97,7 +97,7 @@ fn split_fields(body: &str) -> impl Iterator<Item = &str> {
 }
 
 /// A string has `\\` for a backslash, and `\XX` for any other special byte.
-fn unquote(text: &str) -> String {
+pub fn unquote(text: &str) -> String {
     let Some(mut rest) = text.strip_prefix('"').and_then(|text| text.strip_suffix('"')) else {
         return text.into();
     };

@@ -76,7 +76,8 @@ impl Printer<'_> {
     }
 
     fn class(&mut self, index: usize, class: &Class) -> fmt::Result {
-        let Class { name, shown, mangled, size, align, .. } = class;
+        let Class { name, mangled, size, align, .. } = class;
+        let shown = printable(&class.shown);
         let offsets: Vec<_> = class.bases.iter().map(|(_, offset)| offset).collect();
         let bases =
             if offsets.is_empty() { String::new() } else { format!(", bases = {offsets:?}") };
@@ -103,7 +104,7 @@ impl Printer<'_> {
             self.destructor(index, "nonvirtual")?;
         }
         for function in &class.left_out {
-            writeln!(self.text, "\n    // Left out: {function}")?;
+            writeln!(self.text, "\n    // Left out: {}", printable(function))?;
         }
         writeln!(self.text, "}}")
     }
@@ -114,7 +115,8 @@ impl Printer<'_> {
     }
 
     fn function(&mut self, (class, index): (usize, usize), function: &Function) -> fmt::Result {
-        let Function { name, cxx_name, shown, symbol, .. } = function;
+        let Function { name, cxx_name, symbol, .. } = function;
+        let shown = printable(&function.shown);
         let code = self.glue.assembly.symbol(symbol);
         let mut options = Vec::new();
         let mut signature = "()".into();
@@ -187,7 +189,7 @@ impl Printer<'_> {
         write!(self.text, "\nimpl dyn {} {{", class.name)?;
         for field in &class.fields {
             let (name, ty, offset) = (&field.name, &field.ty, field.offset);
-            writeln!(self.text, "\n    /// The address of `{}`.", field.shown)?;
+            writeln!(self.text, "\n    /// The address of `{}`.", printable(&field.shown))?;
             writeln!(self.text, "    pub fn {name}(this: cxx::Ref<'_, Self>) -> *mut {ty} {{")?;
             writeln!(
                 self.text,
@@ -199,7 +201,7 @@ impl Printer<'_> {
 
     fn definition(&mut self, index: usize, definition: &Definition) -> fmt::Result {
         let Definition { name, shown, plain, resource } = definition;
-        writeln!(self.text, "\n/// `{shown}`")?;
+        writeln!(self.text, "\n/// `{}`", printable(shown))?;
         match (plain, resource) {
             (_, Some(resource)) => self.resource(index, name, resource),
             (Some(Ok((_, text))), _) => {

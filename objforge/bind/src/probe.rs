@@ -15,6 +15,9 @@ use crate::types::cxx::Type;
 /// What both the questions and the glue rely on.
 pub const PRELUDE: &str = include_str!("prelude.h");
 
+/// Stands for the class of a [`Member`].
+pub const CLASS: &str = "underpin_class";
+
 /// Stands in a question for the name of its answer.
 const NAME: &str = "\0";
 
@@ -108,9 +111,9 @@ impl Probe {
     pub fn is_noexcept(&self, class: &str, member: &Member) -> Result<bool, ()> {
         let Member { name, pointer, call } = member;
         let declarations = format!(
-            "template <class Class> auto {NAME}_test(int) ->\n\
+            "template <class {CLASS}> auto {NAME}_test(int) ->\n\
              #ifdef __cpp_noexcept_function_type\n\
-             decltype(underpin_bind::Choose<{pointer}, {pointer} noexcept>::from(&Class::{name}, 0));\n\
+             decltype(underpin_bind::Choose<{pointer}, {pointer} noexcept>::from(&{CLASS}::{name}, 0));\n\
              #else\n\
              underpin_bind::Number<noexcept({call})>;\n\
              #endif\n\
@@ -124,7 +127,7 @@ impl Probe {
     }
 }
 
-/// One of the overloads of a member function, in C++ where its class is called `Class`.
+/// One of the overloads of a member function, in C++ where its class is called [`CLASS`].
 #[derive(Clone)]
 pub struct Member {
     pub name: String,

@@ -96,7 +96,7 @@ alignments! { 8 16 32 64 128 256 512 1024 2048 4096 }
 /// destructor: either drops the `T` and frees nothing, and Rust then does not drop it again. To
 /// give an object away, make an `Owned` instead.
 ///
-/// It is `Send` if `T` is. It is `Sync` if `T` is and no base has a data member.
+/// It is `Send` if `T` is. It is `Sync` if `T` is and no base declares any `data`.
 #[repr(C)]
 pub struct Object<T: Class> {
     start: [T::Start; 0],
@@ -105,8 +105,9 @@ pub struct Object<T: Class> {
     value: UnsafeCell<ManuallyDrop<T>>,
 }
 
-// SAFETY: with no data members, the bases are only vtable pointers, which nothing but destruction
-// writes. All else that a shared object gives is `&T`.
+// SAFETY: with no declared data members, safe code reads only the vtable pointers of the bases, which
+// nothing but destruction writes. The rest of a `layout` is reached only by `unsafe` functions and raw
+// pointers. All else that a shared object gives is `&T`.
 unsafe impl<T: Class<Members: Sync> + Sync> Sync for Object<T> {}
 
 impl<T: Class> Object<T> {

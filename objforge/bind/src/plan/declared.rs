@@ -2,7 +2,7 @@
 
 use crate::metadata::Node;
 use crate::names::{self, Scope};
-use crate::probe::Member;
+use crate::probe::{CLASS, Member};
 use crate::types::cxx::{self, Signature, Type};
 
 pub struct Declared<'p> {
@@ -70,11 +70,11 @@ impl Declared<'_> {
         let make = |ty: &str| format!("underpin_bind::make<{ty}>()");
         let arguments = it.list(|parameter| Some(make(&parameter.spelt()?)))?;
         let this = make(&format!(
-            "Class{qualifiers}{}",
+            "{CLASS}{qualifiers}{}",
             if qualifiers.ends_with('&') { "" } else { " &" }
         ));
         let call = format!("{this}.{name}({arguments})");
-        Some(Member { name, pointer: format!("{result} (Class::*)({list}){qualifiers}"), call })
+        Some(Member { name, pointer: format!("{result} ({CLASS}::*)({list}){qualifiers}"), call })
     }
 
     /// Its name, and for an overload the types of its parameters too.

@@ -123,9 +123,20 @@ impl<'m> Type<'m> {
         let bare = match (node.tag(), self.sign()) {
             (_, Some(sign)) => format!("{}{sign}", self.target().write(name)?),
             ("DIBasicType" | "unspecified_type", _) => node.name()?.into(),
+            ("array_type", _) if node.has_flag("DIFlagVector") => {
+                let (element, size) = (self.target().write(name)?, node.bytes("size"));
+                format!("{element} __attribute__((vector_size({size})))")
+            }
+            // One form, whether or not a typedef stands between the qualifiers or the dimensions.
             ("array_type", _) => {
-                let lengths = self.lengths()?.into_iter().map(|length| format!("[{length}]"));
-                format!("{}{}", self.target().write(name)?, String::from_iter(lengths))
+                let mut element = self.target();
+                element.is_const |= self.is_const;
+                element.is_volatile |= self.is_volatile;
+                let ranges = Vec::from_iter(node.elements("DISubrange"));
+                return Some(ranges.iter().rfold(element.write(name)?, |element, range| {
+                    let length = range.number("count").map_or(String::new(), |it| it.to_string());
+                    format!("underpin_bind::Is<{element}[{length}]>")
+                }));
             }
             ("ptr_to_member_type", _) => {
                 let class = Type::of(node, "extraData").write(name)?;
@@ -210,7 +221,10 @@ fn is_in_template(node: Node) -> bool {
     node.name().is_some() && scope.is_some_and(|scope| scope.contains('<'))
 }
 
-/// A name with its scopes. An `exact` one has the inline namespaces too, and no scope without a name.
+/// How clang starts a template's argument that has no name. The path of a file may follow.
+const NAMELESS: [&str; 3] = ["(unnamed ", "(anonymous ", "(lambda at "];
+
+/// A name with its scopes. An `exact` one has the inline namespaces too, and no part without a name.
 pub fn path(node: Node, exact: bool) -> Option<String> {
     let mut parts = vec![node.name()?];
     for scope in std::iter::successors(node.child("scope"), |scope| scope.child("scope")) {
@@ -222,7 +236,7 @@ pub fn path(node: Node, exact: bool) -> Option<String> {
         }
     }
     parts.reverse();
-    Some(parts.join("::"))
+    Some(parts.join("::")).filter(|path| !exact || !NAMELESS.iter().any(|it| path.contains(it)))
 }
 
 /// The data members that are part of each object.

@@ -7,6 +7,9 @@ use super::{Refusable, Rust, Types, spelt};
 use crate::metadata::Node;
 use crate::names::Scope;
 
+/// On aarch64, a struct of four `double`s.
+const LARGEST_IN_REGISTERS: u64 = 32;
+
 /// One Rust type. With neither `plain` nor `resource`, it is opaque: it is only ever pointed to.
 pub struct Definition {
     pub name: String,
@@ -145,6 +148,13 @@ impl Types<'_> {
         }
         if align < natural || size != end.next_multiple_of(align) {
             return Err("it is packed, or padded otherwise than in C".into());
+        }
+        // aarch64 chooses a struct's registers by the alignment of its members, not by its own.
+        let is_raised = |it: Node| it.bytes("align") >= 16;
+        let is_by_member = cxx::fields(record).any(is_raised) || !is_raised(record);
+        let is_arm = self.probe.triple().starts_with("aarch64");
+        if is_arm && is_by_member && natural < 16 && align >= 16 && size <= LARGEST_IN_REGISTERS {
+            return Err("on aarch64, Rust cannot give a member that alignment".into());
         }
         let repr = if align > natural { format!("C, align({align})") } else { "C".into() };
         let keyword = if is_union { "union" } else { "struct" };

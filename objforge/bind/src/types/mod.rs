@@ -124,7 +124,9 @@ impl<'p> Types<'p> {
         let unsupported = || format!("Rust cannot pass {}", ty.unqualified().shown());
         let node = ty.node.ok_or_else(unsupported)?;
         if let Some(library) = library(&VIEWS, ty) {
-            let text = format!("cxx::StringView<'static, cxx::{library}>");
+            // Nothing here can name its lifetime, so reading it must take an `unsafe`.
+            let view = format!("cxx::StringView<'static, cxx::{library}>");
+            let text = if is_direct { view } else { format!("MaybeUninit<{view}>") };
             return Ok(Rust { text, size: 16, align: 8 });
         }
         match node.tag() {

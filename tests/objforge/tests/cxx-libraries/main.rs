@@ -6,5 +6,6 @@ mod ledger;
 mod libraries;
 mod program;
 mod refusals;
+mod spellings;
 #[path = "../support/mod.rs"]
 mod support;

@@ -70,10 +70,23 @@ fn every_class_that_cannot_be_expressed_is_named() {
 }
 
 #[test]
+fn an_override_that_clang_does_not_describe_is_refused() {
+    let message = assert_refused(
+        refused(&["Quieter", "Assigned"]),
+        &["Quiet: its override _ZN5Quiet4copyEv is", "Assigned: its override _ZN8AssignedaSERKS_"],
+    );
+    assert_eq!(message.lines().count(), 3, "{message}");
+}
+
+#[test]
 fn what_the_target_cannot_do_is_refused() {
     assert!(generate(&refused(&["Wide"])).contains("argument7: i64"));
     let wide = refused(&["Wide"]).flags(["--target=aarch64-linux-gnu"]);
     assert_refused(wide, &["Wide::make(long, long, long, long, long, long, long): on aarch64"]);
+    assert!(generate(&refused(&["Paired"])).contains("by_member(&self, argument1: AlignedMember)"));
+    let paired = refused(&["Paired"]).flags(["--target=aarch64-linux-gnu"]);
+    let message = assert_refused(paired, &["by_member(AlignedMember): ", "by_type(AlignedType): "]);
+    assert!(!message.contains("whole"), "{message}");
     assert_refused(
         refused(&["Base"]).flags(["-m32"]),
         &["only ELF targets for x86-64 and aarch64"],
