@@ -20,13 +20,18 @@ fn threads_catch_what_plugins_throw() {
     let plugin = cxx_for_musl(Fixture::library("plugin.so")).source(fixture_path!("plugin.cpp"));
     let scratch = Scratch::new("plugins");
     let copies = ["a.so", "b.so", "c.so"].map(|name| scratch.copy(plugin.build(), name));
-    for unwinder in [&*ALPINE, &*UNWINDER] {
-        let output = on_both(&host, |run| {
-            let run = if unwinder == &*ALPINE { run.env("TAKE_TURNS", "1") } else { run };
+    for (loader, unwinder) in LOADERS.into_iter().flat_map(|it| [(it, &*ALPINE), (it, &*UNWINDER)])
+    {
+        // libgcc keeps a list of recent modules, which it changes in a `dl_iterate_phdr` callback.
+        // musl's own loader holds no lock there, so threads that throw at once can corrupt it.
+        let is_racy = loader == Loader::Musl && unwinder == &*ALPINE;
+        let outcome = loader.outcome(&host, |run| {
+            let run = if is_racy { run.env("ONE_AT_A_TIME", "1") } else { run };
             run.env("LD_LIBRARY_PATH", library_path(unwinder)).args(&copies)
         });
         let expected = "4000 caught; thrown by the plugin after 1991";
-        assert_eq!(output, format!("{expected}\n{}/libgcc_s.so.1\n", unwinder.display()));
+        assert!(outcome.status.success() && outcome.stderr.is_empty(), "{loader:?}: {outcome:?}");
+        assert_eq!(outcome.stdout, format!("{expected}\n{}/libgcc_s.so.1\n", unwinder.display()));
     }
 }
 
