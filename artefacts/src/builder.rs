@@ -139,6 +139,12 @@ impl Builder {
         if self.target.starts_with("x86_64-") { &["-Wl,-z,shstk"] } else { &[] }
     }
 
+    /// The flag with which a link into one object file drops what its exports do not use. On RISC-V,
+    /// GNU ld 2.40 would then misplace the relocations of `.eh_frame`.
+    pub(crate) fn keep_only_what_is_used(&self) -> Option<&'static str> {
+        (!self.target.starts_with("riscv")).then_some("-Wl,--gc-sections,--gc-keep-exported")
+    }
+
     /// The path for an intermediate file.
     pub(crate) fn scratch(&self, name: &str) -> PathBuf {
         self.work_dir.join(name)

@@ -40,8 +40,7 @@ impl Builder {
 
             let group = once::GROUP.replace("underpin_unwind", "underpin_cxxabi");
             let mut cc = self.cc();
-            cc.args(["-r", "-nostdlib", "-Wl,--gc-sections,--gc-keep-exported", "-o"])
-                .arg(&runtime);
+            cc.args(self.keep_only_what_is_used()).args(["-r", "-nostdlib", "-o"]).arg(&runtime);
             run(cc.arg(self.write_scratch("cxxabi_once.s", &group)?).arg(whole))?;
             once::fill_group(&runtime)?;
 

@@ -104,7 +104,7 @@ impl Builder {
             let unwinder = self.unwinder_object(package)?;
             self.keep_global(&unwinder, &[])?;
             let mut cc = self.cc();
-            cc.args(["-r", "-nostdlib", "-Wl,--gc-sections,--gc-keep-exported", "-o"]).arg(output);
+            cc.args(self.keep_only_what_is_used()).args(["-r", "-nostdlib", "-o"]).arg(output);
             cc.arg(self.write_scratch("once.s", once::GROUP)?).arg(unwinder);
             run(cc.args(self.hardening()))?;
             once::fill_group(output)

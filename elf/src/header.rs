@@ -86,6 +86,8 @@ pub struct Header {
     pub kind: FileKind,
     /// `EI_OSABI`: 0 for System V, 3 for GNU, 9 for FreeBSD.
     pub os_abi: u8,
+    /// `e_flags`, whose meaning depends on the architecture.
+    pub flags: u32,
     /// Where a program starts.
     pub entry: Vaddr,
     program_headers: Table,
@@ -149,6 +151,7 @@ impl Header {
                     other => FileKind::Other(other.0),
                 },
                 os_abi: raw.e_ident.os_abi.0,
+                flags: raw.e_flags.get(LE).0,
                 entry: Vaddr(wide(raw.e_entry.get(LE))),
                 program_headers: Table {
                     offset: wide(raw.e_phoff.get(LE)),

@@ -17,6 +17,8 @@ impl Machine {
     pub const AARCH64: Self = Self(elf::EM_AARCH64.0);
     /// 32-bit x86.
     pub const I386: Self = Self(elf::EM_386.0);
+    /// RISC-V.
+    pub const RISCV: Self = Self(elf::EM_RISCV.0);
 
     /// The architecture this code was compiled for; `EM_NONE` if it is none of the above.
     pub const NATIVE: Self = if cfg!(target_arch = "x86_64") {
@@ -25,9 +27,18 @@ impl Machine {
         Self::AARCH64
     } else if cfg!(target_arch = "x86") {
         Self::I386
+    } else if cfg!(target_arch = "riscv64") {
+        Self::RISCV
     } else {
         Self(elf::EM_NONE.0)
     };
+
+    /// Whether a file with these `e_flags` passes arguments in the usual way. Only RISC-V has others.
+    #[inline]
+    pub fn has_usual_calling_convention(self, flags: u32) -> bool {
+        // The bits for the floating-point ABI and for the embedded one, and their value in LP64D.
+        self != Self::RISCV || flags & 0b1110 == 0b0100
+    }
 
     /// What a dynamic relocation's type number means on this architecture.
     #[inline]
@@ -37,6 +48,7 @@ impl Machine {
             Self::X86_64 => x86_64(number),
             Self::AARCH64 => aarch64(number),
             Self::I386 => i386(number),
+            Self::RISCV => riscv64(number),
             _ => RelocationKind::Other(number.0),
         }
     }
@@ -99,6 +111,25 @@ fn i386(number: elf::RelocationType) -> RelocationKind {
         elf::R_386_TLS_TPOFF => RelocationKind::TlsStatic,
         elf::R_386_TLS_TPOFF32 => RelocationKind::TlsStaticNegated,
         elf::R_386_TLS_DESC => RelocationKind::TlsDescriptor,
+        other => RelocationKind::Other(other.0),
+    }
+}
+
+/// The global offset table has no type of its own here.
+#[inline]
+fn riscv64(number: elf::RelocationType) -> RelocationKind {
+    match number {
+        elf::R_RISCV_NONE => RelocationKind::None,
+        elf::R_RISCV_RELATIVE => RelocationKind::Relative,
+        elf::R_RISCV_IRELATIVE => RelocationKind::IndirectRelative,
+        elf::R_RISCV_64 => RelocationKind::Absolute,
+        elf::R_RISCV_32 => RelocationKind::Absolute32,
+        elf::R_RISCV_JUMP_SLOT => RelocationKind::JumpSlot,
+        elf::R_RISCV_COPY => RelocationKind::Copy,
+        elf::R_RISCV_TLS_DTPMOD64 => RelocationKind::TlsModule,
+        elf::R_RISCV_TLS_DTPREL64 => RelocationKind::TlsOffset,
+        elf::R_RISCV_TLS_TPREL64 => RelocationKind::TlsStatic,
+        elf::R_RISCV_TLSDESC => RelocationKind::TlsDescriptor,
         other => RelocationKind::Other(other.0),
     }
 }

@@ -9,6 +9,12 @@ extern crate alloc;
 #[cfg(any(test, feature = "std"))]
 extern crate std;
 
+#[cfg(all(feature = "linux", not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!(
+    "the hosted loader and the glibc interpreter support only x86-64 and aarch64: for a port, turn \
+     off the default features of underpin-rtld, and turn on `start`"
+);
+
 // A module imports only from its own row and from those below. `docs/architecture.md` has the map.
 
 // The embedders: a guest in a glibc process, and a program interpreter.
@@ -122,4 +128,5 @@ pub mod __private {
     pub use crate::support::Once;
     pub use crate::support::{CMutex, LongLock};
     pub use crate::support::{directory, file_name};
+    pub use underpin_tls as tls;
 }

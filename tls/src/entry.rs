@@ -1,6 +1,7 @@
 //! The two ways in which compiled code asks for a variable: `__tls_get_addr` and TLS descriptors.
 //! Their fast paths are assembly, in `arch`. This is what they share, and where they go on a miss.
 
+use crate::argument::Arguments;
 use crate::runtime::UNKNOWN;
 use crate::{Error, Runtime, arch};
 use core::ptr;
@@ -13,8 +14,13 @@ use core::sync::atomic::{AtomicIsize, AtomicPtr, AtomicUsize};
 pub struct TlsIndex {
     /// A [`ModuleId`](crate::ModuleId), from a `DTPMOD` relocation.
     pub module: usize,
-    /// The variable's offset in its block, from a `DTPOFF` relocation.
+    /// The variable's offset in its block less [`Self::OFFSET_BIAS`], from a `DTPOFF` relocation.
     pub offset: usize,
+}
+
+impl TlsIndex {
+    /// What `__tls_get_addr` adds to an offset: 0x800 on RISC-V, and otherwise zero.
+    pub const OFFSET_BIAS: usize = arch::OFFSET_BIAS;
 }
 
 /// The two words that a `TLSDESC` relocation writes. Compiled code calls the first with the address
@@ -39,11 +45,9 @@ impl Descriptor {
         Self::new(arch::resolve_static, offset as usize)
     }
 
-    /// For any other. The module's index is the argument's high half and the offset its low half,
-    /// so a descriptor owns no memory. `fast` says that the vector is at a fixed offset.
-    pub(crate) fn dynamic(index: usize, offset: i32, fast: bool) -> Self {
+    /// For any other. The argument is from [`Arguments`]. `fast` says that the vector is at a fixed offset.
+    pub(crate) fn dynamic(argument: usize, fast: bool) -> Self {
         arch::prepare_slow_path();
-        let argument = index << 32 | offset as u32 as usize;
         if fast {
             Self::new(arch::resolve_dynamic, argument)
         } else {
@@ -65,14 +69,17 @@ impl Descriptor {
 /// A runtime is set up, and `index` names one of its modules or one of its host's.
 #[inline]
 pub unsafe extern "C" fn tls_get_addr(index: &TlsIndex) -> *mut u8 {
-    // SAFETY: a runtime is set up, and no vector is at offset zero, which is the control block's.
+    // SAFETY: a runtime is set up, and the assembly is used only if the offset is fixed.
     unsafe {
         match SHARED.dtv_offset.load(Relaxed) {
-            0 => variable(index),
+            VARIES => variable(index),
             _ => arch::get_addr(index),
         }
     }
 }
+
+/// The `dtv_offset` where threads have none in common. No vector is at an odd offset.
+pub(crate) const VARIES: isize = 1;
 
 /// What the assembly reads. It is written once, before any code can reach an entry point.
 #[repr(C, align(32))]
@@ -131,7 +138,7 @@ pub(crate) unsafe extern "C" fn variable(index: &TlsIndex) -> *mut u8 {
         Ok(block.as_ptr())
     });
     match block {
-        Ok(block) => block.wrapping_add(index.offset),
+        Ok(block) => block.wrapping_add(index.offset.wrapping_add(TlsIndex::OFFSET_BIAS)),
         Err(error) => runtime
             .system
             .abort(format_args!("cannot reach a variable of TLS module {}: {error}", index.module)),
@@ -143,9 +150,11 @@ pub(crate) unsafe extern "C" fn variable(index: &TlsIndex) -> *mut u8 {
 /// # Safety
 /// `argument` is that of a descriptor whose module is registered.
 pub(crate) unsafe extern "C" fn described_variable(argument: usize) -> usize {
+    // SAFETY: a registered module keeps its arguments.
+    let (index, offset) = unsafe { Arguments::read(argument) };
     let index = TlsIndex {
-        module: SHARED.first_id.load(Relaxed) + (argument >> 32),
-        offset: argument as i32 as usize,
+        module: SHARED.first_id.load(Relaxed) + index,
+        offset: (offset as usize).wrapping_sub(TlsIndex::OFFSET_BIAS),
     };
     // SAFETY: only a runtime that is set up makes descriptors.
     let address = unsafe { variable(&index) }.expose_provenance();

@@ -36,6 +36,8 @@ impl Variant {
     pub const X86: Self = Self::Two;
     /// The variant of aarch64.
     pub const AARCH64: Self = Self::One { tcb_size: 16 };
+    /// The variant of RISC-V.
+    pub const RISCV: Self = Self::One { tcb_size: 0 };
 }
 
 /// Static TLS in the making.
@@ -162,7 +164,7 @@ mod tests {
         #[test]
         fn blocks_are_congruent_disjoint_and_as_near_as_possible(
             blocks in prop::collection::vec((any::<u64>(), 0..5000u64, 0..14u32), 1..12),
-            variant in prop::sample::select(&[Variant::X86, Variant::AARCH64][..]),
+            variant in prop::sample::select(&[Variant::X86, Variant::AARCH64, Variant::RISCV][..]),
         ) {
             let mut layout = StaticLayout::new(variant);
             for (vaddr, size, log_align) in blocks {

@@ -5,6 +5,9 @@
 extern crate std;
 
 mod arch;
+#[cfg_attr(target_pointer_width = "64", path = "argument/packed.rs")]
+#[cfg_attr(target_pointer_width = "32", path = "argument/boxed.rs")]
+mod argument;
 mod array;
 mod destructors;
 mod entry;
@@ -23,7 +26,7 @@ mod runtime;
 mod system;
 mod thread;
 
-pub use arch::thread_pointer;
+pub use arch::*;
 pub use destructors::{Destructor, Forward};
 pub use entry::{Descriptor, TlsIndex, tls_get_addr};
 pub use error::Error;

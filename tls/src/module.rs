@@ -1,5 +1,6 @@
 //! A registered module: the values for its relocations, its move into static TLS, and its removal.
 
+use crate::argument::Arguments;
 use crate::lock::Guard;
 use crate::registry::{Entry, Image, Source};
 use crate::reserve::Need;
@@ -34,6 +35,7 @@ pub struct Module {
     /// Static blocks are filled when both of its bits are set, by whoever sets the second. Most
     /// modules never get both, and so are published without the lock.
     progress: AtomicU8,
+    arguments: Arguments,
 }
 
 impl Module {
@@ -45,6 +47,7 @@ impl Module {
             placement: AtomicIsize::new(entry.static_offset.unwrap_or(UNDECIDED)),
             // Setting the runtime up may place the modules that came before.
             progress: AtomicU8::new(if runtime.mode.is_completed() { 0 } else { MAY_BE_STATIC }),
+            arguments: Arguments::new(),
         })
     }
 
@@ -68,7 +71,7 @@ impl Module {
     /// The value of a `TLSDESC` relocation for the variable at `offset` in the block.
     ///
     /// # Errors
-    /// If the offset is beyond any block, or the runtime is not set up.
+    /// If the offset is beyond any block, the runtime is not set up, or memory runs out.
     pub fn descriptor(&self, offset: isize) -> Result<Descriptor, Error> {
         let mode = self.runtime.mode()?;
         let short = i32::try_from(offset).map_err(|_| Error::BadOffset { offset })?;
@@ -76,8 +79,11 @@ impl Module {
             let _ = (self.placement).compare_exchange(UNDECIDED, DYNAMIC, Relaxed, Relaxed);
         }
         Ok(match self.placement.load(Acquire) {
-            DYNAMIC => Descriptor::dynamic(self.index, short, mode.dtv_offset.is_some()),
-            block => Descriptor::fixed(block + offset),
+            DYNAMIC => {
+                let argument = self.arguments.get(self.runtime, self.index, short)?;
+                Descriptor::dynamic(argument, mode.dtv_offset.is_some())
+            }
+            block => Descriptor::fixed(block.wrapping_add(offset)),
         })
     }
 
@@ -253,6 +259,8 @@ impl Drop for Module {
         if let (Source::Image(_), Some(offset)) = (entry.source, entry.static_offset) {
             state.reserve.release(offset);
         }
+        // SAFETY: we hold the lock, and nobody uses the module from now on.
+        unsafe { self.arguments.free(self.runtime.system) };
         state.registry.remove(self.index);
     }
 }

@@ -18,8 +18,8 @@ const MIN_ALIGN: usize = 64;
 
 /// The C library's own record of a thread, which lies next to the thread pointer.
 ///
-/// On x86-64 it starts at the thread pointer, and its first word is ours: the ABI wants that to
-/// hold its own address. On aarch64 it lies just below.
+/// On x86-64 and i386 it starts at the thread pointer, and its first word is ours: the ABI wants that to
+/// hold its own address. On aarch64 and riscv64 it lies just below.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ThreadBlock {
     /// Its size, which may be zero.
@@ -97,7 +97,10 @@ impl StaticArea {
         block: Shape,
         dtv_offset: isize,
     ) -> Result<Self, Error> {
-        let (tls, align) = (layout.size() as usize, layout.align() as usize);
+        let too_large = Error::TooLarge { size: layout.size() };
+        // Within this, no offset has been cut short and no sum below can overflow.
+        let tls = isize::try_from(layout.size()).map_err(|_| too_large)? as usize;
+        let align = layout.align() as usize;
         let align = align.max(block.align);
         let block_size = (block.size.max(arch::MIN_THREAD_BLOCK)).next_multiple_of(block.align);
         let (below, above, thread_block_offset) = match arch::VARIANT {
@@ -108,7 +111,7 @@ impl StaticArea {
         let memory = Layout::from_size_align(thread_pointer_at + above, align);
         Ok(Self {
             runtime,
-            memory: memory.map_err(|_| Error::TooLarge { size: tls as u64 })?,
+            memory: memory.map_err(|_| too_large)?,
             thread_pointer_at,
             thread_block_offset,
             dtv_offset,

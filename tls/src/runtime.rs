@@ -149,7 +149,7 @@ impl Runtime {
 
     /// Makes this the runtime behind the entry points.
     pub(crate) fn set_up(&'static self, mode: Mode) -> Result<(), Error> {
-        entry::install(self, mode.dtv_offset.unwrap_or(0), mode.first_id())?;
+        entry::install(self, mode.dtv_offset.unwrap_or(entry::VARIES), mode.first_id())?;
         self.mode.call_once(|| mode);
         Ok(())
     }

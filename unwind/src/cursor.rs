@@ -2,6 +2,7 @@
 //! Exception Header Encoding").
 
 use gimli::constants::{self as dw, DwEhPe};
+use underpin_elf::Machine;
 
 use crate::Region;
 use crate::error::{ErrorKind, Result};
@@ -177,6 +178,10 @@ impl Cursor<'_> {
             dw::DW_EH_PE_absptr => 0,
             dw::DW_EH_PE_pcrel => self.address,
             dw::DW_EH_PE_textrel => text,
+            // There it means the global offset table, which only a registration gives us.
+            dw::DW_EH_PE_datarel if data == 0 && self.region.machine() == Machine::I386 => {
+                return Err(ErrorKind::BadEncoding.at(self.address));
+            }
             dw::DW_EH_PE_datarel => data,
             dw::DW_EH_PE_funcrel => function,
             dw::DW_EH_PE_aligned => {

@@ -31,9 +31,13 @@ pub use underpin_elf::Machine;
 macro_rules! where_supported {
     ($($item:item)*) => {$(
         #[cfg(all(
-            any(target_arch = "x86_64", all(target_arch = "aarch64", target_feature = "neon")),
+            any(
+                all(target_arch = "x86_64", target_pointer_width = "64"),
+                all(target_arch = "aarch64", target_pointer_width = "64", target_feature = "neon"),
+                target_arch = "x86",
+                target_arch = "riscv64",
+            ),
             target_endian = "little",
-            target_pointer_width = "64",
             not(any(windows, target_vendor = "apple", target_os = "uefi", target_os = "cygwin")),
         ))]
         $item

@@ -12,7 +12,7 @@ use crate::{Run, Target, package};
 
 /// The root of the tree. A cross-compiled test has a tree of its own.
 pub fn root() -> PathBuf {
-    match Target::CURRENT {
+    match Target::tested() {
         Target::X86_64 => paths::output("dist"),
         other => paths::output(format!("dist-{}", other.name())),
     }
@@ -90,7 +90,7 @@ pub fn interpreter() -> &'static Path {
 pub fn handover_dir() -> &'static Path {
     static FILES: LazyLock<Vec<Result<PathBuf, Error>>> = LazyLock::new(|| {
         let build = |name| link(Builder::handover, "cli/handover", &format!("lib/underpin/{name}"));
-        Builder::handover_files(&Target::CURRENT.triple()).iter().map(build).collect()
+        Builder::handover_files(&Target::tested().triple()).iter().map(build).collect()
     });
     if let Some(error) = FILES.iter().find_map(|file| file.as_ref().err()) {
         panic!("{error}");
@@ -214,8 +214,10 @@ fn built(artefact: &'static Artefact) -> &'static Path {
 
 /// The recipes, linking with `gcc`. What Cargo compiles is shared with the tree's own files.
 pub fn builder(gcc: &Path) -> Builder {
-    let work_dir = paths::output(format!("artefacts/{}", Target::CURRENT.name()));
-    Builder::new(work_dir, &Target::CURRENT.triple(), gcc)
+    let target = Target::tested();
+    let (work_dir, (cargo, settings)) =
+        (paths::output(format!("artefacts/{}", target.name())), target.cargo());
+    Builder::new(work_dir, &target.triple(), gcc).with_cargo(cargo, settings)
 }
 
 fn link(
@@ -223,7 +225,7 @@ fn link(
     package: &str,
     file: &str,
 ) -> Result<PathBuf, Error> {
-    let builder = builder(&Target::CURRENT.gnu_tool("gcc"));
+    let builder = builder(&Target::tested().gnu_tool("gcc"));
     let output = root().join(file);
     recipe(&builder, &paths::root().join(package), &output).map(|()| output)
 }

@@ -63,7 +63,7 @@ impl Fixture {
         Self {
             kind,
             name: name.to_owned(),
-            target: Target::CURRENT,
+            target: Target::tested(),
             compiler: Compiler::Gcc,
             sources: Vec::new(),
             flags: Vec::new(),
@@ -161,7 +161,7 @@ impl Fixture {
             }
             Compiler::Clang => {
                 let clang = tool::require(if cxx { "clang++-19" } else { "clang-19" }, "clang-19");
-                Run::host(clang).arg(format!("--target={}-linux-gnu", self.target.name()))
+                Run::host(clang).arg(format!("--target={}", self.target.gnu_triple()))
             }
         };
         driver.args(&self.flags)
@@ -189,7 +189,11 @@ impl Fixture {
         if !output.exists() {
             let link = self.driver(self.sources.iter().any(|source| is_cxx(source)));
             let link = link.args((self.kind == Kind::Library).then_some("-shared"));
-            produce(link.args(objects).args(&self.link_args), &output)?;
+            // It comes first, so that a fixture can name another.
+            let is_static = self.link_args.iter().any(|arg| arg == "-static-pie");
+            let folder = self.target.private_libraries().filter(|_| !is_static);
+            let loader = folder.map(|it| format!("-Wl,-I{}/ld-linux.so.2", it.display()));
+            produce(link.args(loader).args(objects).args(&self.link_args), &output)?;
         }
         Ok(output)
     }

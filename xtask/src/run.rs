@@ -37,7 +37,7 @@ pub struct Outcome {
 impl Run {
     /// A program built for the architecture under test, such as a fixture.
     pub fn new(program: impl AsRef<OsStr>) -> Self {
-        Self { target: Some(Target::CURRENT), ..Self::host(program) }
+        Self { target: Some(Target::tested()), ..Self::host(program) }
     }
 
     /// A tool of the build machine.
@@ -103,7 +103,11 @@ impl Run {
             }
             None => {
                 let mut command = Command::new(&self.words[0]);
-                command.env_remove("LD_LIBRARY_PATH").envs(self.env.iter().cloned());
+                match self.target.and_then(Target::private_libraries) {
+                    Some(folder) => command.env("LD_LIBRARY_PATH", folder),
+                    None => command.env_remove("LD_LIBRARY_PATH"),
+                };
+                command.envs(self.env.iter().cloned());
                 command
             }
         };

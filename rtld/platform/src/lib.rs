@@ -35,7 +35,8 @@ pub unsafe trait Platform: Sync {
     /// [`map`](Self::map), and nothing uses the pages any more.
     unsafe fn free_pages(&self, start: NonNull<u8>, size: usize);
 
-    /// Sets the calling thread's thread pointer: the `fs` base on x86-64, `tpidr_el0` on aarch64.
+    /// Sets the calling thread's thread pointer: the `fs` base on x86-64, `tpidr_el0` on aarch64,
+    /// the `gs` base on i386, `tp` on riscv64.
     ///
     /// # Safety
     ///

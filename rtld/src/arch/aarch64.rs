@@ -64,6 +64,8 @@ pub(crate) unsafe fn call_resolver(resolver: usize, hwcaps: impl FnOnce() -> [u6
     resolver(first | HAS_DETAILS, &[size_of::<[u64; 3]>() as u64, first, second])
 }
 
+pub(crate) const PLT_WORDS: [usize; 2] = [1, 2];
+
 /// Binds a function and jumps to it, with every argument register as its caller left it.
 ///
 /// # Safety

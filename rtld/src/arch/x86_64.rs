@@ -41,6 +41,8 @@ pub(crate) unsafe fn call_resolver(resolver: usize, _hwcaps: impl FnOnce() -> [u
     }
 }
 
+pub(crate) const PLT_WORDS: [usize; 2] = [1, 2];
+
 /// Binds a function and jumps to it, with every argument register as its caller left it.
 ///
 /// # Safety

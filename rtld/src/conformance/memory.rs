@@ -118,8 +118,9 @@ pub(super) fn reuse(kit: &Kit<'_>) -> Outcome {
 pub(super) fn refusal(kit: &Kit<'_>) -> Outcome {
     let page = kit.page()?;
     // The first becomes one page if it is cut to 32 bits, and the second overflows when rounded.
-    let sizes = [(1 << (usize::BITS - 2)) + page, page.wrapping_neg()];
-    let all_refused = sizes.into_iter().all(|size| kit.platform.allocate_pages(size).is_err());
+    let sizes = [usize::try_from((1 << 62) + page as u64).ok(), Some(page.wrapping_neg())];
+    let all_refused =
+        sizes.into_iter().flatten().all(|size| kit.platform.allocate_pages(size).is_err());
     require(all_refused, "allocate_pages granted more than the address space")
 }
 

@@ -13,7 +13,7 @@
 /// `<dlfcn.h>` is not glibc's. Any may be left out.
 ///
 /// See [`start`](crate::start) for how to link it. Export what you need of
-/// `underpin_*; dl*; __cxa_*; __tls_get_addr; _dl_debug_state;` and link the C library against the
+/// `underpin_*; dl*; __cxa_*; *_tls_get_addr; _dl_debug_state;` and link the C library against the
 /// result. What is not exported is not linked in.
 ///
 /// To save code, a panic says what and where only in a build with debug assertions.
@@ -278,6 +278,7 @@ macro_rules! __libc_functions {
                 fn __cxa_finalize(library: *const c_void) { support::finalise_library(library) }
                 fn __tls_get_addr(index: &TlsIndex) -> *mut u8 { tls_get_addr(index) }
             }
+            $crate::__architecture_symbols!();
         };
     };
 }

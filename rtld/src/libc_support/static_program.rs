@@ -25,7 +25,9 @@ type Finaliser = unsafe extern "C" fn();
 
 unsafe extern "C" {
     static __ehdr_start: u8;
+    #[link_name = crate::__indirect_relocations!("start")]
     static __rela_iplt_start: [u8; 0];
+    #[link_name = crate::__indirect_relocations!("end")]
     static __rela_iplt_end: [u8; 0];
     static __preinit_array_start: [Initialiser; 0];
     static __preinit_array_end: [Initialiser; 0];

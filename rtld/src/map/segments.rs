@@ -100,7 +100,7 @@ impl<'a> Plan<'a> {
         let extent = segments.extent().filter(|extent| extent.start < extent.end).ok_or(nothing)?;
         // The end rather than the length, so that rounding up cannot overflow. An object may be
         // linked anywhere in the lower half of the address space.
-        Limit::ImageSize.check(if extent.end.0 >> 63 == 0 {
+        Limit::ImageSize.check(if extent.end.0 >> (usize::BITS - 1) == 0 {
             extent.end.0 - extent.start.0
         } else {
             u64::MAX

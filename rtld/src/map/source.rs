@@ -110,6 +110,9 @@ impl<'a> Candidate<'a> {
         if (header.machine, header.class) != (Machine::NATIVE, Class::NATIVE) {
             return Err(ErrorKind::WrongArchitecture(header.machine, header.class));
         }
+        if !Machine::NATIVE.has_usual_calling_convention(header.flags) {
+            return Err(ErrorKind::InvalidArgument("it was built for another calling convention"));
+        }
         let at = header.program_headers()?;
         Limit::Segments.check((at.end - at.start) / PROGRAM_HEADER_SIZE)?;
         let mut table = try_filled(0, (at.end - at.start) as usize)?;

@@ -221,6 +221,7 @@ unsafe fn start(
             Some(path) => map_program(loader, path, request, stack, header)?,
             None => adopt_program(loader, request, stack, header)?,
         };
+        arch::prepare_to_run(program.object());
         hooks.add_libraries(&mut program, stack);
         add_interpreter(loader, &mut program, request, header)?;
         let program = program.load_libraries()?;

@@ -131,8 +131,9 @@ impl Tables {
     pub fn add_addresses(&self, object: &Object) -> Result<(), OutOfMemory> {
         self.loader.addresses.make_room()?;
         let (range, eh_frame_hdr) = (object.range(), object.eh_frame_hdr().unwrap_or(0));
-        let (link_map, serial) = (object.address(), self.next_serial() as usize);
-        let (start, end) = (range.start, range.end);
+        // A number must never be used again, even where a word has only 32 bits.
+        let serial = self.next_serial().try_into().map_err(|_| OutOfMemory)?;
+        let (start, end, link_map) = (range.start, range.end, object.address());
         self.loader.addresses.insert(Location { start, end, eh_frame_hdr, link_map, serial });
         object.links(self).has_addresses.set(true);
         Ok(())

@@ -27,7 +27,7 @@ impl Limit {
         match self {
             Self::Segments => 256,
             Self::Alignment => 1 << 30,
-            Self::ImageSize => 1 << 40,
+            Self::ImageSize => 1 << if usize::BITS == 64 { 40 } else { 31 },
             Self::DependencyDepth => 4096,
             Self::Dependencies => 65_535,
         }

@@ -85,7 +85,7 @@ fn link_may_name_the_library_twice_or_the_unwinder_too() {
 #[test]
 fn library_has_the_public_symbols_of_libsupcxx_and_none_of_rusts() {
     let ours = symbols(dist::cxxabi(), &[]);
-    assert_has_symbols_of(&Target::CURRENT.system_library("libsupc++.a"));
+    assert_has_symbols_of(&Target::tested().system_library("libsupc++.a"));
     let rusts = ours
         .iter()
         .filter(|name| name.contains("17h") || name.starts_with("_R") || name.contains("rust"));

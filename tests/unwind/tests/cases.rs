@@ -10,33 +10,40 @@ use support::Deployment::{
     Archive, Hosted, Interpreter, LibraryPath, LoaderCommand, Preload, Rpath, Static, StaticPie,
 };
 use support::cases::trials;
-use support::{Build, Plugins, Program, generator, routes};
+use support::{Build, Deployment, Plugins, Program, generator, routes};
 use xtask::Target;
 
+/// Without PIE, the tables hold absolute addresses.
+const FIXED: Build = Build {
+    link_flags: &["-no-pie"],
+    ..Build::gcc("O2_frame_pointers_no_pie", &["-O2", "-fno-omit-frame-pointer", "-fno-pie"])
+};
+
 fn main() -> ExitCode {
-    let mut groups = vec![
-        trials(Program::Language, Build::USUAL, &[LibraryPath]),
-        trials(Program::Interface, Build::USUAL, &[LibraryPath]),
-        trials(Program::Cfi, Build::USUAL, &[LibraryPath]),
-        trials(Program::Cache, Build::USUAL, &[LibraryPath]),
-        trials(Program::Reload(Plugins::SameBuildId), Build::USUAL, &[LibraryPath]),
-        trials(Program::Reload(Plugins::NoBuildId), Build::USUAL, &[LibraryPath]),
-        trials(Program::Rust, Build::USUAL, &[LibraryPath]),
-        trials(Program::Helpers, Build::USUAL, &[LibraryPath]),
+    let programs = [
+        Program::Language,
+        Program::Interface,
+        Program::Cfi,
+        Program::Cache,
+        Program::Reload(Plugins::SameBuildId),
+        Program::Reload(Plugins::NoBuildId),
     ];
-    groups.extend(match Target::CURRENT {
+    // A port has neither Rust's standard library nor a libgcc_s of ours.
+    let further =
+        [Program::Rust, Program::Helpers].into_iter().filter(|_| !Target::tested().is_port());
+    let usually = |program| trials(program, Build::USUAL, &[Deployment::usual()]);
+    let mut groups: Vec<_> = programs.into_iter().chain(further).map(usually).collect();
+    groups.extend(match Target::tested() {
         Target::X86_64 => other_builds_and_deployments(),
         Target::Aarch64 => signed_return_addresses(),
+        Target::I386 => port(Build::gcc("any_alignment", &["-O2", "-mpreferred-stack-boundary=2"])),
+        Target::Riscv64 => port(Build::gcc("shared_prologues", &["-Os", "-msave-restore"])),
     });
     libtest_mimic::run(&Arguments::from_args(), groups.into_iter().flatten().collect()).exit_code()
 }
 
 /// These differ in nothing that depends on the architecture, so they are not emulated as well.
 fn other_builds_and_deployments() -> Vec<Vec<Trial>> {
-    // Without PIE, the tables hold absolute addresses.
-    let fixed =
-        Build::gcc("O2_frame_pointers_no_pie", &["-O2", "-fno-omit-frame-pointer", "-fno-pie"]);
-    let fixed = Build { link_flags: &["-no-pie"], ..fixed };
     let plain = Build::gcc("O0", &["-O0", "-fomit-frame-pointer"]);
     let framed = Build::gcc("O0_frame_pointers", &["-O0", "-fno-omit-frame-pointer"]);
     let hosted = Build::gcc(
@@ -52,7 +59,7 @@ fn other_builds_and_deployments() -> Vec<Vec<Trial>> {
     );
     vec![
         trials(Program::Language, Build::USUAL, &[Preload, Rpath, Archive, Static, StaticPie]),
-        trials(Program::Language, fixed, &[LibraryPath, Static]),
+        trials(Program::Language, FIXED, &[LibraryPath, Static]),
         trials(Program::Language, plain, &[LibraryPath, Static]),
         trials(Program::Language, framed, &[LibraryPath, Static]),
         trials(Program::Interface, Build::USUAL, &[Preload, Rpath, Archive, Static, StaticPie]),
@@ -66,8 +73,8 @@ fn other_builds_and_deployments() -> Vec<Vec<Trial>> {
         trials(Program::Reload(Plugins::NoRoom), Build::USUAL, &[LibraryPath, Interpreter]),
         trials(Program::Reload(Plugins::OwnUnwinder), Build::USUAL, &[LibraryPath]),
         trials(Program::Rust, Build::USUAL, &[Archive, Static]),
-        routes::trials(0..8, &[Build::USUAL, fixed, framed, Build::gcc("Os", &["-Os"])]),
-        generator::trials(0..8, &[Build::USUAL, fixed, plain, Build::gcc("Os", &["-Os"])]),
+        routes::trials(0..8, &[Build::USUAL, FIXED, framed, Build::gcc("Os", &["-Os"])]),
+        generator::trials(0..8, &[Build::USUAL, FIXED, plain, Build::gcc("Os", &["-Os"])]),
     ]
 }
 
@@ -80,5 +87,16 @@ fn signed_return_addresses() -> Vec<Vec<Trial>> {
         trials(Program::LlvmJit, key_a, &[LibraryPath]),
         generator::trials(0..2, &[key_a, key_b]),
         routes::trials(0..3, &[Build::USUAL, Build::USUAL, key_a]),
+    ]
+}
+
+/// `own` is a build that only this architecture has.
+fn port(own: Build) -> Vec<Vec<Trial>> {
+    // A route's digest has distances within functions, which a RISC-V linker changes as it can.
+    let unrelaxed = Build { link_flags: &["-Wl,--no-relax"], ..Build::USUAL };
+    vec![
+        trials(Program::Interface, Build::USUAL, &[Static]),
+        generator::trials(0..3, &[Build::USUAL, FIXED, own]),
+        routes::trials(0..2, &[unrelaxed]),
     ]
 }

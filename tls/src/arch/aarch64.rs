@@ -13,6 +13,8 @@ pub(crate) const VARIANT: Variant = Variant::AARCH64;
 
 pub(crate) const MIN_THREAD_BLOCK: usize = 0;
 
+pub(crate) const OFFSET_BIAS: usize = 0;
+
 /// The calling thread's thread pointer.
 #[inline]
 pub fn thread_pointer() -> *mut u8 {
@@ -196,6 +198,8 @@ pub(crate) fn prepare_slow_path() {}
 
 #[cfg(all(feature = "linux", target_os = "linux"))]
 pub(crate) mod linux {
+    pub const MMAP: u32 = linux_raw_sys::general::__NR_mmap;
+
     /// # Safety
     /// The call is sound with these arguments.
     pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> isize {

@@ -17,6 +17,8 @@ pub(crate) const VARIANT: Variant = Variant::X86;
 /// Compilers read the stack protector's canary at `fs:0x28`, whatever the C library.
 pub(crate) const MIN_THREAD_BLOCK: usize = 64;
 
+pub(crate) const OFFSET_BIAS: usize = 0;
+
 /// The calling thread's thread pointer. If the thread has none yet, this faults.
 #[inline]
 pub fn thread_pointer() -> *mut u8 {
@@ -255,6 +257,8 @@ pub(crate) fn prepare_slow_path() {
 
 #[cfg(all(feature = "linux", target_os = "linux"))]
 pub(crate) mod linux {
+    pub const MMAP: u32 = linux_raw_sys::general::__NR_mmap;
+
     /// # Safety
     /// The call is sound with these arguments.
     pub unsafe fn syscall(number: usize, arguments: [usize; 6]) -> isize {

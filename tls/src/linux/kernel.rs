@@ -6,6 +6,8 @@ use core::sync::atomic::AtomicU32;
 
 pub use linux_raw_sys::{auxvec, errno, general as abi, prctl};
 
+use crate::arch::linux::{MMAP, syscall};
+
 /// Makes a system call, and makes it again if a signal interrupts it. An error is its number.
 ///
 /// # Safety
@@ -16,7 +18,7 @@ pub unsafe fn call<const N: usize>(number: u32, given: [usize; N]) -> Result<usi
     arguments[..N].copy_from_slice(&given);
     loop {
         // SAFETY: by the contract.
-        let result = unsafe { crate::arch::linux::syscall(number as usize, arguments) };
+        let result = unsafe { syscall(number as usize, arguments) };
         match result.wrapping_neg() {
             // `close` has closed the file even then.
             code if code == errno::EINTR as isize && number != abi::__NR_close => {}
@@ -30,7 +32,7 @@ pub unsafe fn call<const N: usize>(number: u32, given: [usize; N]) -> Result<usi
 pub fn map_zeroed(size: usize) -> Option<usize> {
     let (access, flags) = (abi::PROT_READ | abi::PROT_WRITE, abi::MAP_PRIVATE | abi::MAP_ANONYMOUS);
     // SAFETY: the kernel chooses an address that is not in use.
-    unsafe { call(abi::__NR_mmap, [0, size, access as usize, flags as usize, usize::MAX]) }.ok()
+    unsafe { call(MMAP, [0, size, access as usize, flags as usize, usize::MAX]) }.ok()
 }
 
 /// Sleeps while `word` holds `value`. It may return early.

@@ -17,13 +17,13 @@ const DEFAULT_ALIGNMENT: usize = 16;
 
 // Those that may throw are called only by `Flavour::attempt`.
 unsafe extern "C" {
-    #[link_name = "_Znwm"]
+    #[link_name = with_size!("_Znw", "")]
     fn operator_new(size: usize) -> *mut u8;
-    #[link_name = "_Znam"]
+    #[link_name = with_size!("_Zna", "")]
     pub(crate) fn operator_new_array(size: usize) -> *mut u8;
-    #[link_name = "_ZnwmSt11align_val_t"]
+    #[link_name = with_size!("_Znw", "St11align_val_t")]
     fn operator_new_aligned(size: usize, alignment: usize) -> *mut u8;
-    #[link_name = "_ZnamSt11align_val_t"]
+    #[link_name = with_size!("_Zna", "St11align_val_t")]
     fn operator_new_aligned_array(size: usize, alignment: usize) -> *mut u8;
     #[link_name = "_ZdlPv"]
     pub(crate) fn operator_delete(block: *mut u8);

@@ -47,7 +47,8 @@ pub unsafe trait System: 'static {
     }
 }
 
-/// What the runtime keeps for each thread: two words, or four with the feature `setjmp`.
+/// What the runtime keeps for each thread: a pointer and two counts, and two more pointers with the
+/// feature `setjmp`.
 ///
 /// It starts as all zeros, and needs no cleaning up when its thread ends.
 // The first two fields are the ABI's `__cxa_eh_globals`, which fibre libraries swap.

@@ -17,13 +17,14 @@ const MAX_RULES: usize = 48;
 pub struct Register(pub u16);
 
 impl Register {
-    /// The register's name on x86-64, aarch64 or i386, such as `rbx`.
+    /// The register's name on x86-64, aarch64, i386 or RISC-V, such as `rbx`.
     pub fn name(self, machine: Machine) -> Option<&'static str> {
         let register = gimli::Register(self.0);
         match machine {
             Machine::X86_64 => gimli::X86_64::register_name(register),
             Machine::AARCH64 => gimli::AArch64::register_name(register),
             Machine::I386 => gimli::X86::register_name(register),
+            Machine::RISCV => gimli::RiscV::register_name(register),
             _ => None,
         }
     }

@@ -8,8 +8,6 @@ use crate::cursor::RELATIVE;
 use crate::{Pointer, Region};
 
 const INDIRECT: u8 = RELATIVE | dw::DW_EH_PE_indirect.0;
-/// How code with fixed addresses names its personality routine and its LSDA.
-const ABSOLUTE: u8 = dw::DW_EH_PE_udata4.0;
 
 pub(crate) struct UsualFde<'a> {
     pub(crate) function: u64,
@@ -34,7 +32,7 @@ impl<'a> UsualFde<'a> {
         let (parameters, initial_instructions, personality, lsda, instructions) =
             match (record(region, cie)?, fde) {
                 (
-                    &[0, 0, 0, 0, 1, b'z', b'R', 0, a, b, c, 1, RELATIVE, ref initial @ ..],
+                    &[0, 0, 0, 0, 1 | 3, b'z', b'R', 0, a, b, c, 1, RELATIVE, ref initial @ ..],
                     [0, rest @ ..],
                 ) => ([a, b, c], initial, None, 0, rest),
                 (
@@ -43,7 +41,7 @@ impl<'a> UsualFde<'a> {
                         0,
                         0,
                         0,
-                        1,
+                        1 | 3,
                         b'z',
                         b'P',
                         b'L',
@@ -53,17 +51,19 @@ impl<'a> UsualFde<'a> {
                         b,
                         c,
                         7,
-                        routine @ (INDIRECT | ABSOLUTE),
+                        routine,
                         _,
                         _,
                         _,
                         _,
-                        lsda @ (RELATIVE | ABSOLUTE),
+                        lsda,
                         RELATIVE,
                         ref initial @ ..,
                     ],
                     [4, _, _, _, _, rest @ ..],
-                ) => {
+                ) if (routine == INDIRECT || is_absolute(region, routine))
+                    && (lsda == RELATIVE || is_absolute(region, lsda)) =>
+                {
                     let place = pointer(region, cie.wrapping_add(19), routine)
                         .filter(|&place| place != 0)?;
                     let routine = if routine == INDIRECT {
@@ -81,8 +81,8 @@ impl<'a> UsualFde<'a> {
                 }
                 _ => return None,
             };
-        // Otherwise an alignment has more than one byte, and the rest is not where it seemed to be.
-        (parameters[0] | parameters[1] < 0x80).then_some(())?;
+        // Otherwise a parameter has more than one byte, and the rest is not where it seemed to be.
+        (parameters[0] | parameters[1] | parameters[2] < 0x80).then_some(())?;
         let size = size.try_into().ok()?;
         Some(Self {
             function,
@@ -101,6 +101,13 @@ impl<'a> UsualFde<'a> {
     }
 }
 
+/// Whether this is how code with fixed addresses names its personality routine and its LSDA.
+#[inline(always)]
+fn is_absolute(region: Region<'_>, encoding: u8) -> bool {
+    encoding == dw::DW_EH_PE_udata4.0
+        || encoding == dw::DW_EH_PE_absptr.0 && region.word_size() == 4
+}
+
 /// All that follows the length of a record.
 #[inline(always)]
 fn record(region: Region<'_>, address: u64) -> Option<&[u8]> {
@@ -112,8 +119,8 @@ fn record(region: Region<'_>, address: u64) -> Option<&[u8]> {
 #[inline(always)]
 fn pointer(region: Region<'_>, place: u64, encoding: u8) -> Option<u64> {
     let value = u32::from_le_bytes(region.array(place).ok()?);
-    Some(match (value, encoding) {
-        (0, _) | (_, ABSOLUTE) => value.into(),
-        _ => region.add(place, value as i32 as u64),
+    Some(match value == 0 || is_absolute(region, encoding) {
+        true => value.into(),
+        false => region.add(place, value as i32 as u64),
     })
 }

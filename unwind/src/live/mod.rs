@@ -33,6 +33,9 @@ use crate::{Pointer, Region};
 use cache::Cache;
 use tables::{Stamp, Tables};
 
+/// The size of an address, and of a register.
+const WORD: usize = size_of::<usize>();
+
 /// The slots of an unwinder of a little over 2 MiB.
 pub const DEFAULT_CACHE_SLOTS: usize = (2 << 20) / cache::SLOT_SIZE;
 
@@ -43,7 +46,7 @@ pub const DEFAULT_CACHE_SLOTS: usize = (2 << 20) / cache::SLOT_SIZE;
 /// it is used.
 ///
 /// `SLOTS` is how many return addresses the cache holds: zero, or a power of two from 32 up. A slot
-/// takes 72 bytes on x86-64 and 136 on aarch64.
+/// takes 72 bytes on x86-64 and i386, and 136 on aarch64 and riscv64.
 #[repr(C)]
 pub struct Unwinder<T, const SLOTS: usize = DEFAULT_CACHE_SLOTS> {
     // In this order, a program that throws from few places touches one page.
@@ -73,7 +76,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// What is at `address` stays loaded.
     #[inline(always)]
-    unsafe fn is_current(&self, address: u64, stamp: Stamp) -> bool {
+    unsafe fn is_current(&self, address: usize, stamp: Stamp) -> bool {
         // SAFETY: the caller's promise is the same.
         stamp == Stamp::FOREVER || unsafe { self.ask_tables(address, stamp) }
     }
@@ -82,9 +85,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// As for [`Self::is_current`].
     #[inline(never)]
-    unsafe fn ask_tables(&self, address: u64, stamp: Stamp) -> bool {
+    unsafe fn ask_tables(&self, address: usize, stamp: Stamp) -> bool {
         // SAFETY: the caller's promise is the same.
-        stamp.is_known() && unsafe { self.tables.is_current(address as usize, stamp) }
+        stamp.is_known() && unsafe { self.tables.is_current(address, stamp) }
     }
 }
 
@@ -108,11 +111,11 @@ unsafe fn memory() -> Region<'static> {
 
 /// # Safety
 ///
-/// The eight bytes at `address` are readable.
+/// The word at `address` is readable.
 #[inline(always)]
-unsafe fn load(address: u64) -> u64 {
+unsafe fn load(address: usize) -> usize {
     // SAFETY: the caller vouches for the address.
-    unsafe { core::ptr::with_exposed_provenance::<u64>(address as usize).read_unaligned() }
+    unsafe { core::ptr::with_exposed_provenance::<usize>(address).read_unaligned() }
 }
 
 /// The address that a pointer stands for, or zero.
@@ -121,11 +124,11 @@ unsafe fn load(address: u64) -> u64 {
 ///
 /// The pointer is from the tables of code that is loaded.
 #[inline(always)]
-unsafe fn follow(pointer: Option<Pointer>) -> u64 {
+unsafe fn follow(pointer: Option<Pointer>) -> usize {
     match pointer {
         None => 0,
-        Some(Pointer::Direct(address)) => address,
+        Some(Pointer::Direct(address)) => address as usize,
         // SAFETY: the word is part of the loaded module.
-        Some(Pointer::Indirect(word)) => unsafe { load(word) },
+        Some(Pointer::Indirect(word)) => unsafe { load(word as usize) },
     }
 }

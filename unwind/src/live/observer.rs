@@ -81,10 +81,10 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// As for [`Observer::miss`].
     #[inline(always)]
-    pub(super) unsafe fn note(&self, pc: u64, miss: Miss) {
+    pub(super) unsafe fn note(&self, pc: usize, miss: Miss) {
         if let Some(observer) = self.tables.__observer() {
             // SAFETY: the caller's promise is the same.
-            unsafe { observer.miss(pc, miss) };
+            unsafe { observer.miss(pc as u64, miss) };
         }
     }
 
@@ -96,16 +96,18 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     #[inline(always)]
     pub(super) unsafe fn note_question(
         &self,
-        pc: u64,
-        routine: impl FnOnce() -> u64,
-        exception: u64,
+        pc: usize,
+        routine: impl FnOnce() -> usize,
+        exception: usize,
     ) {
         if let Some(observer) = self.tables.__observer() {
             // SAFETY: the frame keeps its code and its routine loaded.
             unsafe {
                 let is_opaque = self.known_runtime(routine()).is_some_and(|it| it.family.is_none());
-                observer
-                    .miss(pc, if is_opaque { Miss::OpaqueRoutine } else { Miss::Asked(exception) });
+                observer.miss(
+                    pc as u64,
+                    if is_opaque { Miss::OpaqueRoutine } else { Miss::Asked(exception as u64) },
+                );
             }
         }
     }

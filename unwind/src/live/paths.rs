@@ -38,7 +38,7 @@ pub(super) trait Route {
     const KIND: u64;
 
     /// The return address that the walk is at.
-    fn start(&self) -> u64;
+    fn start(&self) -> usize;
 
     /// # Safety
     ///
@@ -181,9 +181,9 @@ impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
 
     /// Takes `route` by a path of `site`, and says whether it had one that it could follow to the end.
     #[inline(always)]
-    pub(super) fn take_path<R: Route>(&self, site: u64, route: &mut R) -> bool {
+    pub(super) fn take_path<R: Route>(&self, site: usize, route: &mut R) -> bool {
         const { assert!(SLOTS as u64 <= Entry::OWNER / Entry::PATH, "the cache has too many slots") };
-        let site = mix(R::KIND, site);
+        let site = mix(R::KIND, site as u64);
         let is_tried = |entry: &Entry<'_>| entry.bits % Entry::PATH != Entry::FAILED;
         let Some(mut entry) = self.entry(site).filter(is_tried) else { return false };
         let (mut key, mut tries, is_counted) =
@@ -235,7 +235,7 @@ impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
         let mut path = Path { next: self.path_words.as_ptr().wrapping_add(at), words: PhantomData };
         // SAFETY: `learn` put that number there, after it had written a path that starts with these two.
         let [kind, start] = unsafe { path.take::<HEADER>() };
-        (kind == R::KIND && start == route.start()).then_some(path)
+        (kind == R::KIND && start as usize == route.start()).then_some(path)
     }
 
     /// Counts a use of the site with the key `site`, whose last try had the key `last`.
@@ -269,8 +269,10 @@ impl<T, const SLOTS: usize> Unwinder<T, SLOTS> {
         let start = Self::INDEX + used;
         let room = self.path_words.get(start..).unwrap_or_default();
         let mut path = Writer { room: &room[..room.len().min(MAX_WORDS)], len: 0 };
-        let is_written =
-            path.push(&[R::KIND, route.start()]).and_then(|()| route.record(&mut path)).is_some();
+        let is_written = path
+            .push(&[R::KIND, route.start() as u64])
+            .and_then(|()| route.record(&mut path))
+            .is_some();
         if is_written {
             entry.set(entry.bits + start as u64 * Entry::PATH);
         }

@@ -8,9 +8,9 @@ use crate::{ErrorKind, Region};
 /// What a step finds out, besides the caller's registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Caller {
-    pub(crate) cfa: u64,
+    pub(crate) cfa: usize,
     /// Zero if there is no caller.
-    pub(crate) return_address: u64,
+    pub(crate) return_address: usize,
     pub(crate) signed: bool,
 }
 
@@ -20,7 +20,7 @@ pub(crate) fn evaluate<const N: usize>(
     abi: &Abi,
     columns: &Columns<N>,
     (region, bases): (Region<'_>, &Bases),
-    registers: &mut [u64],
+    registers: &mut [usize],
     thread: &dyn Thread,
 ) -> Result<Caller, ErrorKind> {
     let registers = registers.get_mut(..abi.registers.into()).ok_or(ErrorKind::BadRule)?;
@@ -31,13 +31,12 @@ pub(crate) fn evaluate<const N: usize>(
         let value = bytes.and_then(|bytes| expression::run(bytes, cfa, bases, registers, thread));
         value.ok_or(ErrorKind::BadExpression)
     };
-    let load = |address| thread.load(address, 8).ok_or(ErrorKind::BadRule);
+    let load = |address| thread.load(address, abi.word).ok_or(ErrorKind::BadRule);
     let head = &columns.head;
     let cfa = match head.cfa_expression {
         Some((len, offset)) => run(len, offset, None)?,
-        None => {
-            read(head.cfa_register.ok_or(ErrorKind::BadRule)?)?.wrapping_add_signed(head.cfa_offset)
-        }
+        None => read(head.cfa_register.ok_or(ErrorKind::BadRule)?)?
+            .wrapping_add_signed(head.cfa_offset as isize),
     };
 
     // Every rule speaks of this frame's registers, so none changes until all are worked out.
@@ -55,8 +54,8 @@ pub(crate) fn evaluate<const N: usize>(
                 *place = if register == abi.stack_pointer.into() { cfa } else { read(register)? };
                 continue;
             }
-            Packed::AtOffset(offset) => load(cfa.wrapping_add_signed(offset.into()))?,
-            Packed::IsOffset(offset) => cfa.wrapping_add_signed(offset.into()),
+            Packed::AtOffset(offset) => load(cfa.wrapping_add_signed(offset as isize))?,
+            Packed::IsOffset(offset) => cfa.wrapping_add_signed(offset as isize),
             Packed::InRegister(other) => read(other)?,
             Packed::AtExpression(len, offset) => load(run(len, offset, Some(cfa))?)?,
             Packed::IsExpression(len, offset) => run(len, offset, Some(cfa))?,

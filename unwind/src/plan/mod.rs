@@ -1,5 +1,5 @@
 //! What to do about a frame, worked out from its tables. All of it is safe: an architecture is an
-//! [`Abi`] and memory is a [`Thread`], so any architecture is tested on any host.
+//! [`Abi`] and memory is a [`Thread`], so a 64-bit host can test any architecture.
 
 pub(crate) mod abi;
 #[cfg(any(test, fuzzing))]

@@ -11,31 +11,34 @@ use crate::cfi::{ADVANCE_LOC, OFFSET, OPERAND_BITS, RESTORE, UsualFde};
 /// A recipe can hold the registers that are saved in this many words below the CFA.
 const SAVE_AREA: u8 = u8::MAX;
 
-/// The recipe at `pc`, and whether the return address is signed there.
+/// The recipe at `pc`, whether the return address is signed there, and how many bytes of arguments
+/// have been pushed.
 #[inline(always)]
 pub(crate) fn usual_recipe<const WORDS: usize>(
     abi: &Abi,
     fde: &UsualFde<'_>,
     pc: u64,
-) -> Option<(Recipe<WORDS>, bool)> {
+) -> Option<(Recipe<WORDS>, bool, usize)> {
     let [code_alignment, data_alignment, column] = fde.parameters;
-    let (initial, padding) =
-        fde.initial_instructions.split_at_checked(abi.initial_instructions.len())?;
-    let is_usual = initial == abi.initial_instructions && padding.iter().all(|&nop| nop == 0);
+    let is_usual = abi.initial_instructions.iter().any(|&usual| {
+        let parts = fde.initial_instructions.split_at_checked(usual.len());
+        parts.is_some_and(|(initial, rest)| initial == usual && rest.iter().all(|&nop| nop == 0))
+    });
     (is_usual && column == abi.return_address && fde.covers(pc)).then_some(())?;
-    // These are -8 and -4, as signed LEB128.
-    let half_words = [0x78, 0x7c].iter().position(|&usual| data_alignment == usual)?;
+    // These are minus a word and minus half a word, as signed LEB128.
+    let alignments = [0x80 - abi.word, 0x80 - abi.word / 2];
+    let half_words = alignments.iter().position(|&usual| data_alignment == usual)?;
     // Where a call pushes, the initial instructions are scaled too.
     (half_words == 0 || !abi.call_pushes).then_some(())?;
 
     let mut recipe = Recipe {
         cfa_register: abi.stack_pointer,
-        cfa_offset: if abi.call_pushes { 8 } else { 0 },
+        cfa_offset: if abi.call_pushes { abi.word.into() } else { 0 },
         save_area: -i16::from(SAVE_AREA),
         saves: [0; WORDS],
     };
     let (mut signed, mut remembered, mut code) = (false, None, fde.instructions);
-    let mut distance = pc - fde.function;
+    let (mut distance, mut args_size) = (pc - fde.function, 0);
     while let Some([byte]) = take(&mut code) {
         let advance = match DwCfa(byte) {
             DwCfa(ADVANCE_LOC..OFFSET) => (byte & OPERAND_BITS).into(),
@@ -54,6 +57,7 @@ pub(crate) fn usual_recipe<const WORDS: usize>(
                     DwCfa(RESTORE..) => set(abi, &mut recipe, byte & OPERAND_BITS, 0)?,
                     dw::DW_CFA_nop => {}
                     dw::DW_CFA_def_cfa_offset => recipe.cfa_offset = number(&mut code)?,
+                    dw::DW_CFA_GNU_args_size => args_size = number(&mut code)? as usize,
                     dw::DW_CFA_def_cfa_register => [recipe.cfa_register] = take(&mut code)?,
                     dw::DW_CFA_def_cfa => {
                         ([recipe.cfa_register], recipe.cfa_offset) =
@@ -81,7 +85,8 @@ pub(crate) fn usual_recipe<const WORDS: usize>(
         let index = abi.callee_saved.iter().position(|&saved| saved == abi.return_address)?;
         (recipe.saves[index / 8] >> (index % 8 * 8)) as u8 != 0
     };
-    (has_return_address && recipe.cfa_register != abi.return_address).then_some((recipe, signed))
+    (has_return_address && recipe.cfa_register != abi.return_address)
+        .then_some((recipe, signed, args_size))
 }
 
 #[inline(always)]

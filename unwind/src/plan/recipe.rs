@@ -6,8 +6,6 @@
 use super::{Abi, Columns};
 use crate::cfi::Packed;
 
-const WORD: i64 = 8;
-
 /// How to undo a prologue, on an architecture with up to `8 * WORDS` callee-saved registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Recipe<const WORDS: usize> {
@@ -50,6 +48,7 @@ impl<const WORDS: usize> Recipe<WORDS> {
     #[inline(always)]
     fn compile<const N: usize>(abi: &Abi, columns: &Columns<N>) -> Option<Self> {
         let (head, column) = (&columns.head, u16::from(abi.return_address));
+        let word = i32::from(abi.word);
         let (base, Packed::AtOffset(return_address)) =
             (head.cfa_register?, columns.rule(abi, column))
         else {
@@ -58,7 +57,7 @@ impl<const WORDS: usize> Recipe<WORDS> {
         if columns.is_signal_frame
             || head.cfa_expression.is_some()
             || columns.return_address != column
-            || abi.call_pushes && i64::from(return_address) != -WORD
+            || abi.call_pushes && return_address != -word
             || base >= abi.registers.into()
             || base == column
         {
@@ -71,8 +70,8 @@ impl<const WORDS: usize> Recipe<WORDS> {
             let is_callee_saved = abi.callee_saved.iter().any(|&saved| register == saved.into());
             match columns.rules[index] {
                 Packed::SameValue | Packed::Undefined => {}
-                Packed::AtOffset(offset) if is_callee_saved && offset % WORD as i32 == 0 => {
-                    lowest = lowest.min(offset / WORD as i32);
+                Packed::AtOffset(offset) if is_callee_saved && offset % word == 0 => {
+                    lowest = lowest.min(offset / word);
                 }
                 _ if register == column && abi.call_pushes => {}
                 _ => return None,
@@ -82,7 +81,7 @@ impl<const WORDS: usize> Recipe<WORDS> {
         let mut saves = [0; WORDS];
         for (index, &register) in abi.callee_saved.iter().enumerate() {
             if let Packed::AtOffset(offset) = columns.rule(abi, register.into()) {
-                let distance = u8::try_from(offset / WORD as i32 - i32::from(save_area)).ok()?;
+                let distance = u8::try_from(offset / word - i32::from(save_area)).ok()?;
                 saves[index / 8] |= u64::from(distance) << (index % 8 * 8);
             }
         }
@@ -92,21 +91,32 @@ impl<const WORDS: usize> Recipe<WORDS> {
 
     /// The stack pointer is passed apart from the rest, so that a walk can keep it in a register.
     #[inline(always)]
-    pub(crate) fn cfa(&self, abi: &Abi, stack_pointer: u64, registers: &[u64]) -> u64 {
+    pub(crate) fn cfa(&self, abi: &Abi, stack_pointer: usize, registers: &[usize]) -> usize {
         let base = if self.cfa_register == abi.stack_pointer {
             stack_pointer
         } else {
             // A branch, not a conditional move: a load would lengthen the path from frame to frame.
             registers[usize::from(self.cfa_register)]
         };
-        base.wrapping_add_signed(self.cfa_offset.into())
+        base.wrapping_add_signed(self.cfa_offset as isize)
     }
 
     /// Each register that has been saved, as its index among the callee-saved, and its offset from the CFA.
     pub(crate) fn saved(&self, abi: &Abi) -> impl Iterator<Item = (usize, i32)> {
         let word = |index: usize| i32::from((self.saves[index / 8] >> (index % 8 * 8)) as u8);
         let saved = (0..abi.callee_saved.len()).filter(move |&index| word(index) != 0);
-        saved.map(move |index| (index, (i32::from(self.save_area) + word(index)) * WORD as i32))
+        let size = i32::from(abi.word);
+        saved.map(move |index| (index, (i32::from(self.save_area) + word(index)) * size))
+    }
+
+    /// The same for a frame of `size` bytes, which has already restored whatever it saved below that.
+    #[cold]
+    pub(crate) fn within(mut self, abi: &Abi, size: usize) -> Self {
+        let is_popped = |&(_, offset): &(_, i32)| (offset as isize) < -(size as isize);
+        for (index, _) in { self }.saved(abi).filter(is_popped) {
+            self.saves[index / 8] &= !(0xff << (index % 8 * 8));
+        }
+        self
     }
 
     /// Restores the saved registers, and gives the return address. The caller's stack pointer is
@@ -115,25 +125,25 @@ impl<const WORDS: usize> Recipe<WORDS> {
     pub(crate) fn restore(
         &self,
         abi: &Abi,
-        cfa: u64,
-        registers: &mut [u64],
-        load: impl Fn(u64) -> u64,
-    ) -> u64 {
+        cfa: usize,
+        registers: &mut [usize],
+        load: impl Fn(usize) -> usize,
+    ) -> usize {
+        let size = usize::from(abi.word);
         // This loop unrolls into stores at fixed addresses, which hold up no later load.
-        let area = cfa.wrapping_add_signed(i64::from(self.save_area) * WORD);
+        let area = cfa.wrapping_add_signed(isize::from(self.save_area) * size as isize);
         for (&saves, numbers) in self.saves.iter().zip(abi.callee_saved.chunks(8)) {
             if saves != 0 {
                 for (index, &number) in numbers.iter().enumerate() {
-                    let word = u64::from((saves >> (8 * index)) as u8);
+                    let word = usize::from((saves >> (8 * index)) as u8);
                     if word != 0 {
-                        registers[usize::from(number)] =
-                            load(area.wrapping_add(word * WORD as u64));
+                        registers[usize::from(number)] = load(area.wrapping_add(word * size));
                     }
                 }
             }
         }
         if abi.call_pushes {
-            load(cfa.wrapping_add_signed(-WORD))
+            load(cfa.wrapping_sub(size))
         } else {
             registers[usize::from(abi.return_address)]
         }

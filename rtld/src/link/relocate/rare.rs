@@ -2,7 +2,7 @@
 //! undefined functions, thread-local variables and copies.
 
 use underpin_elf::{Binding, Machine, Relocation, RelocationKind, Symbol, SymbolKind, Vaddr};
-use underpin_tls::Descriptor;
+use underpin_tls::{Descriptor, TlsIndex};
 
 use super::finish::Action;
 use super::{Pass, WORD, addend, holds_address, read, write};
@@ -87,10 +87,24 @@ impl Pass<'_, '_> {
     ) -> Result<(), ErrorKind> {
         use RelocationKind::{
             Absolute32, Copy, PcRelative32, Size, TlsDescriptor, TlsModule, TlsOffset, TlsStatic,
+            TlsStaticNegated,
         };
         match (relocation.kind, target) {
-            (TlsModule | TlsOffset | TlsStatic | TlsDescriptor, _) => {
+            (TlsModule | TlsOffset | TlsStatic | TlsStaticNegated | TlsDescriptor, _) => {
                 self.apply_tls(relocation, target)
+            }
+            // It is a whole word, which may wrap round.
+            (PcRelative32, _) if WORD == 4 => {
+                let (place, address) =
+                    (self.place(relocation.address, WORD)?, self.address_of(relocation, target)?);
+                // SAFETY: `place` is checked, and nothing else uses the object yet.
+                unsafe {
+                    write(
+                        place,
+                        address.wrapping_add(addend(relocation, place)).wrapping_sub(place),
+                    )
+                };
+                Ok(())
             }
             (Absolute32 | PcRelative32, _) => {
                 let place = self.place(relocation.address, 4)?;
@@ -137,6 +151,11 @@ impl Pass<'_, '_> {
         let place = self.place(relocation.address, size)?;
         // SAFETY: `place` is checked. In a REL table, a descriptor has its addend in its second word.
         let mut offset = unsafe { addend(relocation, place + size - WORD) }.cast_signed();
+        // Its addend is added after the rest has been negated. Only 32-bit architectures have it.
+        let is_negated = WORD == 4 && relocation.kind == RelocationKind::TlsStaticNegated;
+        if is_negated {
+            offset = offset.wrapping_neg();
+        }
         let module = match target {
             // A local symbol may be a section's rather than a variable's.
             Target::Symbol(definer, symbol)
@@ -167,14 +186,21 @@ impl Pass<'_, '_> {
                 (RelocationKind::TlsStatic, Some(module)) => {
                     write(place, module.thread_pointer_offset()?.wrapping_add(offset))
                 }
+                (_, Some(module)) if is_negated => write(
+                    place,
+                    module.thread_pointer_offset()?.wrapping_add(offset).wrapping_neg(),
+                ),
+                (RelocationKind::TlsOffset, _) => {
+                    write(place, offset.wrapping_sub_unsigned(TlsIndex::OFFSET_BIAS))
+                }
                 _ => write(place, offset),
             }
         }
         Ok(())
     }
 
-    /// Sets a slot up as for lazy binding: it leads back into the PLT, which calls the third word of
-    /// the GOT with the second. False if the object was not linked to allow that.
+    /// Sets a slot up as for lazy binding: it leads back into the PLT, which calls one word of
+    /// the GOT with another. False if the object was not linked to allow that.
     #[cold]
     fn leave_for_first_call(&mut self, slot: Vaddr) -> Result<bool, ErrorKind> {
         let (object, place) = (self.object, self.place(slot, WORD)?);
@@ -190,13 +216,12 @@ impl Pass<'_, '_> {
         else {
             return Ok(false);
         };
-        let header = self.place(got.offset(WORD as u64), 2 * WORD)?;
+        let first = arch::PLT_WORDS[0].min(arch::PLT_WORDS[1]);
+        let header = self.place(got.offset((first * WORD) as u64), 2 * WORD)?;
+        let words = [object.address(), arch::lazy_trampoline::<Object> as *const () as usize];
         // SAFETY: both places are checked, and nothing else uses the object yet.
         unsafe {
-            write(
-                header,
-                [object.address(), arch::lazy_trampoline::<Object> as *const () as usize],
-            );
+            write(header, arch::PLT_WORDS.map(|word| words[word - first]));
             write(place, stub);
         }
         Ok(true)

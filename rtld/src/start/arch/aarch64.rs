@@ -2,6 +2,8 @@
 
 use core::arch::asm;
 
+use crate::state::Object;
+
 /// The body of `_start`. Until it has applied the interpreter's own relocations, no pointer in the
 /// interpreter's data is valid, and the compiler may use one anywhere: hence assembly.
 #[doc(hidden)]
@@ -50,6 +52,25 @@ macro_rules! __start_instructions {
         )
     };
 }
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __architecture_symbols {
+    () => {};
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __indirect_relocations {
+    ($bound:literal) => {
+        concat!("__rela_iplt_", $bound)
+    };
+}
+
+/// # Safety
+///
+/// There is nothing to uphold on this architecture.
+pub unsafe fn prepare_to_run(_program: &Object) {}
 
 /// Starts a program as the kernel would have, with the function that it is to call at exit in `x0`.
 ///

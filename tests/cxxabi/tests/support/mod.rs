@@ -107,7 +107,7 @@ pub fn compare_cases(ours: &Path, theirs: &Path) {
 /// The global symbols that a file defines.
 pub fn symbols(file: &Path, flags: &[&str]) -> BTreeSet<String> {
     let listing =
-        Run::host(Target::CURRENT.gnu_tool("nm")).args(["--defined-only", "--extern-only", "-j"]);
+        Run::host(Target::tested().gnu_tool("nm")).args(["--defined-only", "--extern-only", "-j"]);
     listing.args(flags).arg(file).stdout().lines().map(str::to_owned).collect()
 }
 
@@ -119,6 +119,7 @@ pub fn assert_has_symbols_of(libsupcxx: &Path) {
     let left_out = [
         ".o:",
         "DW.ref",
+        "get_pc_thunk",
         "_concurrence",
         "_terminate_handlerE",
         "_unexpected_handlerE",

@@ -1,5 +1,5 @@
 //! A [`Platform`] made of Linux system calls, so that the hobby OS's programs also run with no
-//! emulator, and on aarch64. It ends the process if it is given anything that is not whole pages.
+//! emulator, and on other architectures. It ends the process if it is given anything that is not whole pages.
 //!
 //! | Environment variable | Effect |
 //! |---|---|
@@ -20,7 +20,7 @@ use underpin_rtld::{
     Access, File, FileIdentity, FileStatus, MapRequest, OsError, Placement, Platform,
 };
 
-// `fixtures/linux/linux.c` has these. A negative result is an error number.
+// `fixtures/linux/linux.c` has these. A small negative result is an error number.
 unsafe extern "C" {
     fn linux_open(path: *const u8) -> isize;
     safe fn linux_close(file: usize);
@@ -99,10 +99,12 @@ impl Linux {
             return Err(OsError::OutOfMemory);
         }
         match call() {
-            result @ 0.. => Ok(result as usize),
             -2 => Err(OsError::NotFound),
             -12 => Err(OsError::OutOfMemory),
-            error => Err(OsError::Other { code: -error as i32, meaning: "Linux refused" }),
+            error @ -4095..0 => {
+                Err(OsError::Other { code: -error as i32, meaning: "Linux refused" })
+            }
+            result => Ok(result as usize),
         }
     }
 
@@ -171,7 +173,7 @@ unsafe impl Platform for Linux {
             linux_raise();
         }
         // qemu-user would overflow.
-        if size >> 40 != 0 {
+        if size as u64 >> 40 != 0 {
             return Err(OsError::OutOfMemory);
         }
         // SAFETY: the request replaces nothing, and the pages can be written.

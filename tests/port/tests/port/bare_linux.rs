@@ -8,6 +8,7 @@ use crate::support::Linking::{Dynamic, Static};
 use crate::support::cases::{demo_files, demo_output};
 use crate::support::linux::Linux;
 use crate::support::{Ended, System, example};
+use underpin_elf::Header;
 use xtask::paths::{self, Scratch};
 use xtask::{Fixture, Run, Target, fixture_path};
 
@@ -66,12 +67,12 @@ fn interpreter_with_no_options_starts_a_program() {
 
 #[test]
 fn what_cannot_be_placed_is_not_started() {
-    const TYPE_OF_FIRST_SEGMENT: usize = 64;
     const PT_PHDR: u8 = 6;
     let (userland, scratch) = (Linux::PLAIN.userland(), Scratch::new("no-phdr"));
     let hello = userland.program("hello", Dynamic).link_arg("-pie");
     let mut bytes = paths::read(hello.source(example("programs/hello.cpp")).build());
-    assert_eq!(std::mem::take(&mut bytes[TYPE_OF_FIRST_SEGMENT]), PT_PHDR);
+    let first_segment = Header::parse(&bytes).unwrap().program_headers().unwrap().start;
+    assert_eq!(std::mem::take(&mut bytes[first_segment as usize]), PT_PHDR);
     for (bytes, cause) in
         [(bytes, "its PT_PHDR is missing"), (paths::read(&userland.ld), "not a program")]
     {
@@ -87,7 +88,7 @@ fn static_program_holds_no_loader() {
     let userland = Linux::PLAIN.userland();
     let hello = userland.program("hello", Static).source(example("programs/hello.cpp")).build();
     let relocates = |file: &Path| {
-        let symbols = Run::host(Target::CURRENT.gnu_tool("nm")).arg("-C").arg(file).stdout();
+        let symbols = Run::host(Target::tested().gnu_tool("nm")).arg("-C").arg(file).stdout();
         symbols.contains("underpin_rtld::link::relocate")
     };
     assert!(relocates(&userland.ld) && !relocates(&hello));

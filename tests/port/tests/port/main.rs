@@ -1,5 +1,6 @@
 //! Porting, as far as it can be tested with no emulator of a whole machine.
 
+mod architecture;
 mod bare_linux;
 #[path = "../support/mod.rs"]
 mod support;

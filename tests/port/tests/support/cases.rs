@@ -134,7 +134,8 @@ pub fn libstdcxx_goes_on_top_of_the_runtime(system: &dyn System) {
         let strings =
             system.userland().program("strings", linking).source(example("programs/strings.cpp"));
         // On aarch64, libstdc++ calls libgcc for its atomic operations.
-        let archives = ["libstdc++.a", "libgcc.a"].map(|name| Target::CURRENT.system_library(name));
+        let archives =
+            ["libstdc++.a", "libgcc.a"].map(|name| Target::tested().system_library(name));
         let strings = strings.link_args(archives).build();
         expect(
             system.run(&strings, &[], &[]),

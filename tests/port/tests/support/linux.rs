@@ -50,9 +50,9 @@ impl Linux {
 
     /// Copying and mapping, with each page size of the architecture.
     pub fn all() -> impl Iterator<Item = Self> {
-        let sizes: &[usize] = match Target::CURRENT {
-            Target::X86_64 => &[4 << 10],
+        let sizes: &[usize] = match Target::tested() {
             Target::Aarch64 => &[4 << 10, 16 << 10, 64 << 10],
+            _ => &[4 << 10],
         };
         let both = |&page_size| [false, true].map(|maps| Self { page_size, maps, ..Self::PLAIN });
         sizes.iter().flat_map(both)
@@ -82,7 +82,7 @@ impl System for Linux {
         for library in libraries.iter().map(PathBuf::as_path).chain(USERLAND.libraries()) {
             link(library);
         }
-        let mut run = match Target::CURRENT.emulator() {
+        let mut run = match Target::tested().emulator() {
             Some([qemu, ..]) => {
                 Run::host(qemu).arg("-p").arg(self.page_size.to_string()).arg(link(program))
             }

@@ -6,7 +6,7 @@
 pub mod cases;
 pub mod hobby_os;
 pub mod linux;
-mod rust;
+pub mod rust;
 mod userland;
 
 use std::path::{Path, PathBuf};

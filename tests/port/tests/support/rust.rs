@@ -1,11 +1,10 @@
 //! Builds the Rust parts of a userland, each as a static library.
 
-use std::env;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use xtask::{Run, Target, paths};
+use xtask::{Outcome, Run, Target, paths};
 
 use super::example;
 
@@ -13,8 +12,9 @@ use super::example;
 /// Cargo's settings: sanitisers and coverage would break code that has no libc.
 fn cargo(subcommand: &str, folder: &str) -> (Run, PathBuf) {
     let target_dir = paths::output(folder);
-    let cross = (Target::CURRENT != Target::X86_64).then(|| Target::CURRENT.triple());
-    let cargo = Run::host(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+    let cross = (Target::tested() != Target::X86_64).then(|| Target::tested().triple());
+    let (cargo, settings) = Target::tested().cargo();
+    let cargo = (settings.into_iter().fold(Run::host(cargo), |run, (name, to)| run.env(name, to)))
         .args([subcommand, "--quiet", "--release"])
         .args(cross.iter().flat_map(|triple| ["--target", triple]))
         .env("CARGO_TARGET_DIR", &target_dir)
@@ -43,12 +43,20 @@ fn build_example(packages: &str) -> PathBuf {
 
 /// An example of `tests/port/bare`, with the profile of the hobby OS.
 pub fn of_bare_linux(name: &str) -> PathBuf {
+    let (cargo, results) = for_bare_linux();
+    cargo.args(["--package=tests-port-bare", "--crate-type=staticlib", "--example", name]).stdout();
+    results.join(format!("examples/lib{name}.a"))
+}
+
+/// What comes of building the loader for use inside a glibc process.
+pub fn hosted_loader() -> Outcome {
+    let hosted = ["--package=underpin-rtld", "--no-default-features", "--features=hosted"];
+    for_bare_linux().0.args(hosted).outcome()
+}
+
+fn for_bare_linux() -> (Run, PathBuf) {
     let (cargo, results) = cargo("rustc", "port/bare");
     let profile = ["panic='abort'", "opt-level='z'", "lto='fat'", "codegen-units=1"];
-    cargo
-        .args(profile.map(|setting| format!("--config=profile.release.{setting}")))
-        .args(["--package=tests-port-bare", "--crate-type=staticlib", "--example", name])
-        .dir(paths::root())
-        .stdout();
-    results.join(format!("examples/lib{name}.a"))
+    let profile = profile.map(|setting| format!("--config=profile.release.{setting}"));
+    (cargo.args(profile).dir(paths::root()), results)
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use xtask::{Fixture, Target, paths};
+use xtask::{Fixture, Target, fixture_path, paths};
 
 use super::{example, rust};
 
@@ -52,6 +52,7 @@ impl Port {
         let folders = [underpin, example("libc/include"), self.os_header.clone()];
         fixture
             .flags(["-O2", "-Wall", "-Werror", "-nostdlib", "-fno-stack-protector"])
+            .flag("-fasynchronous-unwind-tables")
             .flags(folders.iter().flat_map(|folder| ["-I".as_ref(), folder.as_os_str()]))
             .link_arg("-Wl,--no-as-needed,--gc-sections,--strip-debug,-z,noexecstack")
     }
@@ -84,7 +85,7 @@ impl Port {
 }
 
 fn toolchain(name: &str) -> PathBuf {
-    Target::CURRENT.system_library(name)
+    Target::tested().system_library(name)
 }
 
 impl Userland {
@@ -149,6 +150,11 @@ impl Userland {
     /// The example's `libforged.so`.
     pub fn forged(&self) -> &Path {
         self.forged.get_or_init(|| {
+            // objforge has not been ported, so there the shape is an ordinary C++ object.
+            if Target::tested().is_port() {
+                let library = self.library("libforged.so").flag("-I").flag(example("programs"));
+                return library.source(fixture_path!("square.cpp")).build();
+            }
             let archive = rust::forged();
             let library =
                 self.port.rust_library("libforged.so", archive, &example("forged/exports.map"));

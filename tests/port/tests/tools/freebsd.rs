@@ -10,7 +10,7 @@ fn for_freebsd(fixture: Fixture, source: &str, flags: &[&str]) -> std::path::Pat
     let lld = tool::require("ld.lld-19", "lld-19");
     let file = fixture
         .compiler(Compiler::Clang)
-        .flag(format!("--target={}-unknown-freebsd14", Target::CURRENT.name()))
+        .flag(format!("--target={}-unknown-freebsd14", Target::tested().name()))
         .flags(["-ffreestanding", "-Wno-unused-command-line-argument"])
         .flags(flags)
         .link_arg(format!("--ld-path={}", lld.display()))
@@ -23,9 +23,9 @@ fn for_freebsd(fixture: Fixture, source: &str, flags: &[&str]) -> std::path::Pat
 #[test]
 fn freebsd_objects_load_and_use_their_tls() {
     let userland = Linux::PLAIN.userland();
-    let dialects: &[&[&str]] = match Target::CURRENT {
+    let dialects: &[&[&str]] = match Target::tested() {
         Target::X86_64 => &[&[], &["-mtls-dialect=gnu2"]],
-        Target::Aarch64 => &[&[]],
+        _ => &[&[]],
     };
     for flags in dialects {
         let libraries = ["linked", "opened"].map(|name| {

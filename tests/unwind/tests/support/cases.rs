@@ -44,8 +44,12 @@ fn has_peer(program: Program, build: Build, case: &str) -> bool {
     // A later libgcc has names for processors that the one which we link does not know.
     const NEWER_IN_GCC_16: &str = "old_programs_find_the_cpu_type_and_subtype";
     let differs = BROKEN_IN_GCC_16.contains(&case) || case == NEWER_IN_GCC_16;
+    // glibc for RISC-V starts a thread in a function that has no FDE, and ours says so.
+    if case == "uncaught_exception_on_a_thread_terminates" && Target::tested() == Target::Riscv64 {
+        return false;
+    }
     match program {
-        Program::LlvmJit | Program::LlvmCursor => Target::CURRENT == Target::X86_64,
+        Program::LlvmJit | Program::LlvmCursor => Target::tested() == Target::X86_64,
         _ => build.compiler != Compiler::NewestGcc || !differs,
     }
 }
@@ -60,7 +64,7 @@ fn cases_of(program: Program) -> Vec<Case> {
     let text: Vec<u8> = program.sources().iter().flat_map(paths::read).collect();
     let case = |line: &str| {
         let (kind, rest) = line.strip_prefix("CASE")?.split_once('(')?;
-        let exists = kind != "_OURS_ON_X86_64" || Target::CURRENT == Target::X86_64;
+        let exists = kind != "_OURS_ON_X86_64" || Target::tested() == Target::X86_64;
         let name = rest.split_once(')')?.0.to_owned();
         exists.then_some(Case { name, compared: kind.is_empty() })
     };

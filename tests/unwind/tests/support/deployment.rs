@@ -43,6 +43,11 @@ pub enum Deployment {
 }
 
 impl Deployment {
+    /// How most programs get ours. A port has only the static library.
+    pub fn usual() -> Self {
+        if Target::tested().is_port() { Self::Archive } else { Self::LibraryPath }
+    }
+
     /// Whether the program has no shared libraries.
     pub fn is_static(self) -> bool {
         matches!(self, Self::SystemStatic | Self::SystemStaticPie | Self::Static | Self::StaticPie)
@@ -95,7 +100,7 @@ impl Deployment {
     pub fn adopt(self, program: PathBuf) -> Executable {
         let run = match self {
             Self::LoaderCommand => {
-                Run::new(Target::CURRENT.system_library("ld-linux-x86-64.so.2")).arg(program)
+                Run::new(Target::tested().system_library("ld-linux-x86-64.so.2")).arg(program)
             }
             _ => Run::new(program),
         };

@@ -29,7 +29,7 @@ pub(super) fn trials_of(
             let program = build.apply(Fixture::program("generated")).link_args(build.link_flags);
             let program = program.flags(["-w", "-I"]).flag(fixture_path!("generated"));
             let program = program.generated("generated.cpp", &source(seed));
-            let ours = Deployment::LibraryPath.link(program.clone());
+            let ours = Deployment::usual().link(program.clone());
             ours.agrees_with(&Deployment::System.link(program), &[]).map_err(Failed::from)
         })
     };

@@ -12,6 +12,7 @@ fn libgcc_s() -> PathBuf {
     let (name, platform) = match Target::CURRENT {
         Target::X86_64 => ("libgcc-16", "--platform=linux-64"),
         Target::Aarch64 => ("libgcc-16-aarch64", "--platform=linux-aarch64"),
+        port => panic!("there is no shared unwinder for {}", port.name()),
     };
     tool::conda_forge(name, &[platform, "--no-deps", "libgcc=16"]).join("lib/libgcc_s.so.1")
 }

@@ -31,10 +31,18 @@ impl Build {
 
     /// Gives `fixture` this compiler, these flags and the shared headers.
     pub fn apply(self, fixture: Fixture) -> Fixture {
-        let architecture = format!("arch/{}", Target::CURRENT.name());
+        let architecture = format!("arch/{}", Target::tested().name());
         let includes = [fixture_path!("support"), fixture_path!(architecture)];
         let includes = includes.iter().flat_map(|folder| ["-I".as_ref(), folder.as_os_str()]);
-        fixture.compiler(self.compiler).flags(self.flags).flag("-pthread").flags(includes)
+        // Before release 13, GCC for RISC-V makes these only when it is asked.
+        let tables =
+            (Target::tested() == Target::Riscv64).then_some("-fasynchronous-unwind-tables");
+        fixture
+            .compiler(self.compiler)
+            .flags(self.flags)
+            .flag("-pthread")
+            .flags(includes)
+            .flags(tables)
     }
 
     /// A shared library of these sources.
@@ -80,11 +88,11 @@ impl Build {
 
 /// Linux gives a library the addresses that the last one freed. qemu-user must be asked for them.
 fn preferred_address(address: u32) -> Option<String> {
-    Target::CURRENT.emulator().map(|_| format!("-Wl,-Ttext-segment={address:#x}"))
+    Target::tested().emulator().map(|_| format!("-Wl,-Ttext-segment={address:#x}"))
 }
 
 fn source_path(source: &str) -> PathBuf {
-    fixture_path!(source.replace("ARCH", Target::CURRENT.name()))
+    fixture_path!(source.replace("ARCH", Target::tested().name()))
 }
 
 /// How the two variants of a plugin are linked.
@@ -211,8 +219,11 @@ impl Program {
             Self::LlvmJit => vec!["llvm/registration.cpp"],
             Self::LlvmCursor => vec!["llvm/cursor.cpp"],
         };
-        match (self, Target::CURRENT) {
+        match (self, Target::tested()) {
             (Self::Cache, Target::X86_64) => names.push("arch/x86_64/stepping.S"),
+            (Self::Cache, Target::I386) => {
+                names.extend(["arch/i386/stepping.S", "arch/i386/memory.c"])
+            }
             (Self::Helpers, Target::X86_64) => names.push("arch/x86_64/cpu_model.cpp"),
             (Self::Helpers, Target::Aarch64) => names.push("arch/aarch64/helpers.cpp"),
             _ => {}
@@ -261,25 +272,25 @@ impl Program {
 
 /// LLVM's unwinder, to link with. For aarch64 there is only ours.
 pub fn libunwind() -> PathBuf {
-    match Target::CURRENT {
+    match Target::tested() {
         Target::X86_64 => tool::require_file("/usr/lib/llvm-19/lib/libunwind.so.1", "libunwind-19"),
-        Target::Aarch64 => dist::libunwind().to_owned(),
+        _ => dist::libunwind().to_owned(),
     }
 }
 
 /// The Rust compiler, set to build `source` for the architecture under test.
 pub fn rustc(source: &str, output: &Path) -> Run {
-    let linker = format!("-Clinker={}", Target::CURRENT.gnu_tool("gcc").display());
+    let linker = format!("-Clinker={}", Target::tested().gnu_tool("gcc").display());
     let rustc = Run::host(tool::require("rustc", "rustc"));
     let rustc =
-        rustc.args(["--edition=2024", "-O", &linker, "--target", &Target::CURRENT.triple()]);
+        rustc.args(["--edition=2024", "-O", &linker, "--target", &Target::tested().triple()]);
     rustc.arg(fixture_path!(source)).arg("-o").arg(output)
 }
 
 /// A static library of Rust frames: see `fixtures/rust/library.rs`.
 pub fn rust_library() -> &'static Path {
     static LIBRARY: std::sync::LazyLock<PathBuf> = std::sync::LazyLock::new(|| {
-        let folder = paths::output(format!("fixtures/rust-{}", Target::CURRENT.name()));
+        let folder = paths::output(format!("fixtures/rust-{}", Target::tested().name()));
         let library = folder.join("libframes.a");
         rustc("rust/library.rs", &library).arg("--crate-type=staticlib").stdout();
         library

@@ -1,11 +1,15 @@
 //! aarch64: the only frames of ours that an exception passes through. `x86_64.rs` describes each item.
 
 use core::arch::{asm, naked_asm};
+use core::ffi::c_int;
 
 use crate::flavour::{Outcome, tables};
 
 /// With memory tagging, each 16 bytes have their own protection.
 pub(crate) const READABLE_BLOCK: usize = 16;
+
+/// `x0` and `x1`.
+pub(crate) const LANDING_REGISTERS: [c_int; 2] = [0, 1];
 
 pub(crate) const LANDING_OFFSET: usize = 4;
 
@@ -41,9 +45,9 @@ macro_rules! __jump {
 
 #[doc(hidden)]
 #[macro_export]
-macro_rules! __result_as_argument {
-    () => {
-        "mov x0, x8\n"
+macro_rules! __return_in_memory {
+    ($target:expr) => {
+        concat!("mov x0, x8\n", $crate::__jump!($target))
     };
 }
 
@@ -128,9 +132,9 @@ pub(crate) unsafe extern "C" fn attempt(first: usize, second: usize, function: u
 
 /// # Safety
 ///
-/// The eight bytes are in a [`READABLE_BLOCK`] of which some byte is readable.
+/// The word is in a [`READABLE_BLOCK`] of which some byte is readable.
 #[inline(always)]
-pub(crate) unsafe fn load_loosely(address: *const u8) -> u64 {
+pub(crate) unsafe fn load_loosely(address: *const u8) -> usize {
     let word;
     // SAFETY: the caller vouches that the load does not fault.
     unsafe {

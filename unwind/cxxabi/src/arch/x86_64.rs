@@ -1,11 +1,15 @@
 //! x86-64: the only frames of ours that an exception passes through. A port adds one such module.
 
 use core::arch::{asm, naked_asm};
+use core::ffi::c_int;
 
 use crate::flavour::{Outcome, tables};
 
 /// Memory is readable in aligned blocks of at least this size.
 pub(crate) const READABLE_BLOCK: usize = 4096;
+
+/// The DWARF numbers of the two registers that a landing pad is given: `rax` and `rdx`.
+pub(crate) const LANDING_REGISTERS: [c_int; 2] = [0, 1];
 
 /// From the return address in [`attempt`] to its landing pad.
 pub(crate) const LANDING_OFFSET: usize = 2;
@@ -37,12 +41,13 @@ macro_rules! __jump {
     };
 }
 
-/// Assembly that makes the hidden pointer to a result the first argument. Here it already is.
+/// Assembly for a function that returns an object through a hidden pointer. `$target` gets that
+/// pointer as its only argument, and gives it back.
 #[doc(hidden)]
 #[macro_export]
-macro_rules! __result_as_argument {
-    () => {
-        ""
+macro_rules! __return_in_memory {
+    ($target:expr) => {
+        $crate::__jump!($target)
     };
 }
 
@@ -117,13 +122,13 @@ pub(crate) unsafe extern "C" fn attempt(first: usize, second: usize, function: u
     )
 }
 
-/// The eight bytes at `address`, some of which may be past the end of an object.
+/// The word at `address`, some of which may be past the end of an object.
 ///
 /// # Safety
 ///
-/// They are in a [`READABLE_BLOCK`] of which some byte is readable.
+/// It is in a [`READABLE_BLOCK`] of which some byte is readable.
 #[inline(always)]
-pub(crate) unsafe fn load_loosely(address: *const u8) -> u64 {
+pub(crate) unsafe fn load_loosely(address: *const u8) -> usize {
     let word;
     // SAFETY: the caller vouches that the load does not fault.
     unsafe {

@@ -63,7 +63,10 @@ struct Primary {
     header: Header,
 }
 
-const _: () = assert!(size_of::<Header>() == 112 && size_of::<Primary>() == 128);
+const _: () = {
+    let expected = if size_of::<usize>() == 8 { 112 } else { 80 };
+    assert!(size_of::<Header>() == expected && size_of::<Primary>() == expected + 16);
+};
 
 impl Primary {
     #[inline(always)]

@@ -12,7 +12,7 @@ macro_rules! __type_info {
             $crate::__object!(concat!("_ZTS", $name), ".asciz \"", $name, "\""),
             $crate::__object!(
                 concat!("_ZTI", $name),
-                ".8byte _ZTVN10__cxxabiv1", $kind, "E + 16, _ZTS", $name $(, ", ", $more)*
+                ".dc.a _ZTVN10__cxxabiv1", $kind, "E + ", $crate::__address_point!(), ", _ZTS", $name $(, ", ", $more)*
             ),
         )
     };
@@ -36,7 +36,7 @@ macro_rules! __class {
             $crate::__class!(type_info $name, $base),
             $crate::__object!(
                 concat!("_ZTV", $name),
-                ".8byte 0, _ZTI", $name, ", _ZN", $nested, "D1Ev, _ZN", $nested, "D0Ev" $(, ", ", $slot)*
+                ".dc.a 0, _ZTI", $name, ", _ZN", $nested, "D1Ev, _ZN", $nested, "D0Ev" $(, ", ", $slot)*
             ),
         );
     };
@@ -99,11 +99,11 @@ macro_rules! __slots {
             "_ZNK10__cxxabiv117__class_type_info11__do_upcastEPKS0_PPv, ", $own,
         )
     };
-    (derived $kind:literal) => {
+    (derived $kind:literal, $difference:literal) => {
         $crate::__slots!(class concat!(
             "_ZNK10__cxxabiv1", $kind, "11__do_upcastEPKNS_17__class_type_infoEPKvRNS1_15__upcast_resultE, ",
-            "_ZNK10__cxxabiv1", $kind, "12__do_dyncastElNS_17__class_type_info10__sub_kindEPKS1_PKvS4_S6_RNS1_16__dyncast_resultE, ",
-            "_ZNK10__cxxabiv1", $kind, "20__do_find_public_srcElPKvPKNS_17__class_type_infoES2_",
+            "_ZNK10__cxxabiv1", $kind, "12__do_dyncastE", $difference, "NS_17__class_type_info10__sub_kindEPKS1_PKvS4_S6_RNS1_16__dyncast_resultE, ",
+            "_ZNK10__cxxabiv1", $kind, "20__do_find_public_srcE", $difference, "PKvPKNS_17__class_type_infoES2_",
         ))
     };
 }
@@ -124,7 +124,7 @@ macro_rules! __fundamental_types {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __classes {
-    () => {
+    ($size:literal, $difference:literal) => {
         $crate::__fundamental_types! {
             "v" "Dn" "b" "w" "c" "a" "h" "Du" "Ds" "Di" "s" "t" "i" "j" "l" "m" "x" "y" "n" "o"
             "f" "d" "e" "Dd" "De" "Df" "Dh" "DF16_" "DF16b" "DF32_" "DF32x" "DF64_" "DF64x" "DF128_"
@@ -173,11 +173,11 @@ macro_rules! __classes {
             )],
             "17__class_type_info" ("St9type_info") [$crate::__slots!(class concat!(
                 "_ZNK10__cxxabiv117__class_type_info11__do_upcastEPKS0_PKvRNS0_15__upcast_resultE, ",
-                "_ZNK10__cxxabiv117__class_type_info12__do_dyncastElNS0_10__sub_kindEPKS0_PKvS3_S5_RNS0_16__dyncast_resultE, ",
-                "_ZNK10__cxxabiv117__class_type_info20__do_find_public_srcElPKvPKS0_S2_",
+                "_ZNK10__cxxabiv117__class_type_info12__do_dyncastE", $difference, "NS0_10__sub_kindEPKS0_PKvS3_S5_RNS0_16__dyncast_resultE, ",
+                "_ZNK10__cxxabiv117__class_type_info20__do_find_public_srcE", $difference, "PKvPKS0_S2_",
             ))],
-            "20__si_class_type_info" ("N10__cxxabiv117__class_type_infoE") [$crate::__slots!(derived "20__si_class_type_info")],
-            "21__vmi_class_type_info" ("N10__cxxabiv117__class_type_infoE") [$crate::__slots!(derived "21__vmi_class_type_info")],
+            "20__si_class_type_info" ("N10__cxxabiv117__class_type_infoE") [$crate::__slots!(derived "20__si_class_type_info", $difference)],
+            "21__vmi_class_type_info" ("N10__cxxabiv117__class_type_infoE") [$crate::__slots!(derived "21__vmi_class_type_info", $difference)],
         }
         $crate::__functions! { ".globl":
             "_ZNKSt9type_info14__is_pointer_pEv"
@@ -194,17 +194,17 @@ macro_rules! __classes {
                 => matching::catch_object_pointee,
             "_ZNK10__cxxabiv129__pointer_to_member_type_info15__pointer_catchEPKNS_17__pbase_type_infoEPPvj"
                 => matching::catch_member_pointee,
-            "_ZNK10__cxxabiv117__class_type_info20__do_find_public_srcElPKvPKS0_S2_"
-                | "_ZNK10__cxxabiv120__si_class_type_info20__do_find_public_srcElPKvPKNS_17__class_type_infoES2_"
-                | "_ZNK10__cxxabiv121__vmi_class_type_info20__do_find_public_srcElPKvPKNS_17__class_type_infoES2_"
+            "_ZNK10__cxxabiv117__class_type_info20__do_find_public_srcE" $difference "PKvPKS0_S2_"
+                | "_ZNK10__cxxabiv120__si_class_type_info20__do_find_public_srcE" $difference "PKvPKNS_17__class_type_infoES2_"
+                | "_ZNK10__cxxabiv121__vmi_class_type_info20__do_find_public_srcE" $difference "PKvPKNS_17__class_type_infoES2_"
                 => cast::find_public_source,
             "_ZNK10__cxxabiv117__class_type_info11__do_upcastEPKS0_PKvRNS0_15__upcast_resultE"
                 | "_ZNK10__cxxabiv120__si_class_type_info11__do_upcastEPKNS_17__class_type_infoEPKvRNS1_15__upcast_resultE"
                 | "_ZNK10__cxxabiv121__vmi_class_type_info11__do_upcastEPKNS_17__class_type_infoEPKvRNS1_15__upcast_resultE"
                 => cast::refuse::<S>,
-            "_ZNK10__cxxabiv117__class_type_info12__do_dyncastElNS0_10__sub_kindEPKS0_PKvS3_S5_RNS0_16__dyncast_resultE"
-                | "_ZNK10__cxxabiv120__si_class_type_info12__do_dyncastElNS_17__class_type_info10__sub_kindEPKS1_PKvS4_S6_RNS1_16__dyncast_resultE"
-                | "_ZNK10__cxxabiv121__vmi_class_type_info12__do_dyncastElNS_17__class_type_info10__sub_kindEPKS1_PKvS4_S6_RNS1_16__dyncast_resultE"
+            "_ZNK10__cxxabiv117__class_type_info12__do_dyncastE" $difference "NS0_10__sub_kindEPKS0_PKvS3_S5_RNS0_16__dyncast_resultE"
+                | "_ZNK10__cxxabiv120__si_class_type_info12__do_dyncastE" $difference "NS_17__class_type_info10__sub_kindEPKS1_PKvS4_S6_RNS1_16__dyncast_resultE"
+                | "_ZNK10__cxxabiv121__vmi_class_type_info12__do_dyncastE" $difference "NS_17__class_type_info10__sub_kindEPKS1_PKvS4_S6_RNS1_16__dyncast_resultE"
                 => cast::cast_for_libsupcxx::<S>,
         }
     };

@@ -3,7 +3,7 @@
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __language_support {
-    ($raise:literal, $reraise:literal) => {
+    ($size:literal, $difference:literal, $raise:literal, $reraise:literal) => {
         $crate::__throwing_functions! { ".globl", $raise:
             "__cxa_throw" => throw::throw::<F>,
             "__cxa_bad_cast" => throw::bad_cast::<F>,
@@ -58,7 +58,7 @@ macro_rules! __language_support {
             "_ZNKSt15__exception_ptr13exception_ptr21_M_exception_ptr_castERKSt9type_info" => pointer::cast,
         }
         ::core::arch::global_asm!(
-            $crate::__function!(".globl", "_ZSt17current_exceptionv", $crate::__result_as_argument!(), $crate::__jump!("{}")),
+            $crate::__function!(".globl", "_ZSt17current_exceptionv", $crate::__return_in_memory!("{}")),
             $crate::__object!("_ZSt7nothrow", ".byte 0"),
             sym pointer::current::<S>,
         );
@@ -71,8 +71,8 @@ macro_rules! __language_support {
             "__cxa_guard_acquire" => support::acquire_guard::<F>,
             "__cxa_guard_release" => support::release_guard::<S, true>,
             "__cxa_guard_abort" => support::release_guard::<S, false>,
-            "_ZSt11_Hash_bytesPKvmm" => support::murmur,
-            "_ZSt15_Fnv_hash_bytesPKvmm" => support::fnv,
+            "_ZSt11_Hash_bytesPKv" $size $size => support::murmur,
+            "_ZSt15_Fnv_hash_bytesPKv" $size $size => support::fnv,
             // The headers have had these inline since GCC 11.
             "_ZNSt15__exception_ptr13exception_ptrC1Ev"
                 | "_ZNSt15__exception_ptr13exception_ptrC2Ev" => pointer::construct_null,
@@ -88,23 +88,23 @@ macro_rules! __language_support {
 
         // `_Znw` is `new`, `_Zna` is `new[]`, `_Zdl` is `delete` and `_Zda` is `delete[]`.
         $crate::__throwing_functions! { ".weak", $reraise:
-            "_Znwm" => support::new::<F>,
-            "_ZnwmSt11align_val_t" => support::new_aligned::<F>,
-            "_ZnwmRKSt9nothrow_t" => support::new_or_null::<F, false, false>,
-            "_ZnamRKSt9nothrow_t" => support::new_or_null::<F, true, false>,
-            "_ZnwmSt11align_val_tRKSt9nothrow_t" => support::new_or_null::<F, false, true>,
-            "_ZnamSt11align_val_tRKSt9nothrow_t" => support::new_or_null::<F, true, true>,
+            "_Znw" $size => support::new::<F>,
+            "_Znw" $size "St11align_val_t" => support::new_aligned::<F>,
+            "_Znw" $size "RKSt9nothrow_t" => support::new_or_null::<F, false, false>,
+            "_Zna" $size "RKSt9nothrow_t" => support::new_or_null::<F, true, false>,
+            "_Znw" $size "St11align_val_tRKSt9nothrow_t" => support::new_or_null::<F, false, true>,
+            "_Zna" $size "St11align_val_tRKSt9nothrow_t" => support::new_or_null::<F, true, true>,
         }
         $crate::__functions! { ".weak":
             "_ZdlPv" | "_ZdlPvSt11align_val_t" => support::delete::<S>,
-            "_ZdlPvmSt11align_val_t" => support::delete_sized_aligned::<false>,
-            "_ZdaPvmSt11align_val_t" => support::delete_sized_aligned::<true>,
+            "_ZdlPv" $size "St11align_val_t" => support::delete_sized_aligned::<false>,
+            "_ZdaPv" $size "St11align_val_t" => support::delete_sized_aligned::<true>,
         }
         $crate::__forwarding_functions! { ".weak":
-            "_Znam" => "_Znwm",
-            "_ZnamSt11align_val_t" => "_ZnwmSt11align_val_t",
-            "_ZdaPv" | "_ZdlPvm" | "_ZdlPvRKSt9nothrow_t" => "_ZdlPv",
-            "_ZdaPvm" | "_ZdaPvRKSt9nothrow_t" => "_ZdaPv",
+            "_Zna" $size => concat!("_Znw", $size),
+            "_Zna" $size "St11align_val_t" => concat!("_Znw", $size, "St11align_val_t"),
+            "_ZdaPv" | "_ZdlPv" $size | "_ZdlPvRKSt9nothrow_t" => "_ZdlPv",
+            "_ZdaPv" $size | "_ZdaPvRKSt9nothrow_t" => "_ZdaPv",
             "_ZdaPvSt11align_val_t" | "_ZdlPvSt11align_val_tRKSt9nothrow_t" => "_ZdlPvSt11align_val_t",
             "_ZdaPvSt11align_val_tRKSt9nothrow_t" => "_ZdaPvSt11align_val_t",
             // Only the C library knows when a thread ends.

@@ -57,12 +57,41 @@ macro_rules! __export {
             type S = super::__UnderpinCxxabiSystem;
             type F = $module::$flavour<S>;
 
-            $crate::__language_support!($raise, $reraise);
-            $crate::__classes!();
+            $crate::__with_mangled_sizes!(__language_support, $raise, $reraise);
+            $crate::__with_mangled_sizes!(__classes);
             $($more)*
         }
     };
 }
+
+/// Defines the macros that depend on the size of a word. `$d` is a dollar sign.
+macro_rules! word_size {
+    ($d:tt $bytes:literal, $size:literal, $difference:literal) => {
+        /// A mangled name that has `size_t` between these two parts.
+        macro_rules! with_size {
+            ($d before:literal, $d after:literal) => { concat!($d before, $size, $d after) };
+        }
+
+        /// How far into a vtable its objects point, if it has no offsets of virtual bases.
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! __address_point {
+            () => { concat!("2 * ", $bytes) };
+        }
+
+        /// Invokes a macro with the mangled names of `size_t` and `ptrdiff_t`, and then the other arguments.
+        #[doc(hidden)]
+        #[macro_export]
+        macro_rules! __with_mangled_sizes {
+            ($d name:ident $d($d more:tt)*) => { $crate::$d name!($size, $difference $d($d more)*); };
+        }
+    };
+}
+
+#[cfg(target_pointer_width = "64")]
+word_size!($ 8, "m", "l");
+#[cfg(target_pointer_width = "32")]
+word_size!($ 4, "j", "i");
 
 /// Assembly that defines one function.
 #[doc(hidden)]
@@ -91,12 +120,12 @@ macro_rules! __object {
     };
 }
 
-/// Symbols that are Rust functions.
+/// Symbols that are Rust functions. A name may be written in several parts.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __functions {
-    ($binding:literal: $($($name:literal)|+ => $body:path,)*) => {$($(
-        ::core::arch::global_asm!($crate::__function!($binding, $name, $crate::__jump!("{}")), sym $body);
+    ($binding:literal: $($($($part:literal)+)|+ => $body:path,)*) => {$($(
+        ::core::arch::global_asm!($crate::__function!($binding, concat!($($part),+), $crate::__jump!("{}")), sym $body);
     )+)*};
 }
 
@@ -104,9 +133,9 @@ macro_rules! __functions {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __throwing_functions {
-    ($binding:literal, $raise:literal: $($($name:literal)|+ => $body:path,)*) => {$($(
+    ($binding:literal, $raise:literal: $($($($part:literal)+)|+ => $body:path,)*) => {$($(
         ::core::arch::global_asm!(
-            $crate::__function!($binding, $name, $crate::__call_and_raise!($raise)),
+            $crate::__function!($binding, concat!($($part),+), $crate::__call_and_raise!($raise)),
             body = sym $body,
             unhandled = sym terminate::because_of::<F>,
         );
@@ -117,7 +146,7 @@ macro_rules! __throwing_functions {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __forwarding_functions {
-    ($binding:literal: $($($name:literal)|+ => $target:literal,)*) => {$($(
-        ::core::arch::global_asm!($crate::__function!($binding, $name, $crate::__jump!($target)));
+    ($binding:literal: $($($($part:literal)+)|+ => $target:expr,)*) => {$($(
+        ::core::arch::global_asm!($crate::__function!($binding, concat!($($part),+), $crate::__jump!($target)));
     )+)*};
 }

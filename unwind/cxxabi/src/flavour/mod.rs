@@ -9,7 +9,7 @@ pub mod setjmp;
 pub mod tables;
 
 use core::ffi::{c_int, c_void};
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 use underpin_unwind::Error;
 use underpin_unwind::lsda::{CallSite, Lsda};
@@ -56,29 +56,33 @@ pub(crate) mod action {
 /// The version of the interface between unwinders and personality routines.
 pub(crate) const VERSION: c_int = 1;
 
-/// What a call returned or threw, in two registers.
-#[repr(C)]
-pub struct Outcome {
-    value: usize,
-    exception: Option<Unwinding>,
-}
+/// What a call returned, and above that what it threw, in two registers. It is one integer because
+/// i386 returns every structure in memory.
+#[repr(transparent)]
+pub struct Outcome(TwoWords);
+
+#[cfg(target_pointer_width = "64")]
+type TwoWords = u128;
+#[cfg(target_pointer_width = "32")]
+type TwoWords = u64;
 
 impl Outcome {
     #[inline(always)]
     pub(crate) fn throwing(exception: Unwinding) -> Self {
-        Self { value: 0, exception: Some(exception) }
+        Self((exception.expose_provenance().get() as TwoWords) << usize::BITS)
     }
 
     #[inline(always)]
     fn into_result(self) -> Result<usize, Unwinding> {
-        self.exception.map_or(Ok(self.value), Err)
+        let exception = ptr::with_exposed_provenance_mut((self.0 >> usize::BITS) as usize);
+        NonNull::new(exception).map_or(Ok(self.0 as usize), Err)
     }
 }
 
 impl From<Result<usize, Unwinding>> for Outcome {
     #[inline(always)]
     fn from(result: Result<usize, Unwinding>) -> Self {
-        result.map_or_else(Self::throwing, |value| Self { value, exception: None })
+        result.map_or_else(Self::throwing, |value| Self(value as TwoWords))
     }
 }
 

@@ -7,7 +7,8 @@ use underpin_unwind::Error;
 use underpin_unwind::lsda::Lsda;
 
 use super::{Context, Flavour, Site, Unwinding, action, reason};
-use crate::{System, arch};
+use crate::System;
+use crate::arch::{self, LANDING_REGISTERS};
 
 unsafe extern "C" {
     fn _Unwind_GetLanguageSpecificData(context: Context) -> usize;
@@ -16,9 +17,6 @@ unsafe extern "C" {
     fn _Unwind_SetIP(context: Context, ip: usize);
     fn _Unwind_SetGR(context: Context, register: c_int, value: usize);
 }
-
-/// The DWARF numbers of the two registers that a landing pad is given, on both architectures.
-const LANDING_REGISTERS: [c_int; 2] = [0, 1];
 
 /// The usual flavour.
 pub struct Tables<S>(PhantomData<S>);

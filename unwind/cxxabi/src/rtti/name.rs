@@ -2,7 +2,8 @@
 
 use crate::arch::{READABLE_BLOCK, load_loosely};
 
-const ONES: u64 = u64::from_ne_bytes([1; 8]);
+const WORD: usize = size_of::<usize>();
+const ONES: usize = usize::from_ne_bytes([1; WORD]);
 
 /// Whether two `type_info` objects with these names are of one type. A name that starts with `*` is
 /// equal only to itself.
@@ -16,14 +17,14 @@ pub(super) unsafe fn are_one_type(left: *const u8, right: *const u8) -> bool {
     unsafe {
         let (mut a, mut b) = (left, right);
         loop {
-            let crossed = |text: *const u8| text.addr() ^ (text.addr() + 7);
+            let crossed = |text: *const u8| text.addr() ^ (text.addr() + (WORD - 1));
             if crossed(a) | crossed(b) < READABLE_BLOCK {
                 let word = load_loosely(a);
                 // The lowest bit of `end` is the top bit of the first zero byte.
                 let (difference, end) =
                     (word ^ load_loosely(b), word.wrapping_sub(ONES) & !word & ONES << 7);
                 if difference | end == 0 {
-                    (a, b) = (a.add(8), b.add(8));
+                    (a, b) = (a.add(WORD), b.add(WORD));
                 } else if difference & (end ^ end.wrapping_sub(1)) != 0 {
                     return false;
                 } else {

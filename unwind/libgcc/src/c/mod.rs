@@ -3,7 +3,10 @@
 #[cfg(feature = "counting")]
 mod counter;
 mod diagnose;
+// Other architectures have only the static library, which needs neither of these.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod helpers;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod libunwind;
 mod runtime;
 

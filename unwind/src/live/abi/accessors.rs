@@ -26,13 +26,13 @@ pub unsafe fn delete(exception: *mut Exception) {
 pub unsafe fn find_fde<T: Tables, const SLOTS: usize>(
     unwinder: &Unwinder<T, SLOTS>,
     pc: usize,
-    bases: *mut [u64; 3],
-) -> u64 {
+    bases: *mut [usize; 3],
+) -> usize {
     // SAFETY: the caller vouches for both.
     unsafe {
-        let Some((fde, found)) = unwinder.find_fde(pc as u64) else { return 0 };
-        bases.write(found);
-        fde
+        let Some((fde, found)) = unwinder.find_fde(pc) else { return 0 };
+        bases.write(found.map(|base| base as usize));
+        fde as usize
     }
 }
 
@@ -46,7 +46,7 @@ pub unsafe fn register(context: &mut Context, register: c_int) -> usize {
     // libgcc's contexts leave the stack pointer out when it is the CFA.
     let missing = if register as usize == STACK_POINTER { context.cfa } else { 0 };
     // SAFETY: the place is in the context, or in a frame that is on the stack.
-    context.place(register as usize).map_or(missing, |place| unsafe { *place }) as usize
+    context.place(register as usize).map_or(missing, |place| unsafe { *place })
 }
 
 /// # Safety
@@ -56,14 +56,14 @@ pub unsafe fn register(context: &mut Context, register: c_int) -> usize {
 pub unsafe fn set_register(context: &mut Context, register: c_int, value: usize) {
     if let Some(place) = context.place(register as usize) {
         // SAFETY: the place is in the context, or in a frame that is on the stack.
-        unsafe { *place = value as u64 };
+        unsafe { *place = value };
     }
 }
 
 macro_rules! getters {
     ($($getter:ident: $field:ident,)*) => {$(
         #[inline(always)]
-        pub fn $getter(&self) -> u64 {
+        pub fn $getter(&self) -> usize {
             self.$field
         }
     )*};
@@ -86,7 +86,7 @@ impl Context {
     }
 
     #[inline(always)]
-    pub fn put_ip(&mut self, ip: u64) {
+    pub fn put_ip(&mut self, ip: usize) {
         self.ip = ip;
     }
 }

@@ -56,7 +56,7 @@ pub unsafe fn c_personality(
         {
             call!(_Unwind_SetGR(context => Opaque, register.into() => c_int, value => usize));
         }
-        call!(_Unwind_SetIP(context => Opaque, landing_pad => u64));
+        call!(_Unwind_SetIP(context => Opaque, landing_pad as usize => usize));
     }
     Reason::INSTALL_CONTEXT
 }
@@ -68,22 +68,22 @@ pub unsafe fn c_personality(
 unsafe fn landing_pad(context: Opaque) -> Result<Option<u64>> {
     // SAFETY: as there; and the LSDA is that of a frame on this thread's stack.
     unsafe {
-        let lsda = call!(_Unwind_GetLanguageSpecificData(context => Opaque) -> u64);
+        let lsda = call!(_Unwind_GetLanguageSpecificData(context => Opaque) -> usize) as u64;
         if lsda == 0 {
             return Ok(None);
         }
         let mut interrupted = 0;
-        let ip =
-            call!(_Unwind_GetIPInfo(context => Opaque, &raw mut interrupted => *mut c_int) -> u64);
-        let function = call!(_Unwind_GetRegionStart(context => Opaque) -> u64);
+        let ip = call!(_Unwind_GetIPInfo(context => Opaque, &raw mut interrupted => *mut c_int) -> usize)
+            as u64;
+        let function = call!(_Unwind_GetRegionStart(context => Opaque) -> usize) as u64;
         let mut bases = Bases { function, ..Bases::default() };
         // LLVM's unwinder aborts if it is asked for these, so ask only if the first field needs one.
         match DwEhPe(memory().cursor(lsda).byte()?).application() {
             dw::DW_EH_PE_textrel => {
-                bases.text = call!(_Unwind_GetTextRelBase(context => Opaque) -> u64)
+                bases.text = call!(_Unwind_GetTextRelBase(context => Opaque) -> usize) as u64
             }
             dw::DW_EH_PE_datarel => {
-                bases.data = call!(_Unwind_GetDataRelBase(context => Opaque) -> u64)
+                bases.data = call!(_Unwind_GetDataRelBase(context => Opaque) -> usize) as u64
             }
             _ => {}
         }

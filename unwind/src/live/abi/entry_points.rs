@@ -19,7 +19,7 @@ use crate::live::walk::{Context, Walk, is_missing_table};
 impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// Whether backtraces leave out the function that starts at this address.
     #[inline(always)]
-    pub(crate) fn is_hidden(function: u64) -> bool {
+    pub(crate) fn is_hidden(function: usize) -> bool {
         let hidden = [
             raise::<T, SLOTS> as *const (),
             walk_both_phases::<T, SLOTS> as *const (),
@@ -27,7 +27,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             go_on_forcing::<T, SLOTS> as *const (),
             backtrace::<T, SLOTS> as *const (),
         ];
-        hidden.iter().any(|hidden| hidden.addr() as u64 == function)
+        hidden.iter().any(|hidden| hidden.addr() == function)
     }
 }
 
@@ -43,7 +43,8 @@ pub unsafe fn raise<T: Tables, const SLOTS: usize>(
 ) -> Reason {
     // SAFETY: the caller's promise is the same. No frame leaves the stack until the entry point lands.
     unsafe {
-        let job = Job::Throw { exception: exception.expose_provenance() as u64, from: caller.ip };
+        let job =
+            Job::Throw { exception: exception.expose_provenance() as u64, from: caller.ip as u64 };
         let _timing = unwinder.time(job);
         let (reason, unidentified) = walk_both_phases(unwinder, exception, caller, on_failure);
         if unidentified != 0 {
@@ -64,7 +65,7 @@ unsafe fn walk_both_phases<T: Tables, const SLOTS: usize>(
     exception: *mut Exception,
     caller: &mut Context,
     on_failure: fn(&Error),
-) -> (Reason, u64) {
+) -> (Reason, usize) {
     caller.begin();
     // SAFETY: the thrower's frame outlives this call, and it vouches for the exception.
     unsafe {

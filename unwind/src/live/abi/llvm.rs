@@ -27,7 +27,7 @@ impl Context {
     /// are zero until they are [set](super::set_register).
     pub fn at(ip: u64, exact: bool) -> Self {
         let mut context = Self::zeroed();
-        context.ip = ip;
+        context.ip = ip as usize;
         context.begin();
         context.set_interrupted(exact);
         context
@@ -70,8 +70,8 @@ pub unsafe fn procedure<T: Tables, const SLOTS: usize>(
         Some(Procedure {
             start: fde.range().start,
             end: fde.range().end,
-            lsda: follow(fde.lsda()),
-            personality: follow(fde.personality()),
+            lsda: follow(fde.lsda()) as u64,
+            personality: follow(fde.personality()) as u64,
             args_size: fde.row_at(pc).map_or(0, |row| row.args_size()),
             fde: fde.address(),
             fde_size: fde.size(),

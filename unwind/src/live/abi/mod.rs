@@ -105,21 +105,21 @@ macro_rules! __export_unwinder {
                 fn _Unwind_SetGR(context: &mut Context, register: c_int, value: usize) {
                     abi::set_register(context, register, value)
                 }
-                fn _Unwind_GetIP(context: &Context) -> u64 { context.get_ip() }
-                fn _Unwind_GetIPInfo(context: &Context, interrupted: *mut c_int) -> u64 {
+                fn _Unwind_GetIP(context: &Context) -> usize { context.get_ip() }
+                fn _Unwind_GetIPInfo(context: &Context, interrupted: *mut c_int) -> usize {
                     interrupted.write(context.get_interrupted());
                     context.get_ip()
                 }
-                fn _Unwind_SetIP(context: &mut Context, ip: u64) { context.put_ip(ip) }
-                fn _Unwind_GetCFA(context: &Context) -> u64 { context.get_cfa() }
-                fn _Unwind_GetLanguageSpecificData(context: &Context) -> u64 { context.get_lsda() }
-                fn _Unwind_GetRegionStart(context: &Context) -> u64 { context.get_function() }
-                fn _Unwind_GetTextRelBase(context: &Context) -> u64 { context.get_text_base() }
-                fn _Unwind_GetDataRelBase(context: &Context) -> u64 { context.get_data_base() }
-                fn _Unwind_Find_FDE(pc: usize, bases: *mut [u64; 3]) -> u64 {
+                fn _Unwind_SetIP(context: &mut Context, ip: usize) { context.put_ip(ip) }
+                fn _Unwind_GetCFA(context: &Context) -> usize { context.get_cfa() }
+                fn _Unwind_GetLanguageSpecificData(context: &Context) -> usize { context.get_lsda() }
+                fn _Unwind_GetRegionStart(context: &Context) -> usize { context.get_function() }
+                fn _Unwind_GetTextRelBase(context: &Context) -> usize { context.get_text_base() }
+                fn _Unwind_GetDataRelBase(context: &Context) -> usize { context.get_data_base() }
+                fn _Unwind_Find_FDE(pc: usize, bases: *mut [usize; 3]) -> usize {
                     abi::find_fde(&$unwinder, pc, bases)
                 }
-                fn _Unwind_FindEnclosingFunction(return_address: usize) -> u64 {
+                fn _Unwind_FindEnclosingFunction(return_address: usize) -> usize {
                     let mut bases = [0; 3];
                     abi::find_fde(&$unwinder, return_address.wrapping_sub(1), &raw mut bases);
                     bases[2]

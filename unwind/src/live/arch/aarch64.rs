@@ -1,6 +1,7 @@
 //! aarch64: saving a caller's registers, and landing in a frame with others.
 
 use core::arch::{asm, naked_asm};
+use core::ffi::c_long;
 use core::mem::offset_of;
 
 use crate::cfi::SigningKey;
@@ -11,6 +12,8 @@ use crate::plan::abi::{AARCH64, Abi};
 pub(crate) const ABI: Abi = AARCH64;
 /// `x0` to `x3`. The first two bring a landing pad the exception and the handler's number.
 pub(crate) const EXCEPTION_DATA: [u8; 4] = [0, 1, 2, 3];
+/// An entry point's body hands its arguments on with a jump.
+pub(crate) const BODY_HAS_FRAME: bool = false;
 
 // The assembly below knows this much of a `Context`: each register is at eight times its DWARF
 // number, and `ip` is at 792.
@@ -173,7 +176,7 @@ macro_rules! got_address {
 /// Checks a return address's signature and removes it, as the function's own return would have.
 /// A forged address stays unusable.
 #[inline(always)]
-pub(crate) fn authenticate(mut return_address: u64, cfa: u64, key: SigningKey) -> u64 {
+pub(crate) fn authenticate(mut return_address: usize, cfa: usize, key: SigningKey) -> usize {
     // SAFETY: both instructions touch only `x17`, and do nothing on a processor that cannot sign.
     unsafe {
         match key {
@@ -189,7 +192,7 @@ pub(crate) fn authenticate(mut return_address: u64, cfa: u64, key: SigningKey) -
 }
 
 /// `VG`, the length of a scalable vector in words, on which the size of an SVE frame depends.
-pub(crate) fn pseudo_register(number: u16) -> Option<u64> {
+pub(crate) fn pseudo_register(number: u16) -> Option<usize> {
     (number == 46).then(|| {
         let words;
         // SAFETY: this is `cntd x0`. Only code that uses SVE refers to `VG`, so the processor has it.
@@ -199,14 +202,14 @@ pub(crate) fn pseudo_register(number: u16) -> Option<u64> {
 }
 
 /// `mov x8, 139; svc 0`.
-pub(crate) const SIGRETURN: &[u8] = &[0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
+pub(crate) const SIGRETURNS: [&[u8]; 1] = [&[0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4]];
 
 /// Restores the registers that Linux saved for a signal, and gives the interrupted instruction.
 ///
 /// # Safety
 ///
 /// `registers` are those of a frame that is about to call `rt_sigreturn`.
-pub(crate) unsafe fn leave_signal_frame(registers: &mut [u64]) -> u64 {
+pub(crate) unsafe fn leave_signal_frame(_ip: usize, registers: &mut [usize]) -> usize {
     const FPSIMD_MAGIC: u32 = 0x4650_8001;
     // The stack pointer is at a `siginfo_t`, then a `ucontext_t` whose `uc_mcontext` has the fault
     // address, `x0` to `x30`, `sp`, `pc` and `pstate`, and then a list of further records.
@@ -233,7 +236,7 @@ pub(crate) unsafe fn leave_signal_frame(registers: &mut [u64]) -> u64 {
 ///
 /// The Linux system call is sound with these arguments.
 #[allow(dead_code, reason = "only Linux needs it")]
-pub(crate) unsafe fn system_call(number: i64, [a, b, c, d, e, f]: [u64; 6]) -> i64 {
+pub(crate) unsafe fn system_call(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> isize {
     let result;
     // SAFETY: the caller vouches for the call, and the kernel changes only `x0`.
     unsafe {

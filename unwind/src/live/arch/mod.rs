@@ -12,7 +12,7 @@ macro_rules! debugger_probe {
             .balign 4
             .4byte 8, 6f - 5f, 3
             .asciz "stapsdt"
-            5: .8byte 4b, _.stapsdt.base, 0
+            5: .dc.a 4b, _.stapsdt.base, 0
             .asciz "libgcc", "unwind", ""#,
             $arguments,
             // Every probe of a file names the same byte, from which a debugger sees how far the file
@@ -41,13 +41,16 @@ macro_rules! debugger_probe {
 #[macro_use]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
-mod native;
+#[cfg_attr(target_arch = "x86", path = "i386.rs")]
+#[cfg_attr(target_arch = "riscv64", path = "riscv64.rs")]
+pub(super) mod native;
 
 pub use native::land;
 #[allow(unused_imports, reason = "only Linux needs it")]
 pub(super) use native::system_call;
 pub(super) use native::{
-    ABI, EXCEPTION_DATA, SIGRETURN, authenticate, capture, leave_signal_frame, pseudo_register,
+    ABI, BODY_HAS_FRAME, EXCEPTION_DATA, SIGRETURNS, authenticate, capture, leave_signal_frame,
+    pseudo_register,
 };
 
 pub(super) const RECIPE_WORDS: usize = ABI.callee_saved.len().div_ceil(8);

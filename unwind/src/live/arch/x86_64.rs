@@ -1,6 +1,7 @@
 //! x86-64: saving a caller's registers, and landing in a frame with others.
 
 use core::arch::{asm, naked_asm};
+use core::ffi::c_long;
 use core::mem::offset_of;
 
 use crate::cfi::SigningKey;
@@ -11,6 +12,8 @@ use crate::plan::abi::{Abi, X86_64};
 pub(crate) const ABI: Abi = X86_64;
 /// `rax` and `rdx`, which bring a landing pad the exception and the handler's number.
 pub(crate) const EXCEPTION_DATA: [u8; 2] = [0, 1];
+/// An entry point's body hands its arguments on with a jump.
+pub(crate) const BODY_HAS_FRAME: bool = false;
 
 // The assembly below knows this much of a `Context`: each register is at eight times its DWARF
 // number, the count of frames is in slot 17, and `ip` is at 152.
@@ -162,24 +165,24 @@ macro_rules! got_address {
 
 /// Return addresses are never signed.
 #[inline(always)]
-pub(crate) fn authenticate(return_address: u64, _cfa: u64, _key: SigningKey) -> u64 {
+pub(crate) fn authenticate(return_address: usize, _cfa: usize, _key: SigningKey) -> usize {
     return_address
 }
 
 /// Expressions refer only to real registers.
-pub(crate) fn pseudo_register(_number: u16) -> Option<u64> {
+pub(crate) fn pseudo_register(_number: u16) -> Option<usize> {
     None
 }
 
 /// `mov rax, 15; syscall`.
-pub(crate) const SIGRETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+pub(crate) const SIGRETURNS: [&[u8]; 1] = [&[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05]];
 
 /// Restores the registers that Linux saved for a signal, and gives the interrupted instruction.
 ///
 /// # Safety
 ///
 /// `registers` are those of a frame that is about to call `rt_sigreturn`.
-pub(crate) unsafe fn leave_signal_frame(registers: &mut [u64]) -> u64 {
+pub(crate) unsafe fn leave_signal_frame(_ip: usize, registers: &mut [usize]) -> usize {
     // The stack pointer is at a `ucontext_t`, whose `gregs` are in this order.
     const GREGS: [usize; 17] = [8, 9, 10, 11, 12, 13, 14, 15, 5, 4, 6, 3, 1, 0, 2, 7, 16];
     let gregs = registers[usize::from(ABI.stack_pointer)] + 40;
@@ -194,7 +197,7 @@ pub(crate) unsafe fn leave_signal_frame(registers: &mut [u64]) -> u64 {
 ///
 /// The Linux system call is sound with these arguments.
 #[allow(dead_code, reason = "only Linux needs it")]
-pub(crate) unsafe fn system_call(number: i64, [a, b, c, d, e, f]: [u64; 6]) -> i64 {
+pub(crate) unsafe fn system_call(number: c_long, [a, b, c, d, e, f]: [usize; 6]) -> isize {
     let result;
     // SAFETY: the caller vouches for the call, and the kernel clobbers only `rcx` and `r11`.
     unsafe {

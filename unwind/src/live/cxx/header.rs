@@ -2,25 +2,26 @@
 //! and filled in as that runtime's personality routine would.
 
 use super::Family;
-use crate::live::load;
+use crate::live::{WORD, load};
 
 /// The end of `__cxa_exception`, which both runtimes share.
 #[repr(C)]
 struct Header {
     /// The `type_info`; but the thrown object, in a dependent exception of libstdc++.
-    subject: u64,
-    unused: [u64; 4],
+    subject: usize,
+    unused: [usize; 4],
     handler_count: i32,
     selector: i32,
-    action_record: u64,
-    lsda: u64,
-    landing_pad: u64,
-    adjusted_object: u64,
+    action_record: usize,
+    lsda: usize,
+    landing_pad: usize,
+    adjusted_object: usize,
 }
 
-const HEADER_SIZE: u64 = size_of::<Header>() as u64;
+/// With the padding that aligns the `_Unwind_Exception`.
+const HEADER_SIZE: usize = size_of::<Header>().next_multiple_of(16);
 /// That of an `_Unwind_Exception`, which the thrown object follows.
-const EXCEPTION_SIZE: u64 = 32;
+const EXCEPTION_SIZE: usize = 32;
 
 /// An exception that a runtime takes for its own.
 #[derive(Clone, Copy)]
@@ -65,19 +66,19 @@ impl Thrown {
         };
         // SAFETY: an exception starts with its class.
         let class = unsafe { *exception }.wrapping_sub(primary);
-        let header = exception.cast::<Header>().wrapping_sub(1);
+        let header = exception.cast::<Header>().wrapping_byte_sub(HEADER_SIZE);
         (class < 2).then_some(Self { header, family, is_dependent: class == 1 })
     }
 
     #[inline(always)]
-    unsafe fn object(self) -> u64 {
-        let header = self.header.expose_provenance() as u64;
+    unsafe fn object(self) -> usize {
+        let header = self.header.expose_provenance();
         // SAFETY: a dependent exception's header has this word.
         unsafe {
             match (self.is_dependent, self.family) {
                 (false, _) => header + HEADER_SIZE + EXCEPTION_SIZE,
                 (true, Family::Gnu) => load(header),
-                (true, Family::Llvm) => load(header - 8),
+                (true, Family::Llvm) => load(header - WORD),
             }
         }
     }
@@ -85,7 +86,7 @@ impl Thrown {
     /// The address of the `type_info`, once the runtime's layout has been seen. Some old releases
     /// of libc++abi pad the header, and have another word here.
     #[inline(always)]
-    pub(crate) unsafe fn type_info(self) -> u64 {
+    pub(crate) unsafe fn type_info(self) -> usize {
         // SAFETY: a thrown object follows its primary exception's header.
         unsafe {
             match (self.is_dependent, self.family) {
@@ -98,27 +99,27 @@ impl Thrown {
     /// Leaves in the header what the routine would have, for phase 2 and `__cxa_begin_catch`. The
     /// layout must have been seen.
     #[inline(always)]
-    pub(crate) unsafe fn set_handler(self, lsda: u64, landing_pad: u64, catch: Catch) {
+    pub(crate) unsafe fn set_handler(self, lsda: usize, landing_pad: usize, catch: Catch) {
         // SAFETY: the header is there, and is all integers.
         let (object, header) = unsafe { (self.object(), &mut *self.header) };
         header.selector = catch.selector;
-        header.action_record = lsda + u64::from(catch.action_offset);
+        header.action_record = lsda + catch.action_offset as usize;
         (header.lsda, header.landing_pad) = (lsda, landing_pad);
-        header.adjusted_object = object + u64::from(catch.adjustment);
+        header.adjusted_object = object + catch.adjustment as usize;
     }
 
     /// The handler's number, if the header says that phase 1 chose an ordinary `catch` with this
     /// table and landing pad. In phase 2, the routine would do no more than pass it on.
     #[inline(always)]
-    pub(crate) unsafe fn selector(self, lsda: u64, landing_pad: u64) -> Option<u64> {
+    pub(crate) unsafe fn selector(self, lsda: usize, landing_pad: usize) -> Option<usize> {
         // SAFETY: as in `set_handler`.
         let header = unsafe { &*self.header };
         (header.selector > 0 && header.landing_pad == landing_pad && header.lsda == lsda)
-            .then_some(header.selector as u64)
+            .then_some(header.selector as usize)
     }
 
     /// What the routine has just left in the header.
-    pub(crate) unsafe fn handler(self, lsda: u64, landing_pad: u64) -> Option<Catch> {
+    pub(crate) unsafe fn handler(self, lsda: usize, landing_pad: usize) -> Option<Catch> {
         // SAFETY: as in `set_handler`.
         let (selector, object, header) =
             unsafe { (self.selector(lsda, landing_pad)?, self.object(), &*self.header) };

@@ -9,9 +9,9 @@
 
 use super::symbols::{self, Routine};
 use super::types::{self, KINDS};
-use crate::live::Unwinder;
 use crate::live::cache::{Subject, WORDS};
 use crate::live::tables::{Stamp, Tables, contains};
+use crate::live::{Unwinder, WORD};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Family {
@@ -31,7 +31,7 @@ pub(crate) struct Runtime {
     /// That of the module with the address by which tables name the routine.
     stamp: Stamp,
     /// An address in the runtime, which is a multiple of eight.
-    base: u64,
+    base: usize,
     /// From `base` to the vtable of each kind of `type_info`. Zero if it lacks one that is all its own.
     vtables: [i32; KINDS],
 }
@@ -46,13 +46,14 @@ impl Runtime {
     };
 
     /// The address point of the vtable of the kind with this number.
-    pub(super) fn vtable(&self, kind: usize) -> Option<u64> {
-        (self.vtables[kind] != 0).then(|| self.base.wrapping_add_signed(self.vtables[kind].into()))
+    pub(super) fn vtable(&self, kind: usize) -> Option<usize> {
+        (self.vtables[kind] != 0)
+            .then(|| self.base.wrapping_add_signed(self.vtables[kind] as isize))
     }
 
     fn pack(&self) -> (u32, [u64; WORDS]) {
         let mut words = [0; WORDS];
-        (words[0], words[1]) = (self.base, self.stamp.0);
+        (words[0], words[1]) = (self.base as u64, self.stamp.0);
         for (word, &[low, high]) in words[2..].iter_mut().zip(self.vtables.as_chunks().0) {
             *word = u64::from(low as u32) | u64::from(high as u32) << 32;
         }
@@ -70,7 +71,7 @@ impl Runtime {
             },
             is_layout_seen: half & 1 != 0,
             stamp: Stamp(words[1]),
-            base: words[0],
+            base: words[0] as usize,
             vtables: core::array::from_fn(|kind| (words[2 + kind / 2] >> (kind % 2 * 32)) as i32),
         }
     }
@@ -80,22 +81,22 @@ impl Runtime {
 impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// What is remembered of `routine`.
     #[inline(never)]
-    pub(crate) unsafe fn known_runtime(&self, routine: u64) -> Option<Runtime> {
-        let cached = self.cache.read(Subject::Runtime.key(routine)).map(Runtime::unpack);
+    pub(crate) unsafe fn known_runtime(&self, routine: usize) -> Option<Runtime> {
+        let cached = self.cache.read(Subject::Runtime.key(routine as u64)).map(Runtime::unpack);
         // SAFETY: the caller keeps the routine loaded.
         cached.filter(|runtime| unsafe { self.is_current(routine, runtime.stamp) })
     }
 
     #[inline(never)]
-    pub(crate) fn remember_runtime(&self, routine: u64, runtime: &Runtime) {
+    pub(crate) fn remember_runtime(&self, routine: usize, runtime: &Runtime) {
         let (half, words) = runtime.pack();
-        self.cache.write(Subject::Runtime.key(routine), half, &words);
+        self.cache.write(Subject::Runtime.key(routine as u64), half, &words);
     }
 
     /// Whose `routine` is, if it is one that we know. `None` if that cannot be told until it has been called.
     #[cold]
     #[inline(never)]
-    pub(crate) unsafe fn identify(&self, routine: u64) -> Option<Option<Family>> {
+    pub(crate) unsafe fn identify(&self, routine: usize) -> Option<Option<Family>> {
         // SAFETY: the caller's promise is the same.
         if let Some(runtime) = unsafe { self.known_runtime(routine) } {
             return Some(runtime.family);
@@ -104,7 +105,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         // A program's PLT entry leads to a library, so there are two steps at most.
         for is_first in [true, false] {
             // SAFETY: the caller keeps the routine loaded, and its module keeps what it is bound to.
-            let Some((image, stamp)) = &(unsafe { self.tables.image(address as usize) }) else {
+            let Some((image, stamp)) = &(unsafe { self.tables.image(address) }) else {
                 break;
             };
             if is_first {
@@ -116,7 +117,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             }
             // SAFETY: `image` gives only modules that are relocated.
             match unsafe { symbols::look_up(image, address, &mut found) } {
-                Routine::Imported(target) if contains(image, target as usize) => return None,
+                Routine::Imported(target) if contains(image, target) => return None,
                 Routine::Imported(target) => address = target,
                 Routine::Other => break,
                 Routine::Defined => {
@@ -128,7 +129,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
                         let vtable = runtime.family.and_then(|family| unsafe {
                             types::own_vtable(image, family, kind, symbol)
                         });
-                        let distance = vtable.map_or(0, |at| at.wrapping_sub(runtime.base) as i64);
+                        let distance =
+                            vtable.map_or(0, |at| at.wrapping_sub(runtime.base) as isize);
                         *place = distance.try_into().unwrap_or(0);
                     }
                     break;
@@ -142,12 +144,13 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     }
 }
 
-fn family(found: &[u64]) -> Option<Family> {
+fn family(found: &[usize]) -> Option<Family> {
     let has = |symbol: usize| found[symbol] != 0;
     match (has(symbols::ONLY_IN_LIBSTDCXX), has(symbols::ONLY_IN_LIBCXXABI)) {
         _ if !has(symbols::CALL_UNEXPECTED) => None,
         (true, false) => Some(Family::Gnu),
-        (false, true) => Some(Family::Llvm),
+        // Where words are smaller, its dependent exceptions have another layout.
+        (false, true) if WORD == 8 => Some(Family::Llvm),
         _ => None,
     }
 }

@@ -20,8 +20,8 @@ macro_rules! symbols {
         /// The addresses that the unwinder was linked to. A shared library that must not keep a C++
         /// runtime loaded is linked with zeros.
         #[inline(always)]
-        fn linked() -> [u64; COUNT] {
-            [$(weak_address!($name) as u64),*]
+        fn linked() -> [usize; COUNT] {
+            [$(weak_address!($name)),*]
         }
     };
 }
@@ -47,7 +47,7 @@ pub(super) enum Routine {
     Defined,
     /// A PLT entry, which stands for that symbol in a program with fixed addresses. It jumps to this
     /// address, which is in the program itself until the first call has bound it.
-    Imported(u64),
+    Imported(usize),
     Other,
 }
 
@@ -58,16 +58,20 @@ pub(super) enum Routine {
 ///
 /// The image is loaded and relocated.
 #[inline(never)]
-pub(super) unsafe fn look_up(image: &Elf<'_>, routine: u64, found: &mut [u64; COUNT]) -> Routine {
+pub(super) unsafe fn look_up(
+    image: &Elf<'_>,
+    routine: usize,
+    found: &mut [usize; COUNT],
+) -> Routine {
     // The linker's `--wrap` redirects our own reference too, so the wrapper would pass for the routine.
-    if routine == weak_address!("__wrap___gxx_personality_v0") as u64 {
+    if routine == weak_address!("__wrap___gxx_personality_v0") {
         return Routine::Other;
     }
     *found = linked();
     // SAFETY: the caller's promise is the same.
     match unsafe { exported(image, routine, found) } {
         None if found[PERSONALITY] == routine => {
-            found.iter_mut().filter(|at| !contains(image, **at as usize)).for_each(|at| *at = 0);
+            found.iter_mut().filter(|at| !contains(image, **at)).for_each(|at| *at = 0);
             Routine::Defined
         }
         answer => answer.unwrap_or(Routine::Other),
@@ -80,12 +84,12 @@ pub(super) unsafe fn look_up(image: &Elf<'_>, routine: u64, found: &mut [u64; CO
 ///
 /// As for [`look_up`].
 #[inline(always)]
-unsafe fn exported(image: &Elf<'_>, routine: u64, found: &mut [u64; COUNT]) -> Option<Routine> {
+unsafe fn exported(image: &Elf<'_>, routine: usize, found: &mut [usize; COUNT]) -> Option<Routine> {
     // These are large, so they are matched in place rather than moved out of their `Result`s.
     let Ok(Some(dynamic)) = &image.dynamic_in_use() else { return None };
     let Ok(symbols) = &dynamic.symbols() else { return None };
     let bias = image.bias()?;
-    let address = |symbol: Symbol| symbol.address().in_memory(bias) as u64;
+    let address = |symbol: Symbol| symbol.address().in_memory(bias);
     for (place, (number, name)) in found.iter_mut().zip(NAMES.iter().enumerate()) {
         let symbol = find(symbols, name);
         if number == PERSONALITY {
@@ -98,7 +102,7 @@ unsafe fn exported(image: &Elf<'_>, routine: u64, found: &mut [u64; COUNT]) -> O
         match symbol.filter(|(_, symbol)| symbol.is_defined()) {
             Some((_, symbol)) => *place = address(symbol),
             // A program exports only what some library refers to, and is linked to the rest.
-            None if contains(image, *place as usize) => {}
+            None if contains(image, *place) => {}
             None => *place = 0,
         }
     }
@@ -119,5 +123,5 @@ fn find(symbols: &DynamicSymbols<'_>, name: &str) -> Option<(u32, Symbol)> {
 unsafe fn import(dynamic: &Dynamic<'_>, symbol: u32) -> Option<Routine> {
     let slot = dynamic.plt_relocations().ok()?.find(|relocation| relocation.symbol == symbol)?;
     // SAFETY: the loader has relocated that word.
-    Some(Routine::Imported(unsafe { load(slot.address.in_memory(dynamic.elf().bias()?) as u64) }))
+    Some(Routine::Imported(unsafe { load(slot.address.in_memory(dynamic.elf().bias()?)) }))
 }

@@ -9,7 +9,7 @@ use underpin_elf::Elf;
 use super::{Family, Runtime};
 use crate::cursor::Bases;
 use crate::live::tables::{Stamp, Tables, contains, is_read_only};
-use crate::live::{Unwinder, follow, load, memory};
+use crate::live::{Unwinder, WORD, follow, load, memory};
 use crate::lsda::{Action, Lsda};
 
 /// The kinds of `type_info` that an answer may involve.
@@ -36,7 +36,7 @@ impl Kind {
     ];
 
     /// Where its virtual functions are, from the address point, without the two destructors.
-    fn functions(self, family: Family) -> impl Iterator<Item = u64> {
+    fn functions(self, family: Family) -> impl Iterator<Item = usize> {
         let count = match (self, family) {
             (Self::Class | Self::ClassWithOneBase | Self::ClassWithBases, Family::Gnu) => 9,
             (Self::Class | Self::ClassWithOneBase | Self::ClassWithBases, Family::Llvm) => 8,
@@ -44,7 +44,7 @@ impl Kind {
             (_, Family::Gnu) => 6,
             (_, Family::Llvm) => 5,
         };
-        (2..count).map(|slot| slot * 8)
+        (2..count).map(|slot| slot * WORD)
     }
 }
 
@@ -57,11 +57,11 @@ pub(super) unsafe fn own_vtable(
     image: &Elf<'_>,
     family: Family,
     kind: usize,
-    symbol: u64,
-) -> Option<u64> {
-    let vtable = (symbol != 0).then_some(symbol + 16)?;
+    symbol: usize,
+) -> Option<usize> {
+    let vtable = (symbol != 0).then_some(symbol + 2 * WORD)?;
     // SAFETY: the vtable has these functions.
-    let is_own = |offset| contains(image, unsafe { load(vtable + offset) } as usize);
+    let is_own = |offset| contains(image, unsafe { load(vtable + offset) });
     Kind::ALL[kind].functions(family).all(is_own).then_some(vtable)
 }
 
@@ -70,7 +70,7 @@ pub(super) unsafe fn own_vtable(
 /// A program can unprotect a `type_info` and give it another vtable at any time, as cpptrace does. So
 /// whoever uses the answer checks that these still have the vtables that they had.
 pub(crate) struct Watched {
-    types: [u64; Self::MAX],
+    types: [usize; Self::MAX],
     len: usize,
 }
 
@@ -80,13 +80,13 @@ impl Watched {
     pub(crate) const EMPTY: Self = Self { types: [0; _], len: 0 };
 
     /// The first is the thrown type. There are none if the routine compares no types.
-    pub(crate) fn types(&self) -> &[u64] {
+    pub(crate) fn types(&self) -> &[usize] {
         &self.types[..self.len]
     }
 
     /// Gives the set that has only this type, as a bit for each place in the list.
     #[inline(never)]
-    fn add(&mut self, type_info: u64) -> Option<u32> {
+    fn add(&mut self, type_info: usize) -> Option<u32> {
         let place = self.types().iter().position(|&listed| listed == type_info).unwrap_or(self.len);
         *self.types.get_mut(place)? = type_info;
         self.len = self.len.max(place + 1);
@@ -102,14 +102,14 @@ impl Watched {
     #[inline(never)]
     pub(crate) unsafe fn add_caught(
         &mut self,
-        lsda: u64,
+        lsda: usize,
         bases: &Bases,
-        pc: u64,
-        thrown: u64,
+        pc: usize,
+        thrown: usize,
     ) -> Option<()> {
         // SAFETY: the caller keeps the table loaded.
-        let lsda = Lsda::parse_at(unsafe { memory() }, lsda, *bases).ok()?;
-        for action in lsda.actions(&lsda.call_site_at(pc).ok()??) {
+        let lsda = Lsda::parse_at(unsafe { memory() }, lsda as u64, *bases).ok()?;
+        for action in lsda.actions(&lsda.call_site_at(pc as u64).ok()??) {
             let caught = match action.ok()? {
                 Action::Cleanup => continue,
                 Action::Specification(_) => return None,
@@ -142,15 +142,19 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             unsafe {
                 thrown_stamp.get_or_insert(self.stamp_if_read_only(type_info)?);
                 match self.kind_of(runtime, type_info)? {
-                    Kind::ClassWithOneBase => classes |= watched.add(load(type_info + 16))?,
+                    Kind::ClassWithOneBase => classes |= watched.add(load(type_info + 2 * WORD))?,
                     Kind::ClassWithBases => {
-                        for base in 0..load(type_info + 16) >> 32 {
-                            classes |= watched.add(load(type_info + 24 + 16 * base))?;
+                        let counted = type_info + 2 * WORD;
+                        let count = memory().array(counted as u64 + 4).map(u32::from_le_bytes);
+                        for base in 0..count.ok()? as usize {
+                            classes |= watched.add(load(counted + 8 + 2 * WORD * base))?;
                         }
                     }
                     // A handler gets the value of these, not a pointer into the thrown object.
                     Kind::Pointer => return None,
-                    Kind::Fundamental if memory().array(load(type_info + 8)) == Ok(*b"Dn") => {
+                    Kind::Fundamental
+                        if memory().array(load(type_info + WORD) as u64) == Ok(*b"Dn") =>
+                    {
                         return None;
                     }
                     Kind::Class | Kind::Fundamental | Kind::Enumeration => {}
@@ -170,7 +174,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     }
 
     #[inline(never)]
-    unsafe fn kind_of(&self, runtime: &Runtime, type_info: u64) -> Option<Kind> {
+    unsafe fn kind_of(&self, runtime: &Runtime, type_info: usize) -> Option<Kind> {
         // SAFETY: the caller keeps the type loaded, and that keeps its vtable.
         unsafe {
             let vtable = load(type_info);
@@ -183,12 +187,12 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     }
 
     #[inline(never)]
-    unsafe fn stamp_if_read_only(&self, address: u64) -> Option<Stamp> {
+    unsafe fn stamp_if_read_only(&self, address: usize) -> Option<Stamp> {
         // SAFETY: the caller keeps what is there loaded.
-        let Some((image, stamp)) = &(unsafe { self.tables.image(address as usize) }) else {
+        let Some((image, stamp)) = &(unsafe { self.tables.image(address) }) else {
             return None;
         };
-        (address.is_multiple_of(8) && is_read_only(image, address as usize)).then_some(*stamp)
+        (address.is_multiple_of(WORD) && is_read_only(image, address)).then_some(*stamp)
     }
 }
 
@@ -198,14 +202,14 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
 ///
 /// `vtable` is that of a `type_info` that stays loaded.
 #[inline(never)]
-unsafe fn kind_of_copy(runtime: &Runtime, vtable: u64) -> Option<Kind> {
+unsafe fn kind_of_copy(runtime: &Runtime, vtable: usize) -> Option<Kind> {
     let family = runtime.family?;
     // SAFETY: a vtable that has the `type_info` of one of the runtime's is as long as that one.
     let same =
-        |own: u64, at| unsafe { load(own.wrapping_add(at)) == load(vtable.wrapping_add(at)) };
+        |own: usize, at| unsafe { load(own.wrapping_add(at)) == load(vtable.wrapping_add(at)) };
     Kind::ALL.into_iter().find(|&kind| {
         runtime.vtable(kind as usize).is_some_and(|own| {
-            same(own, 8_u64.wrapping_neg()) && kind.functions(family).all(|at| same(own, at))
+            same(own, WORD.wrapping_neg()) && kind.functions(family).all(|at| same(own, at))
         })
     })
 }

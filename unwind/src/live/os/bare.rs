@@ -10,6 +10,6 @@ pub(super) fn let_others_run(_attempts: u32) {
 }
 
 /// Signal trampolines need an FDE, like any other code.
-pub(super) fn is_signal_trampoline(_address: u64) -> bool {
+pub(super) fn is_signal_trampoline(_address: usize) -> bool {
     false
 }

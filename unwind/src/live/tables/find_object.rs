@@ -29,7 +29,8 @@ struct Object {
     end: usize,
     link_map: *const LinkMap,
     eh_frame_hdr: usize,
-    reserved: MaybeUninit<[u64; 7]>,
+    /// Seven are reserved. 32-bit architectures have a field of their own before those.
+    rest: MaybeUninit<[u64; if size_of::<usize>() == 8 { 7 } else { 8 }]>,
 }
 
 /// The public part of `struct link_map`.

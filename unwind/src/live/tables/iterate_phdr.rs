@@ -81,7 +81,7 @@ unsafe fn module_of<'a>(address: usize) -> Option<(Elf<'a>, Stamp)> {
         if found.is_none() && image::contains(&image, address) {
             found = Some((image, stamp));
         }
-        let is_loader = in_start_up && module.dlpi_addr as usize == loader;
+        let is_loader = in_start_up && module.dlpi_addr == loader;
         if (is_program || is_loader)
             && let Some((_, stamp)) = &mut found
         {
@@ -106,7 +106,7 @@ fn program_and_loader() -> (usize, usize) {
 /// The fields of `dl_phdr_info` that every version has.
 #[repr(C)]
 pub(super) struct Module {
-    dlpi_addr: u64,
+    dlpi_addr: usize,
     dlpi_name: *const c_void,
     dlpi_phdr: *const c_void,
     dlpi_phnum: u16,
@@ -120,7 +120,7 @@ impl Module {
         // SAFETY: the loader gave these headers, and the caller keeps them.
         unsafe {
             let segments = Segments::from_raw(self.dlpi_phdr.cast(), self.dlpi_phnum.into());
-            Elf::from_image(self.dlpi_addr as usize, segments)
+            Elf::from_image(self.dlpi_addr, segments)
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::error::{ErrorKind, Result};
 #[derive(Clone, Copy, Debug)]
 pub struct Libunwind;
 
-type FindFde = unsafe extern "C" fn(usize, *mut [u64; 3]) -> u64;
+type FindFde = unsafe extern "C" fn(usize, *mut [usize; 3]) -> usize;
 
 // SAFETY: whoever registered the tables vouched for them, and nothing is cached.
 unsafe impl Tables for Libunwind {
@@ -25,7 +25,7 @@ unsafe impl Tables for Libunwind {
         // SAFETY: the function takes any address, and fills in the three bases.
         match Self::find_fde().map_or(0, |find_fde| unsafe { find_fde(pc, &mut [0; 3]) }) {
             0 => Err(ErrorKind::NoModule.at(pc as u64)),
-            fde => Ok(Found::at(fde, Stamp::UNKNOWN)),
+            fde => Ok(Found::at(fde as u64, Stamp::UNKNOWN)),
         }
     }
 

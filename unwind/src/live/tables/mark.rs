@@ -77,7 +77,7 @@ impl Page {
         let wait = self.memo.load(Relaxed).wrapping_sub(self.address);
         let news = match wait {
             1..Self::WRITABLE => wait - 1,
-            _ if os::is_writable(mark.address() as u64) => Self::WRITABLE,
+            _ if os::is_writable(mark.address()) => Self::WRITABLE,
             _ => Self::WRITABLE - 1,
         };
         self.memo.store(self.address + news, Relaxed);

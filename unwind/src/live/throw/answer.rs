@@ -7,7 +7,7 @@ use crate::live::cache::{Subject, WORDS};
 use crate::live::cxx::{Catch, Thrown, Watched};
 use crate::live::tables::{Stamp, Tables};
 use crate::live::walk::Walk;
-use crate::live::{Unwinder, load};
+use crate::live::{Unwinder, WORD, load};
 
 /// What the routine says in phase 1.
 #[derive(Clone, Copy)]
@@ -21,10 +21,10 @@ pub(super) enum Answer {
 /// What an answer rests on, besides the frame.
 #[derive(Clone, Copy)]
 pub(super) struct Premises {
-    type_info: u64,
+    type_info: usize,
     pub(super) type_stamp: Stamp,
     /// The vtable that the thrown type had, or zero if the routine compares no types.
-    vtable: u64,
+    vtable: usize,
     /// The other [`Watched`] types, each with its vtable, are in records of their own. This is the
     /// number of the first record, times [`MAX_WATCHED`], plus how many types there are.
     watched: u64,
@@ -36,8 +36,8 @@ const MAX_WATCHED: u64 = Watched::MAX.next_power_of_two() as u64;
 
 /// Given the type, the key gives the address back, so only the type need be stored.
 #[inline(always)]
-fn key(pc: u64, type_info: u64) -> u64 {
-    Subject::Answer.key(pc ^ type_info.rotate_left(29))
+fn key(pc: usize, type_info: usize) -> u64 {
+    Subject::Answer.key(pc as u64 ^ (type_info as u64).rotate_left(29))
 }
 
 /// Each `unsafe` method here needs a valid exception, and a walk that is at a frame of a runtime that
@@ -74,7 +74,8 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
                 self.doubts_layout = true;
                 return None;
             }
-            let type_info = Some(thrown.type_info()).filter(|address| address.is_multiple_of(8))?;
+            let type_info =
+                Some(thrown.type_info()).filter(|address| address.is_multiple_of(WORD))?;
             let mut premises =
                 Premises { type_info, type_stamp: Stamp::FOREVER, vtable: 0, watched: 0 };
             let mut watched = Watched::EMPTY;
@@ -124,11 +125,11 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
         let &Premises { type_info, type_stamp, vtable, watched } = premises;
         let (mut words, frame_stamp) = ([0; WORDS], self.frame.step.stamp);
         words[..6].copy_from_slice(&[
-            type_info,
+            type_info as u64,
             frame_stamp.0,
             type_stamp.0,
             offsets,
-            vtable,
+            vtable as u64,
             watched,
         ]);
         self.unwinder.cache.write(key(self.context.pc(), type_info), tag as u32, &words);
@@ -140,9 +141,9 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     #[inline(always)]
     pub(super) fn cached_answer(
         &self,
-        pc: u64,
+        pc: usize,
         frame_stamp: Stamp,
-        type_info: u64,
+        type_info: usize,
     ) -> Option<(Answer, Premises)> {
         let (tag, words) = self.cache.read(key(pc, type_info))?;
         let [known_type, known_stamp, type_stamp, offsets, vtable, watched, ..] = words;
@@ -151,8 +152,10 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             0 => Answer::Pass,
             selector => Answer::Catch(Catch::unpack(selector, offsets)),
         };
-        let premises = Premises { type_info, type_stamp: Stamp(type_stamp), vtable, watched };
-        (known_type == type_info && known_stamp == frame_stamp.0).then_some((answer, premises))
+        let premises =
+            Premises { type_info, type_stamp: Stamp(type_stamp), vtable: vtable as usize, watched };
+        (known_type as usize == type_info && known_stamp == frame_stamp.0)
+            .then_some((answer, premises))
     }
 
     /// Records the vtables of `types`, and gives the `watched` of their [`Premises`].
@@ -161,7 +164,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// The types are loaded.
     #[inline(never)]
-    unsafe fn watch(&self, types: &[u64]) -> u64 {
+    unsafe fn watch(&self, types: &[usize]) -> u64 {
         /// No number is used twice, so a record is never taken for part of another answer.
         static RECORDS: AtomicU64 = AtomicU64::new(0);
         let groups = types.chunks(PAIRS as usize);
@@ -170,7 +173,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             let mut words = [0; WORDS];
             for (pair, &type_info) in words.as_chunks_mut().0.iter_mut().zip(group) {
                 // SAFETY: a `type_info` starts with its vtable pointer.
-                *pair = [type_info, unsafe { load(type_info) }];
+                *pair = [type_info as u64, unsafe { load(type_info) } as u64];
             }
             self.cache.write(Subject::WatchedTypes.key(number), 0, &words);
         }
@@ -182,7 +185,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     pub(super) fn all_watched(
         &self,
         premises: &Premises,
-        mut test: impl FnMut(u64, u64) -> bool,
+        mut test: impl FnMut(usize, usize) -> bool,
     ) -> bool {
         if premises.vtable != 0 && !test(premises.type_info, premises.vtable) {
             return false;
@@ -193,7 +196,12 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             let Some((_, words)) = self.cache.read(Subject::WatchedTypes.key(number)) else {
                 return false;
             };
-            if words.as_chunks().0.iter().any(|&[at, vtable]| at != 0 && !test(at, vtable)) {
+            if words
+                .as_chunks()
+                .0
+                .iter()
+                .any(|&[at, vtable]| at != 0 && !test(at as usize, vtable as usize))
+            {
                 return false;
             }
             (number, left) = (number + 1, left.saturating_sub(PAIRS));

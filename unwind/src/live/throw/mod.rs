@@ -94,7 +94,7 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
                 FirstStop::None => self.enter_handler(exception).map_err(Failure::in_phase2),
                 FirstStop::Cleanup => {
                     self.context.go_back_to(&checkpoint);
-                    self.context.pass_to_landing_pad(exception.expose_provenance() as u64, 0);
+                    self.context.pass_to_landing_pad(exception.expose_provenance(), 0);
                     Ok(())
                 }
                 FirstStop::Routine => {

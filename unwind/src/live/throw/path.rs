@@ -39,13 +39,13 @@ pub(super) const END: u64 = 32;
 const NO_DISTANCE: u16 = u16::MAX;
 
 /// A check of one of these kinds, of a distance, an address or a register. `None` if that is too large.
-pub(super) fn pack_check(kind: u64, operand: u64) -> Option<u64> {
-    Some(1 << 63 | operand << 8 | kind).filter(|&check| unpack_check(check).1 == operand)
+pub(super) fn pack_check(kind: u64, operand: usize) -> Option<u64> {
+    Some(1 << 63 | (operand as u64) << 8 | kind).filter(|&check| unpack_check(check).1 == operand)
 }
 
 #[inline(always)]
-pub(super) fn unpack_check(check: u64) -> (u64, u64) {
-    (check % 256, ((check << 1) as i64 >> 9) as u64)
+pub(super) fn unpack_check(check: u64) -> (u64, usize) {
+    (check % 256, ((check << 1) as i64 >> 9) as usize)
 }
 
 /// An exception's way up the stack: from its throw if `IS_THROW`, and otherwise from a cleanup.
@@ -94,7 +94,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// As for [`Self::throw_by_path`].
     #[inline(always)]
-    unsafe fn throw_site(&self, context: &mut Context, trusted: &mut Stamp) -> u64 {
+    unsafe fn throw_site(&self, context: &mut Context, trusted: &mut Stamp) -> usize {
         // SAFETY: a frame at the same address has its return address at the same distance. For the
         // rest, the caller's promise is the same.
         unsafe {
@@ -102,12 +102,12 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             // tried in order, so that the processor can read the right one before it knows the address.
             for thrower in &self.path_usage.throwers {
                 let known = thrower.load(Relaxed);
-                if known >> 16 == context.ip && known as u16 != NO_DISTANCE {
-                    return load(context.registers[STACK_POINTER] + u64::from(known as u16));
+                if (known >> 16) as usize == context.ip && known as u16 != NO_DISTANCE {
+                    return load(context.registers[STACK_POINTER] + usize::from(known as u16));
                 } else if known == 0 {
                     thrower.store(self.thrower(context), Relaxed);
                     break;
-                } else if known >> 16 == context.ip {
+                } else if (known >> 16) as usize == context.ip {
                     break;
                 }
             }
@@ -132,8 +132,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             && frame.step.recipe.cfa_register == ABI.stack_pointer;
         // SAFETY: the scout has just given this frame.
         let distance = unsafe { scout.leave(frame) }.and_then(|at| u16::try_from(at).ok());
-        let distance = distance.filter(|_| is_fixed && context.ip >> 48 == 0);
-        context.ip << 16 | u64::from(distance.unwrap_or(NO_DISTANCE))
+        let distance = distance.filter(|_| is_fixed && context.ip as u64 >> 48 == 0);
+        (context.ip as u64) << 16 | u64::from(distance.unwrap_or(NO_DISTANCE))
     }
 
     /// The usual course of `_Unwind_Resume`: on to a frame that has nothing but a cleanup. Says whether
@@ -167,7 +167,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             };
             context.ip = frame.landing_pad;
         }
-        context.pass_to_landing_pad(exception.expose_provenance() as u64, 0);
+        context.pass_to_landing_pad(exception.expose_provenance(), 0);
         true
     }
 }
@@ -178,7 +178,7 @@ impl<T: Tables, const SLOTS: usize, const IS_THROW: bool> Route
     const KIND: u64 = 2 + IS_THROW as u64;
 
     #[inline(always)]
-    fn start(&self) -> u64 {
+    fn start(&self) -> usize {
         self.context.ip
     }
 
@@ -192,19 +192,19 @@ impl<T: Tables, const SLOTS: usize, const IS_THROW: bool> Route
                 let [mut check, mut expected] = path.take();
                 // Most checks are of return addresses, so they have a loop of their own.
                 while check as i64 >= 0 {
-                    let found = load(base + check);
-                    if found != expected {
-                        return Outcome::Differs(found ^ check.rotate_left(32));
+                    let found = load(base + check as usize);
+                    if found != expected as usize {
+                        return Outcome::Differs(found as u64 ^ check.rotate_left(32));
                     }
                     [check, expected] = path.take();
                 }
                 let (kind, operand) = unpack_check(check);
                 let found = if kind & END != 0 {
                     self.has_landed = operand != 0;
-                    break expected;
+                    break expected as usize;
                 } else if kind & (VTABLE | STAMP) != 0 {
                     let holds = match kind & VTABLE {
-                        VTABLE => load(operand) == expected,
+                        VTABLE => load(operand) == expected as usize,
                         _ => {
                             expected == self.trusted.0
                                 || self.unwinder.ask_tables(operand, Stamp(expected))
@@ -221,24 +221,24 @@ impl<T: Tables, const SLOTS: usize, const IS_THROW: bool> Route
                 } else if kind & SAVED_FRAME_POINTER != 0 {
                     load(base.wrapping_add(operand)).wrapping_sub(base)
                 } else {
-                    self.context.registers[operand as usize].wrapping_sub(base)
+                    self.context.registers[operand].wrapping_sub(base)
                 };
-                if found != expected {
-                    return Outcome::Differs(found ^ check.rotate_left(32));
+                if found != expected as usize {
+                    return Outcome::Differs(found as u64 ^ check.rotate_left(32));
                 }
             };
-            let [ip, distance, saves] = path.take();
+            let [ip, distance, saves] = path.take().map(|word| word as usize);
             (0..saves).for_each(|_| restore(self.context, base, path.take::<1>()[0]));
             self.context.arrive(ip, base + distance);
             self.context.registers[FRAMES_LEFT] += frames;
             if IS_THROW {
                 let [selector, handler, lsda, landing_pad, chosen, offsets] = path.take();
                 let catch = Catch::unpack(chosen as i32, offsets);
-                thrown.unwrap_unchecked().set_handler(lsda, landing_pad, catch);
+                thrown.unwrap_unchecked().set_handler(lsda as usize, landing_pad as usize, catch);
                 ((*self.exception).stop, (*self.exception).target) =
-                    (None, (base + handler) as usize);
+                    (None, base + handler as usize);
                 self.context
-                    .pass_to_landing_pad(self.exception.expose_provenance() as u64, selector);
+                    .pass_to_landing_pad(self.exception.expose_provenance(), selector as usize);
             }
         }
         Outcome::Followed

@@ -43,7 +43,7 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
                     _ => lesson = Some((thrown, self.premises(thrown))),
                 }
             }
-            let address = exception.expose_provenance() as u64;
+            let address = exception.expose_provenance();
             self.unwinder.note_question(self.context.pc(), || self.frame.routine(), address);
             let caught = self.ask(action::SEARCH_PHASE, exception, Reason::HANDLER_FOUND)?;
             if let Some((thrown, premises)) = &lesson {
@@ -79,16 +79,16 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
             }
             let lands =
                 self.ask_to_land(action::CLEANUP_PHASE | action::HANDLER_FRAME, exception)?;
-            lands.then_some(()).ok_or(ErrorKind::Personality.at(self.context.pc()))
+            lands.then_some(()).ok_or(ErrorKind::Personality.at(self.context.pc() as u64))
         }
     }
 
     /// Makes the context the landing that the C++ routine would.
     #[inline(always)]
-    pub(super) fn enter_landing_pad(&mut self, exception: *mut Exception, selector: u64) {
+    pub(super) fn enter_landing_pad(&mut self, exception: *mut Exception, selector: usize) {
         self.prepare_landing();
         self.context.ip = self.frame.landing_pad;
-        self.context.pass_to_landing_pad(exception.expose_provenance() as u64, selector);
+        self.context.pass_to_landing_pad(exception.expose_provenance(), selector);
     }
 
     /// Phase 2 by way of the routine. Says whether the context is now a landing.
@@ -148,7 +148,7 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
                     self.unwinder.note_question(
                         context.pc(),
                         || routine,
-                        exception.expose_provenance() as u64,
+                        exception.expose_provenance(),
                     );
                 }
                 match call(routine, phase, exception, context) {
@@ -165,7 +165,7 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
         match answer {
             Reason::CONTINUE_UNWIND => Ok(false),
             _ if answer == yes => Ok(true),
-            _ => Err(ErrorKind::Personality.at(self.context.pc())),
+            _ => Err(ErrorKind::Personality.at(self.context.pc() as u64)),
         }
     }
 }
@@ -175,14 +175,14 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
 /// `routine` is zero, or the personality routine of the frame that `context` shows. The exception is valid.
 #[inline(always)]
 unsafe fn call(
-    routine: u64,
+    routine: usize,
     actions: c_int,
     exception: *mut Exception,
     context: &mut Context,
 ) -> Reason {
     // SAFETY: the caller's promise is the same.
     unsafe {
-        match mem::transmute::<usize, Option<Personality>>(routine as usize) {
+        match mem::transmute::<usize, Option<Personality>>(routine) {
             Some(routine) => routine(VERSION, actions, (*exception).class, exception, context),
             None => Reason::CONTINUE_UNWIND,
         }

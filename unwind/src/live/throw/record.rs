@@ -20,10 +20,10 @@ pub(super) struct Recorder<'a, 'p, T, const SLOTS: usize> {
 
 /// Where a path leaves the context.
 struct Arrival {
-    ip: u64,
-    stack_pointer: u64,
+    ip: usize,
+    stack_pointer: usize,
     saves: Saves,
-    frames: u64,
+    frames: usize,
 }
 
 impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
@@ -51,9 +51,9 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
                     let handler = self.scout.distance(self.scout.stack_pointer);
                     return self.path.push(&[
                         selector,
-                        handler,
-                        frame.lsda,
-                        frame.landing_pad,
+                        handler as u64,
+                        frame.lsda as u64,
+                        frame.landing_pad as u64,
                         catch.selector as u64,
                         catch.offsets(),
                     ]);
@@ -98,7 +98,7 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
 
     /// Adds a check, unless it has been made already.
     #[inline(never)]
-    fn check(&mut self, kind: u64, operand: u64, expected: u64) -> Option<()> {
+    fn check(&mut self, kind: u64, operand: usize, expected: u64) -> Option<()> {
         let check = [pack_check(kind, operand)?, expected];
         let is_stamp = |made: u64| (made as i64) < 0 && unpack_check(made).0 == STAMP;
         let is_same = |made: [u64; 2]| {
@@ -107,7 +107,7 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
         if self.path.has(is_same) { Some(()) } else { self.path.push(&check) }
     }
 
-    fn check_stamp(&mut self, address: u64, stamp: Stamp) -> Option<()> {
+    fn check_stamp(&mut self, address: usize, stamp: Stamp) -> Option<()> {
         if stamp == Stamp::FOREVER { Some(()) } else { self.check(STAMP, address, stamp.0) }
     }
 
@@ -130,10 +130,10 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
         let type_info = unsafe { Thrown::of(exception.cast(), family)?.type_info() };
         let (answer, premises) =
             unwinder.cached_answer(self.scout.ip - 1, frame.step.stamp, type_info)?;
-        self.check(TYPE, (family == Family::Llvm).into(), type_info)?;
+        self.check(TYPE, (family == Family::Llvm).into(), type_info as u64)?;
         self.check_stamp(type_info, premises.type_stamp)?;
         unwinder
-            .all_watched(&premises, |at, vtable| self.check(VTABLE, at, vtable).is_some())
+            .all_watched(&premises, |at, vtable| self.check(VTABLE, at, vtable as u64).is_some())
             .then_some(answer)
     }
 
@@ -142,15 +142,15 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
     fn leave(&mut self, frame: &Frame) -> Option<()> {
         let base = frame.step.recipe.cfa_register;
         if base != ABI.stack_pointer {
-            let distance = self.scout.distance(self.scout.register(base)?);
+            let distance = self.scout.distance(self.scout.register(base)?) as u64;
             match self.scout.saves.of(base) {
-                Some(place) => self.check(SAVED_FRAME_POINTER, place as u64, distance)?,
+                Some(place) => self.check(SAVED_FRAME_POINTER, place as usize, distance)?,
                 None => self.check(FRAME_POINTER, base.into(), distance)?,
             }
         }
         // SAFETY: `frame` gave this one.
         let place = unsafe { self.scout.leave(frame) }?;
-        self.path.push(&[place as u64, self.scout.ip])
+        self.path.push(&[place as u64, self.scout.ip as u64])
     }
 
     #[inline(never)]
@@ -159,9 +159,9 @@ impl<T: Tables, const SLOTS: usize> Recorder<'_, '_, T, SLOTS> {
             (self.scout.distance(arrival.stack_pointer), arrival.saves.iter().count());
         self.path.push(&[
             pack_check(END, is_landing.into())?,
-            arrival.frames,
-            arrival.ip,
-            distance,
+            arrival.frames as u64,
+            arrival.ip as u64,
+            distance as u64,
             saves as u64,
         ])?;
         arrival

@@ -36,7 +36,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     /// The frame is on this thread's stack.
     #[cold]
     #[inline(never)]
-    pub(crate) unsafe fn identify_and_settle(&self, pc: u64) {
+    pub(crate) unsafe fn identify_and_settle(&self, pc: usize) {
         let Some(reading) = self.cache.find(Frame::key(pc), self.cache.mask()) else { return };
         let mut frame = Frame::unpack(reading, pc);
         // SAFETY: the record is used only if it is this frame's, which keeps its routine loaded.
@@ -55,17 +55,17 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// The frame's code stays loaded, and its routine is of this family.
     #[inline(never)]
-    unsafe fn settle(&self, family: Option<Family>, pc: u64, frame: &mut Frame) {
+    unsafe fn settle(&self, family: Option<Family>, pc: usize, frame: &mut Frame) {
         let verdict = match (family, frame.lsda) {
             (None, _) => Ok(None),
             (_, 0) => Ok(Some(Verdict::default())),
             // SAFETY: the caller keeps the tables loaded.
-            (_, lsda) => Lsda::parse_at(unsafe { memory() }, lsda, frame.bases)
-                .and_then(|lsda| Verdict::of(&lsda, pc)),
+            (_, lsda) => Lsda::parse_at(unsafe { memory() }, lsda as u64, frame.bases)
+                .and_then(|lsda| Verdict::of(&lsda, pc as u64)),
         };
         frame.step.flags = frame.step.flags.without(Flags::UNSETTLED);
         if let Ok(Some(verdict)) = verdict {
-            frame.landing_pad = verdict.landing_pad;
+            frame.landing_pad = verdict.landing_pad as usize;
             frame.step.flags = frame.step.flags.without(Flags::OPAQUE | Flags::CATCHES)
                 | Flags::LLVM.only_if(family == Some(Family::Llvm))
                 | Flags::CLEANS_UP.only_if(verdict.cleans_up)

@@ -13,10 +13,10 @@ pub(crate) const FRAMES_LEFT: usize = ABI.registers as usize;
 /// All of a context that outlives a call, to come back to.
 #[derive(Default)]
 pub(crate) struct Checkpoint {
-    callee_saved: [u64; ABI.callee_saved.len()],
-    pub(crate) stack_pointer: u64,
-    pub(crate) ip: u64,
-    frames: u64,
+    callee_saved: [usize; ABI.callee_saved.len()],
+    pub(crate) stack_pointer: usize,
+    pub(crate) ip: usize,
+    frames: usize,
 }
 
 /// `_Unwind_Context`, laid out as libgcc's is. Code that was linked with `-static-libgcc` passes
@@ -27,29 +27,29 @@ pub(crate) struct Checkpoint {
 #[repr(C)]
 pub struct Context {
     /// Values in our contexts. In libgcc's, addresses of values, except where `by_value` says.
-    pub(crate) registers: [u64; REGISTERS],
+    pub(crate) registers: [usize; REGISTERS],
     /// The CFA of the frame that this one called.
-    pub(crate) cfa: u64,
-    pub(crate) ip: u64,
-    pub(crate) lsda: u64,
-    pub(crate) text_base: u64,
-    pub(crate) data_base: u64,
-    pub(crate) function: u64,
-    flags: u64,
-    version: u64,
-    args_size: u64,
+    pub(crate) cfa: usize,
+    pub(crate) ip: usize,
+    pub(crate) lsda: usize,
+    pub(crate) text_base: usize,
+    pub(crate) data_base: usize,
+    pub(crate) function: usize,
+    flags: usize,
+    version: usize,
+    args_size: usize,
     by_value: [u8; REGISTERS],
 }
 
 /// The frame was interrupted by a signal, so `ip` is its next instruction and follows no call.
-const INTERRUPTED: u64 = 1 << 63;
+const INTERRUPTED: usize = 1 << (usize::BITS - 1);
 /// The fields from `version` on exist.
-const EXTENDED: u64 = 1 << 62;
+const EXTENDED: usize = INTERRUPTED >> 1;
 
 /// Reads a word that was stored a moment ago. Left to itself the compiler would read two at once,
 /// and the processor would have to wait for both stores to finish.
 #[inline(always)]
-fn word(place: &u64) -> u64 {
+fn word(place: &usize) -> usize {
     // SAFETY: a reference is valid to read.
     unsafe { ptr::read_volatile(place) }
 }
@@ -90,14 +90,14 @@ impl Context {
 
     /// Moves to the frame that continues at `ip`, with `cfa` as its stack pointer.
     #[inline(always)]
-    pub(crate) fn arrive(&mut self, ip: u64, cfa: u64) {
+    pub(crate) fn arrive(&mut self, ip: usize, cfa: usize) {
         (self.cfa, self.registers[STACK_POINTER]) = (cfa, cfa);
         self.set_ip(ip);
     }
 
     /// For our own contexts only.
     #[inline(always)]
-    pub(crate) fn set_ip(&mut self, ip: u64) {
+    pub(crate) fn set_ip(&mut self, ip: usize) {
         self.ip = ip;
         if ABI.call_pushes {
             self.registers[usize::from(ABI.return_address)] = ip;
@@ -106,7 +106,7 @@ impl Context {
 
     /// For our own contexts only. `selector` says which handler to run, and is zero for a cleanup.
     #[inline(always)]
-    pub(crate) fn pass_to_landing_pad(&mut self, exception: u64, selector: u64) {
+    pub(crate) fn pass_to_landing_pad(&mut self, exception: usize, selector: usize) {
         self.registers[usize::from(EXCEPTION_DATA[0])] = exception;
         self.registers[usize::from(EXCEPTION_DATA[1])] = selector;
     }
@@ -124,7 +124,7 @@ impl Context {
     /// An address inside the instruction that the frame is at. A return address is not: after a
     /// call that never returns, it may not even be in the same function.
     #[inline(always)]
-    pub(crate) fn pc(&self) -> u64 {
+    pub(crate) fn pc(&self) -> usize {
         self.ip.wrapping_sub((!self.is_interrupted()).into())
     }
 
@@ -132,16 +132,16 @@ impl Context {
     /// stack pointer may share its CFA with its caller, hence the adjustment.
     #[inline(always)]
     pub(crate) fn identity(&self) -> usize {
-        self.cfa.wrapping_sub(self.is_interrupted().into()) as usize
+        self.cfa.wrapping_sub(self.is_interrupted().into())
     }
 
     /// Where a register's value is kept, if anywhere.
     #[inline(always)]
-    pub(crate) fn place(&mut self, register: usize) -> Option<*mut u64> {
+    pub(crate) fn place(&mut self, register: usize) -> Option<*mut usize> {
         let slot = self.registers.get_mut(register)?;
         if self.flags & EXTENDED != 0 && self.by_value[register] != 0 {
             return Some(slot);
         }
-        (*slot != 0).then(|| ptr::with_exposed_provenance_mut(*slot as usize))
+        (*slot != 0).then(|| ptr::with_exposed_provenance_mut(*slot))
     }
 }

@@ -24,7 +24,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// The frame is on this thread's stack, which keeps its code loaded.
     #[inline(always)]
-    pub(super) unsafe fn describe(&self, pc: u64, ip: u64, frame: &mut Frame) -> Result<()> {
+    pub(super) unsafe fn describe(&self, pc: usize, ip: usize, frame: &mut Frame) -> Result<()> {
         // SAFETY: the caller keeps the code loaded, and so its tables and its personality routine.
         // Each step is a function of its own, so that they take turns on the stack.
         unsafe {
@@ -32,14 +32,14 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             self.note(pc, Miss::Searched(found.as_ref().ok().map(|found| found.stamp)));
             match found {
                 Ok(found) if read_usual_frame(found, pc, frame) => {}
-                Ok(found) => read_frame(found, pc, frame).map_err(|kind| kind.at(pc))?,
+                Ok(found) => read_frame(found, pc, frame).map_err(|kind| kind.at(pc as u64))?,
                 Err(_) if os::is_signal_trampoline(ip) => {
                     frame.step.flags = Flags::TRAMPOLINE;
                     return Ok(());
                 }
-                Err(error) => return Err(error.kind().at(pc)),
+                Err(error) => return Err(error.kind().at(pc as u64)),
             }
-            if Self::is_hidden(frame.bases.function) {
+            if Self::is_hidden(frame.bases.function as usize) {
                 frame.step.flags = frame.step.flags | Flags::HIDDEN;
             }
         }
@@ -53,13 +53,13 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// Any code at `pc` stays loaded while the result is used.
     #[inline(never)]
-    pub(super) unsafe fn find(&self, pc: u64) -> Result<Found> {
+    pub(super) unsafe fn find(&self, pc: usize) -> Result<Found> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.tables.find(pc as usize) }
+        unsafe { self.tables.find(pc) }
     }
 
     #[inline(never)]
-    pub(crate) fn remember(&self, pc: u64, frame: &Frame, more: Flags) {
+    pub(crate) fn remember(&self, pc: usize, frame: &Frame, more: Flags) {
         let step = Step { flags: frame.step.flags | more, ..frame.step };
         if let Some((half, words)) = (Frame { step, ..*frame }).pack(pc) {
             self.cache.write(Frame::key(pc), half, &words);
@@ -93,13 +93,15 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
 ///
 /// The code that was found stays loaded.
 #[inline(never)]
-unsafe fn read_usual_frame(found: &Found, pc: u64, frame: &mut Frame) -> bool {
+unsafe fn read_usual_frame(found: &Found, pc: usize, frame: &mut Frame) -> bool {
     // SAFETY: the caller keeps the tables loaded.
     let Some(fde) = UsualFde::at(unsafe { memory() }, found.fde) else { return false };
-    (frame.bases, frame.lsda) = (found.bases(fde.function), fde.lsda);
+    (frame.bases, frame.lsda) = (found.bases(fde.function), fde.lsda as usize);
     frame.set_personality(fde.personality);
-    let Some((recipe, signed)) = usual_recipe(&ABI, &fde, pc) else { return false };
-    (frame.step.stamp, frame.step.recipe) = (found.stamp, recipe);
+    let Some((recipe, signed, args_size)) = usual_recipe(&ABI, &fde, pc as u64) else {
+        return false;
+    };
+    (frame.step.stamp, frame.step.recipe, frame.args_size) = (found.stamp, recipe, args_size);
     frame.step.signing_key = signed.then_some(SigningKey::A);
     true
 }
@@ -110,7 +112,7 @@ unsafe fn read_usual_frame(found: &Found, pc: u64, frame: &mut Frame) -> bool {
 ///
 /// As for [`read_usual_frame`].
 #[inline(never)]
-unsafe fn read_frame(found: &Found, pc: u64, frame: &mut Frame) -> Result<(), ErrorKind> {
+unsafe fn read_frame(found: &Found, pc: usize, frame: &mut Frame) -> Result<(), ErrorKind> {
     let mut columns = Columns::EMPTY;
     frame.bases = found.bases(0);
     // SAFETY: the caller's promise is the same.
@@ -124,7 +126,7 @@ unsafe fn read_frame(found: &Found, pc: u64, frame: &mut Frame) -> Result<(), Er
         }
     }
     (step.stamp, step.signing_key) = (found.stamp, columns.signing_key());
-    frame.args_size = columns.head.args_size;
+    frame.args_size = columns.head.args_size as usize;
     Ok(())
 }
 
@@ -137,7 +139,7 @@ unsafe fn read_frame(found: &Found, pc: u64, frame: &mut Frame) -> Result<(), Er
 #[inline(never)]
 pub(super) unsafe fn read_fde(
     address: u64,
-    pc: u64,
+    pc: usize,
     frame: &mut Frame,
     columns: &mut Columns,
 ) -> Result<(), ErrorKind> {
@@ -149,7 +151,7 @@ pub(super) unsafe fn read_fde(
     frame.set_personality(fde.personality());
     // A signal's frame is the kernel's, and the rules that glibc gives for it only spell that out.
     // SAFETY: the FDE covers this code.
-    if fde.is_signal_frame() && unsafe { returns_from_signal(pc + 1, fde.range().end) } {
+    if fde.is_signal_frame() && unsafe { returns_from_signal(pc as u64 + 1, fde.range().end) } {
         frame.step.flags = frame.step.flags | Flags::TRAMPOLINE;
         return Ok(());
     }
@@ -159,8 +161,8 @@ pub(super) unsafe fn read_fde(
 // These two are functions of their own, so that they take turns on the stack.
 
 #[inline(never)]
-fn read_columns(fde: &Fde<'_>, pc: u64, columns: &mut Columns) -> Result<(), ErrorKind> {
-    columns.read(|register| ABI.column(register), fde, pc).map_err(|error| error.kind())
+fn read_columns(fde: &Fde<'_>, pc: usize, columns: &mut Columns) -> Result<(), ErrorKind> {
+    columns.read(|register| ABI.column(register), fde, pc as u64).map_err(|error| error.kind())
 }
 
 /// # Safety
@@ -179,8 +181,10 @@ pub(crate) unsafe fn parse<'a>(address: u64, bases: &Bases) -> Result<Fde<'a>> {
 /// The code is readable.
 #[cold]
 unsafe fn returns_from_signal(start: u64, end: u64) -> bool {
-    // SAFETY: the caller's promise is the same.
-    cfg!(all(feature = "linux", target_os = "linux"))
-        && end.wrapping_sub(start) == arch::SIGRETURN.len() as u64
-        && unsafe { memory() }.bytes(start, end - start) == Ok(arch::SIGRETURN)
+    let is_all_of = |&code: &&[u8]| {
+        end.wrapping_sub(start) == code.len() as u64
+            // SAFETY: the caller's promise is the same.
+            && unsafe { memory() }.bytes(start, end - start) == Ok(code)
+    };
+    cfg!(all(feature = "linux", target_os = "linux")) && arch::SIGRETURNS.iter().any(is_all_of)
 }

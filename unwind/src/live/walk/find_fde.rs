@@ -14,12 +14,12 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// Any code at `pc` stays loaded.
     #[inline(always)]
-    pub(crate) unsafe fn find_fde(&self, pc: u64) -> Option<Place> {
+    pub(crate) unsafe fn find_fde(&self, pc: usize) -> Option<Place> {
         // SAFETY: the caller's promise is the same.
         unsafe {
-            match self.cache.read(Subject::Fde.key(pc)) {
+            match self.cache.read(Subject::Fde.key(pc as u64)) {
                 Some((_, [_, stamp, asked, fde, function, ..]))
-                    if asked == pc && self.is_current(pc, Stamp(stamp)) =>
+                    if asked == pc as u64 && self.is_current(pc, Stamp(stamp)) =>
                 {
                     Some((fde, [0, 0, function]))
                 }
@@ -32,7 +32,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
     ///
     /// As for [`Self::find_fde`].
     #[inline(never)]
-    unsafe fn find_fde_in_tables(&self, pc: u64) -> Option<Place> {
+    unsafe fn find_fde_in_tables(&self, pc: usize) -> Option<Place> {
         // SAFETY: the caller keeps the code loaded, and so its tables.
         let found = unsafe { self.find(pc) }.ok()?;
         // SAFETY: as above.
@@ -44,8 +44,8 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         });
         if found.stamp.is_known() && (bases.text, bases.data) == (0, 0) {
             let mut words = [0; WORDS];
-            words[1..5].copy_from_slice(&[found.stamp.0, pc, found.fde, bases.function]);
-            self.cache.write(Subject::Fde.key(pc), 0, &words);
+            words[1..5].copy_from_slice(&[found.stamp.0, pc as u64, found.fde, bases.function]);
+            self.cache.write(Subject::Fde.key(pc as u64), 0, &words);
         }
         Some((found.fde, [bases.text, bases.data, bases.function]))
     }

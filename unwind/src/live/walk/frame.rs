@@ -9,8 +9,8 @@ use crate::cursor::Bases;
 use crate::live::arch::{ABI, RECIPE_WORDS};
 use crate::live::cache::{Reading, WORDS};
 use crate::live::cxx::Family;
-use crate::live::load;
 use crate::live::tables::Stamp;
+use crate::live::{WORD, load};
 
 pub(crate) type Recipe = crate::plan::Recipe<RECIPE_WORDS>;
 pub(crate) type Columns = crate::plan::Columns<{ ABI.columns() }>;
@@ -81,11 +81,11 @@ pub(crate) struct Step {
 pub(crate) struct Frame {
     pub(crate) step: Step,
     pub(crate) bases: Bases,
-    pub(crate) personality: u64,
-    pub(crate) lsda: u64,
+    pub(crate) personality: usize,
+    pub(crate) lsda: usize,
     /// As in [`Verdict`](crate::plan::Verdict), unless the frame is opaque.
-    pub(crate) landing_pad: u64,
-    pub(crate) args_size: u64,
+    pub(crate) landing_pad: usize,
+    pub(crate) args_size: usize,
 }
 
 impl Frame {
@@ -107,8 +107,8 @@ impl Frame {
         let opaque = Flags::OPAQUE | Flags::CATCHES;
         (self.personality, self.step.flags) = match routine {
             None => (0, Flags::NONE),
-            Some(Pointer::Direct(routine)) => (routine, opaque),
-            Some(Pointer::Indirect(word)) => (word, opaque | Flags::INDIRECT),
+            Some(Pointer::Direct(routine)) => (routine as usize, opaque),
+            Some(Pointer::Indirect(word)) => (word as usize, opaque | Flags::INDIRECT),
         };
     }
 
@@ -118,7 +118,7 @@ impl Frame {
     ///
     /// The frame's code is loaded.
     #[inline(always)]
-    pub(crate) unsafe fn routine(&self) -> u64 {
+    pub(crate) unsafe fn routine(&self) -> usize {
         match self.step.flags.any(Flags::INDIRECT) {
             // SAFETY: the frame's own tables name this word.
             true => unsafe { load(self.personality) },
@@ -141,25 +141,25 @@ impl Frame {
 
     /// What the frame at `pc` is cached under. Unless it was interrupted, this is its return address.
     #[inline(always)]
-    pub(crate) fn key(pc: u64) -> u64 {
-        pc.wrapping_add(1)
+    pub(crate) fn key(pc: usize) -> u64 {
+        pc.wrapping_add(1) as u64
     }
 
     /// The frame at `pc` as a cache record, if it fits one. Distances are from `pc`.
     #[inline(always)]
-    pub(crate) fn pack(&self, pc: u64) -> Option<(u32, [u64; WORDS])> {
+    pub(crate) fn pack(&self, pc: usize) -> Option<(u32, [u64; WORDS])> {
         let Self { step, bases, args_size, .. } = self;
-        (bases.text == 0 && bases.data == 0 && args_size % 8 == 0).then_some(())?;
-        let function = u32::try_from(pc.wrapping_sub(bases.function)).ok()?;
+        (bases.text == 0 && bases.data == 0 && args_size % WORD == 0).then_some(())?;
+        let function = u32::try_from(pc.wrapping_sub(bases.function as usize)).ok()?;
         let landing_pad = match self.landing_pad {
             0 => 0,
-            landing_pad => i32::try_from(landing_pad.wrapping_sub(pc) as i64).ok()?,
+            landing_pad => i32::try_from(landing_pad.wrapping_sub(pc) as isize).ok()?,
         };
         let small = u64::from(step.flags.0)
             | u64::from(step.recipe.save_area as u16) << 16
             | u64::from(step.recipe.cfa_register) << 32
             | step.signing_key.map_or(0, |key| key as u64 + 1) << 40
-            | u64::from(u16::try_from(args_size / 8).ok()?) << 48;
+            | u64::from(u16::try_from(args_size / WORD).ok()?) << 48;
         let distances = u64::from(function) | u64::from(landing_pad as u32) << 32;
 
         let mut words = [0; WORDS];
@@ -167,8 +167,8 @@ impl Frame {
             step.stamp.0,
             small,
             distances,
-            self.personality,
-            self.lsda,
+            self.personality as u64,
+            self.lsda as u64,
         ]);
         words[SAVES..].copy_from_slice(&step.recipe.saves);
         Some((step.recipe.cfa_offset as u32, words))
@@ -176,21 +176,21 @@ impl Frame {
 
     /// As much as a backtrace shows.
     #[inline(always)]
-    pub(crate) fn unpack_function_and_lsda(slot: Reading<'_>, pc: u64) -> (u64, u64) {
-        (pc.wrapping_sub((slot.word(2) as u32).into()), slot.word(4))
+    pub(crate) fn unpack_function_and_lsda(slot: Reading<'_>, pc: usize) -> (usize, usize) {
+        (pc.wrapping_sub(slot.word(2) as u32 as usize), slot.word(4) as usize)
     }
 
     #[inline(always)]
-    pub(crate) fn unpack(slot: Reading<'_>, pc: u64) -> Self {
+    pub(crate) fn unpack(slot: Reading<'_>, pc: usize) -> Self {
         let (small, distances) = (slot.word(1), slot.word(2));
         let (function, lsda) = Self::unpack_function_and_lsda(slot, pc);
         Self {
             step: Step::unpack(slot),
-            bases: Bases { text: 0, data: 0, function },
-            personality: slot.word(3),
+            bases: Bases { text: 0, data: 0, function: function as u64 },
+            personality: slot.word(3) as usize,
             lsda,
-            landing_pad: pc.wrapping_add_signed(distances as i64 >> 32),
-            args_size: (small >> 48) * 8,
+            landing_pad: pc.wrapping_add_signed((distances as i64 >> 32) as isize),
+            args_size: (small >> 48) as usize * WORD,
         }
     }
 }

@@ -26,21 +26,21 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
             return Ok(());
         } else if flags.any(Flags::TRAMPOLINE) {
             // SAFETY: `describe` saw the call to `rt_sigreturn`.
-            let ip = unsafe { arch::leave_signal_frame(&mut self.context.registers) };
+            let ip = unsafe { arch::leave_signal_frame(from.0, &mut self.context.registers) };
             self.context.arrive(ip, self.context.registers[STACK_POINTER]);
             self.context.set_interrupted(true);
             thread.read_stack.set(true);
         } else {
-            self.evaluate_rules(pc, &thread).map_err(|kind| kind.at(pc))?;
+            self.evaluate_rules(pc, &thread).map_err(|kind| kind.at(pc as u64))?;
         }
         let (count, to) = (self.context.registers[FRAMES_LEFT], position(self.context));
         let progress = self.progress.get_or_insert(Progress::START);
         let goes_on = progress.allows(count, from, to, thread.read_stack.get());
-        goes_on.then_some(()).ok_or(ErrorKind::NoProgress.at(pc))
+        goes_on.then_some(()).ok_or(ErrorKind::NoProgress.at(pc as u64))
     }
 
     #[inline(always)]
-    fn evaluate_rules(&mut self, pc: u64, thread: &ThisThread) -> Result<(), ErrorKind> {
+    fn evaluate_rules(&mut self, pc: usize, thread: &ThisThread) -> Result<(), ErrorKind> {
         // A frame with a recipe comes here if that leads down the stack, as when it changes stacks.
         let fde = if self.frame.step.flags.any(Flags::EVALUATE) {
             self.frame.step.fde()
@@ -56,7 +56,7 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
     }
 
     #[inline(never)]
-    fn find_again(&self, pc: u64) -> Result<u64, ErrorKind> {
+    fn find_again(&self, pc: usize) -> Result<u64, ErrorKind> {
         // SAFETY: the frame is on this thread's stack, which keeps its code loaded.
         Ok(unsafe { self.unwinder.find(pc) }.map_err(|error| error.kind())?.fde)
     }
@@ -80,24 +80,24 @@ impl<T: Tables, const SLOTS: usize> Walk<'_, T, SLOTS> {
 
 /// Made only to carry out the rules of a frame that is on this thread's stack.
 struct ThisThread {
-    stack_pointer: u64,
+    stack_pointer: usize,
     /// Whether a rule has read anything at or above the frame, red zone included.
     read_stack: Cell<bool>,
 }
 
 impl Thread for ThisThread {
-    fn load(&self, address: u64, size: u8) -> Option<u64> {
-        const RED_ZONE: u64 = 128;
-        const NULL_PAGE: u64 = 4096;
+    fn load(&self, address: usize, size: u8) -> Option<usize> {
+        const RED_ZONE: usize = 128;
+        const NULL_PAGE: usize = 4096;
         self.read_stack
             .update(|read| read || address.saturating_add(RED_ZONE) >= self.stack_pointer);
         (address >= NULL_PAGE).then_some(())?;
         // SAFETY: a live frame's rules lead to where it saved something.
-        let bytes = unsafe { memory() }.bytes(address, size.into()).ok()?;
-        Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
+        let bytes = unsafe { memory() }.bytes(address as u64, size.into()).ok()?;
+        Some(bytes.iter().rev().fold(0, |value, &byte| value << 8 | usize::from(byte)))
     }
 
-    fn pseudo_register(&self, number: u16) -> Option<u64> {
+    fn pseudo_register(&self, number: u16) -> Option<usize> {
         arch::pseudo_register(number)
     }
 }

@@ -38,7 +38,7 @@ pub(crate) struct Walk<'a, T, const SLOTS: usize> {
     /// The one before that, since a stack often goes back and forth between two libraries.
     trusted_before: Stamp,
     /// The address of a frame whose personality routine is to be identified after the walk, or zero.
-    pub(crate) unidentified: u64,
+    pub(crate) unidentified: usize,
     /// Whether an answer could not be learnt, because the cache has no record of the header's layout. Only
     /// a routine that catches shows the layout, so the handler's is then called even if its answer is known.
     pub(crate) doubts_layout: bool,
@@ -114,12 +114,12 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
 
     /// Whether `stamp` is current for `address`, which is that of a frame's code or a thrown type.
     #[inline(always)]
-    pub(crate) fn trusts(&mut self, address: u64, stamp: Stamp) -> bool {
+    pub(crate) fn trusts(&mut self, address: usize, stamp: Stamp) -> bool {
         stamp == Stamp::FOREVER || stamp == self.trusted || self.check(address, stamp)
     }
 
     #[inline(always)]
-    fn check(&mut self, address: u64, stamp: Stamp) -> bool {
+    fn check(&mut self, address: usize, stamp: Stamp) -> bool {
         // SAFETY: the frame or the exception keeps what is there loaded.
         let current =
             stamp == self.trusted_before || unsafe { self.unwinder.ask_tables(address, stamp) };
@@ -152,7 +152,7 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
 
     /// Takes the frame at `pc` from a record, and says whether that is whole and current.
     #[inline(always)]
-    fn recall(&mut self, reading: Reading<'_>, pc: u64) -> bool {
+    fn recall(&mut self, reading: Reading<'_>, pc: usize) -> bool {
         self.frame = Frame::unpack(reading, pc);
         reading.is_intact() && self.trusts(pc, self.frame.step.stamp)
     }
@@ -185,8 +185,9 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
     #[inline(always)]
     pub(crate) fn show(&mut self) -> &mut Context {
         let Self { context, frame, .. } = self;
-        (context.lsda, context.function) = (frame.lsda, frame.bases.function);
-        (context.text_base, context.data_base) = (frame.bases.text, frame.bases.data);
+        (context.lsda, context.function) = (frame.lsda, frame.bases.function as usize);
+        (context.text_base, context.data_base) =
+            (frame.bases.text as usize, frame.bases.data as usize);
         context
     }
 
@@ -194,11 +195,13 @@ impl<'a, T: Tables, const SLOTS: usize> Walk<'a, T, SLOTS> {
     #[inline(always)]
     pub(crate) fn step(&mut self) -> Result<()> {
         self.context.registers[FRAMES_LEFT] += 1;
-        let step = self.frame.step;
+        let mut step = self.frame.step;
         let stack_pointer = self.context.registers[STACK_POINTER];
         let cfa = step.recipe.cfa(&ABI, stack_pointer, &self.context.registers);
         if step.flags.any(Flags::NO_RECIPE) || cfa <= stack_pointer {
             return self.step_slowly(step.flags);
+        } else if ABI.loses_popped_slots && self.context.is_interrupted() {
+            step.recipe = step.recipe.within(&ABI, cfa - stack_pointer);
         }
         // SAFETY: the step is current, and is this frame's.
         let ip = unsafe { follow_recipe(&step, cfa, self.context) };

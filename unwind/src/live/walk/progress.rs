@@ -8,17 +8,17 @@
 const MAX_BLIND_STEPS: u32 = 100;
 
 /// Where a walk is: its `ip` and its stack pointer.
-pub(super) type Position = (u64, u64);
+pub(super) type Position = (usize, usize);
 
 #[derive(Clone, Copy)]
 pub(super) struct Progress {
     /// Steps that did not move up the stack. Any cycle has one.
-    descents: u64,
+    descents: usize,
     /// Where the last of those whose number is a power of two led (Brent's cycle detection).
     landmark: Position,
     blind_steps: u32,
     /// How many frames had been left after the last blind step.
-    blind_until: u64,
+    blind_until: usize,
 }
 
 impl Progress {
@@ -28,7 +28,7 @@ impl Progress {
     /// Notes the walk's step number `count`, and says whether the walk can still end.
     pub(super) fn allows(
         &mut self,
-        count: u64,
+        count: usize,
         from: Position,
         to: Position,
         read_stack: bool,

@@ -30,7 +30,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         context: &mut Context,
         flags: Flags,
         trusted: Stamp,
-        limit: Option<u64>,
+        limit: Option<usize>,
     ) -> Option<Reading<'_>> {
         if context.is_interrupted() {
             return None;
@@ -39,7 +39,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         let mut frames = first;
         let (mut ip, mut stack_pointer) = (context.ip, context.registers[STACK_POINTER]);
         let next = loop {
-            let Some(reading) = self.cache.find(ip, mask) else { break None };
+            let Some(reading) = self.cache.find(ip as u64, mask) else { break None };
             let step = Step::unpack(reading);
             if step.flags.any(flags | Flags::NO_RECIPE) || !is_sound(reading, &step, trusted) {
                 break Some(reading);
@@ -69,7 +69,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         &self,
         context: &mut Context,
         trusted: &mut Stamp,
-        limit: Option<u64>,
+        limit: Option<usize>,
     ) -> Option<Frame> {
         loop {
             // SAFETY: the caller vouches for the context.
@@ -96,7 +96,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         context: &mut Context,
         flags: Flags,
         trusted: Stamp,
-        mut ask: impl FnMut(u64, &mut Context) -> ControlFlow<Option<B>>,
+        mut ask: impl FnMut(usize, &mut Context) -> ControlFlow<Option<B>>,
     ) -> Option<B> {
         if context.is_interrupted() {
             return None;
@@ -104,7 +104,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         (context.text_base, context.data_base) = (0, 0);
         let (mask, mut ip) = (self.cache.mask(), context.ip);
         loop {
-            let reading = self.cache.find(ip, mask)?;
+            let reading = self.cache.find(ip as u64, mask)?;
             let frame = Frame::unpack(reading, ip.wrapping_sub(1));
             let (step, is_opaque) = (&frame.step, frame.step.flags.any(Flags::OPAQUE));
             let needs_care = Flags::NO_RECIPE | if is_opaque { Flags::UNSETTLED } else { flags };
@@ -120,7 +120,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
             // SAFETY: the record is current, and is this frame's.
             unsafe {
                 if is_opaque {
-                    (context.function, context.lsda) = (frame.bases.function, frame.lsda);
+                    (context.function, context.lsda) = (frame.bases.function as usize, frame.lsda);
                     if let ControlFlow::Break(outcome) = ask(frame.routine(), context) {
                         return outcome;
                     }
@@ -145,7 +145,7 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
         }
         (context.text_base, context.data_base) = (0, 0);
         let (mask, mut ip) = (self.cache.mask(), context.ip);
-        while let Some(reading) = self.cache.find(ip, mask) {
+        while let Some(reading) = self.cache.find(ip as u64, mask) {
             let step = Step::unpack(reading);
             (context.function, context.lsda) =
                 Frame::unpack_function_and_lsda(reading, ip.wrapping_sub(1));
@@ -181,7 +181,7 @@ fn is_sound(reading: Reading<'_>, step: &Step, trusted: Stamp) -> bool {
 ///
 /// `step` describes the frame that `context` is at, and `cfa` is that frame's.
 #[inline(always)]
-pub(super) unsafe fn follow_recipe(step: &Step, cfa: u64, context: &mut Context) -> u64 {
+pub(super) unsafe fn follow_recipe(step: &Step, cfa: usize, context: &mut Context) -> usize {
     // SAFETY: the recipe leads to where the frame saved its registers.
     let load = |address| unsafe { load(address) };
     let ip = step.recipe.restore(&ABI, cfa, &mut context.registers, load);

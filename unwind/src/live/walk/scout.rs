@@ -7,16 +7,16 @@ use super::context::{Context, STACK_POINTER};
 use super::frame::{Flags, Frame};
 use crate::live::arch::ABI;
 use crate::live::tables::Tables;
-use crate::live::{Unwinder, load};
+use crate::live::{Unwinder, WORD, load};
 
 pub(crate) struct Scout<'a> {
     /// Where it set out from.
     context: &'a Context,
-    pub(crate) ip: u64,
-    pub(crate) stack_pointer: u64,
+    pub(crate) ip: usize,
+    pub(crate) stack_pointer: usize,
     pub(crate) saves: Saves,
     /// How many it has left.
-    pub(crate) frames: u64,
+    pub(crate) frames: usize,
 }
 
 /// For each callee-saved register, its distance from the first stack pointer, if a frame that has been
@@ -47,7 +47,7 @@ impl<'a> Scout<'a> {
     }
 
     /// From the first stack pointer to `address`.
-    pub(crate) fn distance(&self, address: u64) -> u64 {
+    pub(crate) fn distance(&self, address: usize) -> usize {
         address.wrapping_sub(self.context.registers[STACK_POINTER])
     }
 
@@ -58,7 +58,7 @@ impl<'a> Scout<'a> {
         unwinder: &Unwinder<T, SLOTS>,
     ) -> Option<Frame> {
         let (reading, pc) =
-            (unwinder.cache.find(self.ip, unwinder.cache.mask())?, self.ip.wrapping_sub(1));
+            (unwinder.cache.find(self.ip as u64, unwinder.cache.mask())?, self.ip.wrapping_sub(1));
         let frame = Frame::unpack(reading, pc);
         // SAFETY: the frame is on this thread's stack.
         (reading.is_intact() && unsafe { unwinder.is_current(pc, frame.step.stamp) })
@@ -66,13 +66,13 @@ impl<'a> Scout<'a> {
     }
 
     /// The value that a register has in the frame that it is at, if that can be known.
-    pub(crate) fn register(&self, register: u8) -> Option<u64> {
+    pub(crate) fn register(&self, register: u8) -> Option<usize> {
         let first = &self.context.registers;
         match self.saves.of(register) {
             _ if register == ABI.stack_pointer => Some(self.stack_pointer),
             Some(distance) => {
                 // SAFETY: a frame that is on the stack saved the register there.
-                Some(unsafe { load(first[STACK_POINTER].wrapping_add_signed(distance.into())) })
+                Some(unsafe { load(first[STACK_POINTER].wrapping_add_signed(distance as isize)) })
             }
             None => ABI.callee_saved.contains(&register).then(|| first[usize::from(register)]),
         }
@@ -87,21 +87,22 @@ impl<'a> Scout<'a> {
     #[inline(never)]
     pub(crate) unsafe fn leave(&mut self, frame: &Frame) -> Option<i32> {
         /// So that every distance fits in 32 bits.
-        const MAX_DISTANCE: u64 = 1 << 30;
+        const MAX_DISTANCE: usize = 1 << 30;
         let recipe = &frame.step.recipe;
         // A signed return address differs with the stack pointer, so it cannot be compared.
         (!frame.step.flags.any(Flags::NO_RECIPE) && frame.step.signing_key.is_none())
             .then_some(())?;
-        let cfa = self.register(recipe.cfa_register)?.wrapping_add_signed(recipe.cfa_offset.into());
+        let cfa =
+            self.register(recipe.cfa_register)?.wrapping_add_signed(recipe.cfa_offset as isize);
         (cfa > self.stack_pointer && self.distance(cfa) < MAX_DISTANCE).then_some(())?;
 
         let (distance, mut saves) = (self.distance(cfa) as i32, self.saves);
         recipe.saved(&ABI).for_each(|(index, offset)| saves.0[index] = distance + offset);
         let return_address =
-            if ABI.call_pushes { distance - 8 } else { saves.of(ABI.return_address)? };
+            if ABI.call_pushes { distance - WORD as i32 } else { saves.of(ABI.return_address)? };
         let first = Some(self.context.registers[STACK_POINTER]).filter(|_| return_address >= 0)?;
         // SAFETY: the frame's recipe says that its return address is there.
-        self.ip = unsafe { load(first.wrapping_add_signed(return_address.into())) };
+        self.ip = unsafe { load(first.wrapping_add_signed(return_address as isize)) };
         (self.stack_pointer, self.saves, self.frames) = (cfa, saves, self.frames + 1);
         Some(return_address)
     }
@@ -118,10 +119,10 @@ pub(crate) fn pack_save(register: u8, distance: i32) -> u64 {
 ///
 /// A frame on this thread's stack has saved a callee-saved register at that distance from `base`.
 #[inline(always)]
-pub(crate) unsafe fn restore(context: &mut Context, base: u64, save: u64) {
+pub(crate) unsafe fn restore(context: &mut Context, base: usize, save: u64) {
     // SAFETY: the caller vouches for both the register and the place.
     unsafe {
         *context.registers.get_unchecked_mut(usize::from(save as u8)) =
-            load(base.wrapping_add_signed(save as i64 >> 32));
+            load(base.wrapping_add_signed((save as i64 >> 32) as isize));
     }
 }

@@ -15,23 +15,23 @@ pub struct StackFrame<'a>(&'a Context);
 impl StackFrame<'_> {
     /// Where the frame will continue: a return address, unless a signal interrupted it.
     pub fn ip(&self) -> usize {
-        self.0.ip as usize
+        self.0.ip
     }
 
     /// An address inside the instruction that the frame is at. This is the one to symbolise.
     pub fn pc(&self) -> usize {
-        self.0.pc() as usize
+        self.0.pc()
     }
 
     /// The frame's stack pointer.
     pub fn stack_pointer(&self) -> usize {
-        self.0.registers[STACK_POINTER] as usize
+        self.0.registers[STACK_POINTER]
     }
 
     /// The start of the function, or of the piece of it that the frame is in. `None` if the frame
     /// has no FDE.
     pub fn function(&self) -> Option<usize> {
-        Some(self.0.function as usize).filter(|&start| start != 0)
+        Some(self.0.function).filter(|&start| start != 0)
     }
 
     /// Whether a signal interrupted the frame.
@@ -100,6 +100,14 @@ impl<T: Tables, const SLOTS: usize> Unwinder<T, SLOTS> {
                 return Ok(());
             }
             walk.step()?;
+            // The outermost hidden function was called by an entry point's body, which is left out too.
+            if arch::BODY_HAS_FRAME
+                && !is_shown
+                && walk.describe()?
+                && !walk.frame.step.flags.any(Flags::HIDDEN)
+            {
+                walk.step()?;
+            }
         }
     }
 }

@@ -12,7 +12,7 @@ use super::scout::{Scout, pack_save, restore};
 use crate::live::arch::ABI;
 use crate::live::paths::{Outcome, Path, Route, Writer};
 use crate::live::tables::{Stamp, Tables};
-use crate::live::{Unwinder, load};
+use crate::live::{Unwinder, WORD, load};
 
 struct Tracing<'a, T, F, const SLOTS: usize> {
     unwinder: &'a Unwinder<T, SLOTS>,
@@ -49,7 +49,7 @@ impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> R
     const KIND: u64 = 1;
 
     #[inline(always)]
-    fn start(&self) -> u64 {
+    fn start(&self) -> usize {
         self.context.ip
     }
 
@@ -63,7 +63,7 @@ impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> R
             unsafe {
                 match path.take() {
                     [0] => return Outcome::Followed,
-                    [expected] if expected != ip => return Outcome::Differs(ip),
+                    [expected] if expected as usize != ip => return Outcome::Differs(ip as u64),
                     _ => {}
                 }
                 let [stamp, function, lsda, rule] = path.take();
@@ -79,11 +79,11 @@ impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> R
                 } else {
                     context.registers[usize::from(rule as u8)]
                 };
-                let cfa = base.wrapping_add_signed(rule as i64 >> 32);
+                let cfa = base.wrapping_add_signed((rule as i64 >> 32) as isize);
                 if cfa <= stack_pointer {
                     return Outcome::Followed;
                 }
-                (context.function, context.lsda) = (function, lsda);
+                (context.function, context.lsda) = (function as usize, lsda as usize);
                 if (self.visit)(context).is_break() {
                     self.flow = ControlFlow::Break(());
                     return Outcome::Followed;
@@ -92,7 +92,7 @@ impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> R
                     restore(context, cfa, path.take::<1>()[0]);
                 }
                 ip = if ABI.call_pushes {
-                    load(cfa - 8)
+                    load(cfa - WORD)
                 } else {
                     context.registers[usize::from(ABI.return_address)]
                 };
@@ -119,7 +119,13 @@ impl<T: Tables, F: FnMut(&mut Context) -> ControlFlow<()>, const SLOTS: usize> R
             }
             let rule = pack_save(recipe.cfa_register, recipe.cfa_offset)
                 | (recipe.saved(&ABI).count() as u64) << 8;
-            path.push(&[ip, frame.step.stamp.0, frame.bases.function, frame.lsda, rule])?;
+            path.push(&[
+                ip as u64,
+                frame.step.stamp.0,
+                frame.bases.function,
+                frame.lsda as u64,
+                rule,
+            ])?;
             for (index, offset) in recipe.saved(&ABI) {
                 path.push(&[pack_save(ABI.callee_saved[index], offset)])?;
             }

@@ -3,9 +3,9 @@ use crate::plan::check::{Scrambled, scramble};
 use crate::plan::expression::run;
 
 /// With a CFA of 1000, and registers that hold 10, 11 and 12.
-fn value(expression: &[u8]) -> Option<i64> {
+fn value(expression: &[u8]) -> Option<isize> {
     let bases = Bases { text: 0x100, data: 0x200, function: 0x300 };
-    run(expression, Some(1000), &bases, &[10, 11, 12], &Scrambled).map(u64::cast_signed)
+    run(expression, Some(1000), &bases, &[10, 11, 12], &Scrambled).map(usize::cast_signed)
 }
 
 #[test]
@@ -49,8 +49,8 @@ fn stack_operations_reorder_entries() {
 #[test]
 fn registers_memory_and_encoded_addresses_are_read() {
     assert_eq!(value(&[0x72, 0x7f]), Some(11));
-    assert_eq!(value(&[0x06]), Some(scramble(1000) as i64));
-    assert_eq!(value(&[0x94, 2]), Some(scramble(1000) as u16 as i64));
+    assert_eq!(value(&[0x06]), Some(scramble(1000) as isize));
+    assert_eq!(value(&[0x94, 2]), Some(scramble(1000) as u16 as isize));
     assert_eq!(value(&[0xf1, 0x31, 5, 0x22]), Some(1000 + 0x205));
 }
 

@@ -18,6 +18,7 @@ const SIGN_STATE: gimli::Register = gimli::AArch64::RA_SIGN_STATE;
 fn compare_with_gimli(bytes: &[u8], address: u64, machine: Machine, fde: &Fde<'_>) -> Option<()> {
     let mut section = gimli::EhFrame::new(bytes, LittleEndian);
     section.set_vendor(if machine == Machine::AARCH64 { Vendor::AArch64 } else { Vendor::Default });
+    section.set_address_size(if machine == Machine::I386 { 4 } else { 8 });
     let bases = BaseAddresses::default().set_eh_frame(address);
     let offset = EhFrameOffset((fde.address() - address) as usize);
     let theirs = section.fde_from_offset(&bases, offset, gimli::EhFrame::cie_from_offset).ok()?;
@@ -60,7 +61,7 @@ fn compare_with_gimli(bytes: &[u8], address: u64, machine: Machine, fde: &Fde<'_
 }
 
 fn check_every_row_of(library: &str) {
-    let file = fs::read(Target::CURRENT.system_library(library)).unwrap();
+    let file = fs::read(Target::tested().system_library(library)).unwrap();
     let elf = Elf::parse(&file).unwrap();
     let (address, bytes) = elf.eh_frame_hdr().unwrap().unwrap();
     let index = EhFrameHdr::parse(Region::new(address.0, bytes, elf.machine())).unwrap();
@@ -79,7 +80,9 @@ fn check_every_row_of(library: &str) {
         }
         fdes += 1;
     }
-    assert!(fdes > 1000 && Some(fdes) == index.fde_count(), "{fdes} FDEs");
+    // Most C code for RISC-V has no tables.
+    let least = if elf.machine() == Machine::RISCV { 500 } else { 1000 };
+    assert!(fdes > least && Some(fdes) == index.fde_count(), "{fdes} FDEs");
     assert!(recipes > rows / 100 * 99, "only {recipes} of {rows} rows have a recipe");
     assert!(usual > rows / 100 * 90, "only {usual} of {rows} rows take the short cut");
 }
@@ -113,7 +116,7 @@ fn usual_section(machine: Machine, data_alignment: u8, instructions: &[u8]) -> V
     let record = |body: Vec<u8>| [&(body.len() as u32).to_le_bytes(), &body[..]].concat();
     let abi = if machine == Machine::AARCH64 { &AARCH64 } else { &X86_64 };
     let parameters = [1, data_alignment, abi.return_address, 1, 0x1b];
-    let cie = record([b"\0\0\0\0\x01zR\0", &parameters[..], abi.initial_instructions].concat());
+    let cie = record([b"\0\0\0\0\x01zR\0", &parameters[..], abi.initial_instructions[0]].concat());
     let fields = [cie.len() as i32 + 4, 0x1000 - 0x8008 - cie.len() as i32, 0x100];
     let fde = [fields.map(i32::to_le_bytes).as_flattened(), &[0], instructions].concat();
     [cie, record(fde)].concat()
@@ -135,6 +138,7 @@ fn prologue_instruction() -> impl Strategy<Value = Vec<u8>> {
         1 => register().prop_map(|register| vec![0xc0 | register]),
         2 => number().prop_map(|offset| [vec![0x0e], offset].concat()),
         1 => (register(), number()).prop_map(|(base, offset)| [vec![0x0c, base], offset].concat()),
+        1 => number().prop_map(|size| [vec![0x2e], size].concat()),
         1 => register().prop_map(|register| vec![0x0d, register]),
         3 => proptest::sample::select(vec![0x0a, 0x0a, 0x0b, 0x2d]).prop_map(|op| vec![op]),
     ]

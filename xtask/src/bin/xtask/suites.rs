@@ -3,14 +3,19 @@
 
 use std::collections::BTreeSet;
 
-use xtask::Run;
+use xtask::{Run, Target};
 
 use crate::cargo::{self, show};
 use crate::toolchain;
 
 /// The suites that run other tests or checks with another toolchain.
-const OTHER_TOOLCHAIN: [(&str, fn()); 3] =
-    [("aarch64", toolchain::aarch64), ("bare", toolchain::bare), ("msrv", toolchain::msrv)];
+const OTHER_TOOLCHAIN: [(&str, fn()); 5] = [
+    ("aarch64", toolchain::aarch64),
+    ("bare", toolchain::bare),
+    ("i386", || toolchain::port(Target::I386)),
+    ("msrv", toolchain::msrv),
+    ("riscv64", || toolchain::port(Target::Riscv64)),
+];
 
 pub fn test(names: &[&str]) {
     let targets = cargo::targets("test");

@@ -61,3 +61,20 @@ pub fn aarch64() {
         .args(["--tests", "--no-fail-fast", "--target", &target.triple()]);
     show(&test.args(packages.iter().map(|name| format!("--package={name}"))));
 }
+
+/// The tests that need only a port's crates: programs with no libc but the example's, and the static
+/// unwinder and C++ runtime beside GCC's.
+pub fn port(target: Target) {
+    // The whole workspace is named, so that these are the binaries of the ordinary tests.
+    let test = Run::cargo().env(Target::VARIABLE, target.name());
+    let test = test.args(["test", "--workspace", "--no-fail-fast"]);
+    let own = format!("on_{}_", target.name());
+    show(&test.clone().args(["--lib", "plan::tests::rows::every_row"]));
+    show(&test.clone().args(["--test=port", "--", "bare_linux::", "architecture::"]));
+    show(&test.clone().args(["--test=port", "--", "--ignored", &own]));
+    // Two are about `libgcc_s.so.1`, which a port lacks. Those of scale take minutes in an emulator.
+    let left_out = ["shared_unwinder_", "cache_is_touched_only"].into_iter();
+    let left_out = left_out.chain(target.emulator().map(|_| "hundred_thousand"));
+    let test = test.args(["--test=cases", "--test=runtime", "--"]);
+    show(&test.args(left_out.map(|name| format!("--skip={name}"))));
+}

@@ -31,6 +31,7 @@ macro_rules! define_own_data {
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod current;
 
 pub(super) use current::own_data;

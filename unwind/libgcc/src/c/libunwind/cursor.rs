@@ -66,7 +66,7 @@ impl Cursor {
                 self.registers[slot] = abi::register(&mut context, number) as u64;
             }
             machine::count_frame(&mut self.registers);
-            self.registers[IP] = context.get_ip();
+            self.registers[IP] = context.get_ip() as u64;
             self.is_interrupted = context.get_interrupted() != 0;
             self.is_exact = self.is_interrupted;
             goes_on.into()

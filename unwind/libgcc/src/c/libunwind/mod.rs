@@ -24,7 +24,7 @@ __entry_points! {
 
 __c_functions! {
     // libgcc's takes its argument for a return address, and looks just before it.
-    fn as_llvm__Unwind_FindEnclosingFunction(pc: usize) -> u64 {
+    fn as_llvm__Unwind_FindEnclosingFunction(pc: usize) -> usize {
         let mut bases = [0; 3];
         abi::find_fde(&UNWINDER, pc, &raw mut bases);
         bases[2]

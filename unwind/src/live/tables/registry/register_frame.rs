@@ -44,10 +44,10 @@ macro_rules! export_registry {
 
             // libgcc keeps its own records in the caller's `object`. Here it is only handed back.
             $crate::__c_functions! {
-                fn __register_frame_info_bases(start: usize, object: usize, text: u64, data: u64) {
+                fn __register_frame_info_bases(start: usize, object: usize, text: usize, data: usize) {
                     let section = ::core::ptr::with_exposed_provenance::<u32>(start);
                     if start != 0 && section.read_unaligned() != 0 {
-                        let added = __registry().__add_sections(start, &[start], [text, data], object);
+                        let added = __registry().__add_sections(start, &[start], [text as u64, data as u64], object);
                         _ = added.inspect_err(__ON_FAILURE);
                     }
                 }
@@ -70,12 +70,12 @@ macro_rules! export_registry {
                 fn __register_frame_info_table_bases(
                     table: *const usize,
                     object: usize,
-                    text: u64,
-                    data: u64
+                    text: usize,
+                    data: usize
                 ) {
                     let count = (0..).take_while(|&index| *table.add(index) != 0).count();
                     let sections = ::core::slice::from_raw_parts(table, count);
-                    let added = __registry().__add_sections(table.addr(), sections, [text, data], object);
+                    let added = __registry().__add_sections(table.addr(), sections, [text as u64, data as u64], object);
                     _ = added.inspect_err(__ON_FAILURE);
                 }
                 fn __register_frame_info_table(table: *const usize, object: usize) {
