@@ -3,8 +3,8 @@
 use std::hint::black_box;
 use std::panic::catch_unwind;
 
-use crate::support::allocations;
 use crate::support::zoo::{self, Animal, Ghost, Herd, Keeper, Otter, Zoo};
+use crate::support::{allocations, museum};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use underpin_objforge::frozen::{self, Bytes, Error, Freeze, Link, Schema, Writer};
@@ -30,7 +30,11 @@ const MEMBERS: usize = 0x120;
 const LENGTH: usize = 0x140;
 
 fn version_1() -> Bytes {
-    let text = std::fs::read_to_string(fixture_path!("version1.hex")).unwrap();
+    from_hex(&fixture_path!("version1.hex"))
+}
+
+fn from_hex(path: &std::path::Path) -> Bytes {
+    let text = std::fs::read_to_string(path).unwrap();
     let words = text.lines().flat_map(|line| line.split('#').next().unwrap().split_whitespace());
     Bytes::from(&*words.map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect::<Vec<_>>())
 }
@@ -61,8 +65,24 @@ fn version_1_opens_for_ever() {
 }
 
 #[test]
+fn every_feature_of_the_first_release_opens_whole() {
+    let expected = std::fs::read_to_string(fixture_path!("museum.txt")).unwrap();
+    assert_eq!(museum::catalogue(&from_hex(&fixture_path!("museum.hex"))).unwrap(), expected);
+}
+
+/// The format allows this, though our writer never does it.
+#[test]
+fn strings_may_overlap() {
+    let mut bytes = version_1();
+    let whole_text = [(TEXT - (HERD + 8)) as u32, 9].map(u32::to_le_bytes);
+    bytes[HERD + 8..][..8].copy_from_slice(whole_text.as_flattened());
+    assert_eq!(*frozen::open::<Herd>(&bytes).unwrap().names[1], *"Zoëriver");
+}
+
+#[test]
 fn output_is_the_same_bytes_every_time() {
     assert_eq!(*zoo::sample(), *version_1());
+    assert_eq!(*museum::sample(), *from_hex(&fixture_path!("museum.hex")));
 }
 
 #[test]

@@ -7,5 +7,6 @@ pub mod diamonds;
 pub mod dotnet;
 pub mod hierarchies;
 pub mod loaded;
+pub mod museum;
 pub mod rust;
 pub mod zoo;
