@@ -5,6 +5,9 @@
 extern crate alloc;
 #[cfg(feature = "std")]
 extern crate std;
+// The derives name this crate, and `frozen` uses them itself.
+#[cfg(all(feature = "frozen", target_endian = "little"))]
+extern crate self as underpin_objforge;
 
 #[cfg(all(
     feature = "cxx",

@@ -16,11 +16,24 @@ fn expand(result: syn::Result<proc_macro2::TokenStream>) -> TokenStream {
     result.unwrap_or_else(syn::Error::into_compile_error).into()
 }
 
-/// Lets a type be stored in a frozen segment: a `#[repr(C)]` struct whose fields can be, or an
-/// enum with no fields and a `#[repr]` of a fixed-size integer.
-#[proc_macro_derive(Freeze)]
+/// Lets a type be stored as it is in a frozen segment: a `#[repr(C)]` struct, or an enum with a
+/// `#[repr]` of a fixed-size integer, whose fields can be. It may be generic.
+///
+/// With `#[frozen(key)]` it can also be the key of a map.
+#[proc_macro_derive(Freeze, attributes(frozen))]
 pub fn derive_freeze(input: TokenStream) -> TokenStream {
     expand(freeze::derive(&parse_macro_input!(input)))
+}
+
+/// Lets an owned struct or enum be frozen and thawed. It may be generic, and may hold itself.
+///
+/// For a type `Name` it defines `FrozenName`, which is read in place. That has the same fields and
+/// variants, each with its type's frozen form, and implements `Debug` and `PartialEq`.
+///
+/// With `#[frozen(key)]` the type can also be the key of a map or a set.
+#[proc_macro_derive(Data, attributes(frozen))]
+pub fn derive_data(input: TokenStream) -> TokenStream {
+    expand(freeze::data::derive(&parse_macro_input!(input)))
 }
 
 /// Declares the classes that a frozen segment may hold, and the interfaces that they implement.

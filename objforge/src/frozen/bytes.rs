@@ -13,21 +13,27 @@ pub use owned::Bytes;
 mod owned {
     use super::Aligned;
     use crate::frozen::format::ALIGNMENT;
-    use alloc::{vec, vec::Vec};
+    use alloc::boxed::Box;
     use core::ops::{Deref, DerefMut};
     use core::{fmt, slice};
 
     /// An aligned buffer on the heap.
     #[derive(Clone)]
     pub struct Bytes {
-        blocks: Vec<Aligned<[u8; ALIGNMENT]>>,
+        blocks: Box<[Aligned<[u8; ALIGNMENT]>]>,
         length: usize,
     }
 
     impl Bytes {
         pub(crate) fn zeroed(length: usize) -> Self {
-            let blocks = vec![Aligned([0; ALIGNMENT]); length.div_ceil(ALIGNMENT)];
-            Bytes { blocks, length }
+            // Fresh pages are zero already, so this touches none of a large buffer.
+            let blocks = Box::new_zeroed_slice(length.div_ceil(ALIGNMENT));
+            // SAFETY: a block is only bytes, for which zero is a value.
+            Bytes { blocks: unsafe { blocks.assume_init() }, length }
+        }
+
+        pub(crate) fn truncate(&mut self, length: usize) {
+            self.length = self.length.min(length);
         }
     }
 
@@ -42,6 +48,7 @@ mod owned {
     impl Deref for Bytes {
         type Target = [u8];
 
+        #[inline]
         fn deref(&self) -> &[u8] {
             // SAFETY: the blocks have no padding, and hold at least `length` initialised bytes.
             unsafe { slice::from_raw_parts(self.blocks.as_ptr().cast(), self.length) }
@@ -49,6 +56,7 @@ mod owned {
     }
 
     impl DerefMut for Bytes {
+        #[inline]
         fn deref_mut(&mut self) -> &mut [u8] {
             // SAFETY: as for `deref`.
             unsafe { slice::from_raw_parts_mut(self.blocks.as_mut_ptr().cast(), self.length) }

@@ -1,6 +1,6 @@
 //! Why a segment could not be opened or written.
 
-use super::format::{ALIGNMENT, MAX_LENGTH, VERSION};
+use super::format::{ALIGNMENT, MAX_DEPTH, MAX_LENGTH, VERSION};
 use core::fmt;
 
 /// Why a segment could not be opened or written. Each `at` is an offset into the segment.
@@ -41,7 +41,7 @@ pub enum Error {
     /// A link that must lead to an `expected` leads to a `found`.
     #[non_exhaustive]
     WrongClass { at: usize, found: &'static str, expected: &'static str },
-    /// A list's elements are not where the previous list ended.
+    /// A list's elements are not where the previous list ended, or their count is wrong.
     #[non_exhaustive]
     BadList { at: usize },
     /// A string lies outside the text, or starts or ends inside a character.
@@ -50,7 +50,7 @@ pub enum Error {
     /// The text is not UTF-8.
     #[non_exhaustive]
     BadUtf8 { at: usize },
-    /// A `bool`, `char` or enum, named by `expected`, has a value that it cannot have.
+    /// A `bool`, `char`, size or enum, named by `expected`, has a value that it cannot have.
     #[non_exhaustive]
     BadValue { at: usize, expected: &'static str },
     /// An object was reserved and then filled twice, or never.
@@ -59,6 +59,15 @@ pub enum Error {
     ForeignDraft,
     /// The segment would reach 2 GiB.
     TooLarge,
+    /// A map's key is not greater than the one before it.
+    #[non_exhaustive]
+    UnorderedKey { at: usize },
+    /// A map was given the same key twice.
+    DuplicateKey,
+    /// The strings of an owned value, or of the keys of maps, add up to more than the text.
+    OverlappingStrings,
+    /// Values of types that can hold themselves are nested more than 128 deep.
+    TooDeep,
 }
 
 impl fmt::Display for Error {
@@ -103,6 +112,14 @@ impl fmt::Display for Error {
             Self::Reservation => write!(f, "a reserved object was filled twice, or never"),
             Self::ForeignDraft => write!(f, "an id, list or string came from another writer"),
             Self::TooLarge => write!(f, "the segment would exceed {MAX_LENGTH} bytes"),
+            Self::UnorderedKey { at } => {
+                write!(f, "the key at {at:#x} is repeated or out of order in its map")
+            }
+            Self::DuplicateKey => write!(f, "a map was given the same key twice"),
+            Self::OverlappingStrings => {
+                write!(f, "strings overlap, and add up to more than the segment's text")
+            }
+            Self::TooDeep => write!(f, "the value is nested more than {MAX_DEPTH} deep"),
         }
     }
 }

@@ -9,6 +9,15 @@ pub(super) const VERSION: u32 = 1;
 pub(super) const ALIGNMENT: usize = 16;
 /// The longest segment in which every distance fits 32 bits.
 pub(super) const MAX_LENGTH: usize = i32::MAX as usize;
+/// How deeply values of types that can hold themselves may be nested.
+pub(super) const MAX_DEPTH: usize = 128;
+
+/// How much deeper a list of `T` makes what it holds, if it is itself at `depth`. Thawing has a
+/// `T` on the stack for each such list, so a large one counts as several levels.
+#[inline(always)]
+pub(super) const fn extra_depth<T>(depth: usize) -> usize {
+    if depth == 0 { 0 } else { size_of::<T>() / 256 }
+}
 
 const VERSION_AT: usize = 8;
 const LENGTH_AT: usize = 12;

@@ -4,19 +4,21 @@ use super::encode::Encoder;
 use super::fingerprint::Fingerprint;
 use super::format::word;
 use super::validate::Validator;
-use super::{Error, Link, List, Str, Target};
+use super::{Boxed, Error, Isize, Key, Link, List, Map, Str, Target, Tuple2, Usize};
+use core::marker::PhantomData;
+use core::slice;
 
 /// A type that can be a field in a segment of schema `S`.
 ///
-/// These are the fixed-size numbers, `bool`, `char`, arrays, [`Str`], [`List`], [`Link`],
-/// `Option<Link>`, and the structs and enums that derive it.
+/// These are the fixed-size numbers, `bool`, `char`, arrays, [`Str`], [`List`], [`Map`], [`Link`],
+/// `Option<Link>`, the other frozen forms in this module, and the structs and enums that derive it.
 ///
 /// # Safety
 /// Only this crate and its derive macro implement this. The type has no interior mutability, and
 /// `validate` accepts only bytes that are a valid value of it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be stored in a segment of `{S}`",
-    note = "use fixed-size numbers, `Str`, `List`, a `Link` within the schema, or derive `Freeze`"
+    note = "use fixed-size numbers, `Str`, `List`, `Map`, `Optional`, a `Link` within the schema, or derive `Freeze`"
 )]
 pub unsafe trait Freeze<S>: Sized + 'static {
     /// The fingerprint of the type's name and layout.
@@ -32,9 +34,28 @@ pub unsafe trait Freeze<S>: Sized + 'static {
     #[doc(hidden)]
     fn encode(&self, encoder: &mut impl Encoder<S>, at: usize);
 
+    /// Encodes `values` one after another.
+    #[doc(hidden)]
+    #[inline]
+    fn encode_all(values: &[Self], encoder: &mut impl Encoder<S>, at: usize) {
+        for (index, value) in values.iter().enumerate() {
+            value.encode(encoder, at + index * size_of::<Self>());
+        }
+    }
+
     /// Validates `bytes`, which are the size of the type and were found at offset `at`.
     #[doc(hidden)]
     fn validate(validator: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error>;
+}
+
+/// The bytes of `values`, which are little-endian as this module's targets are.
+///
+/// # Safety
+/// `T` has no padding and no interior mutability.
+#[inline(always)]
+pub(super) unsafe fn bytes_of<T>(values: &[T]) -> &[u8] {
+    // SAFETY: by the caller's contract, all of the bytes are initialised and stay as they are.
+    unsafe { slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) }
 }
 
 macro_rules! numbers {
@@ -48,6 +69,11 @@ macro_rules! numbers {
                 encoder.bytes(at, &self.to_le_bytes());
             }
 
+            fn encode_all(values: &[Self], encoder: &mut impl Encoder<S>, at: usize) {
+                // SAFETY: a number is only its bytes.
+                encoder.bytes(at, unsafe { bytes_of(values) });
+            }
+
             #[inline(always)]
             fn validate(_: &mut Validator<'_>, _: &[u8], _: usize) -> Result<(), Error> {
                 Ok(())
@@ -57,6 +83,46 @@ macro_rules! numbers {
 }
 
 numbers!(u8 u16 u32 u64 u128 i8 i16 i32 i64 i128 f32 f64);
+
+macro_rules! sizes {
+    ($($name:ident $size:ident $stored:ident),*) => {$(
+        // SAFETY: any bytes are a number.
+        unsafe impl<S> Freeze<S> for $name {
+            const SHAPE: u64 = Fingerprint::of(stringify!($size)).finish();
+            const ALIGN: usize = size_of::<Self>();
+
+            fn encode(&self, encoder: &mut impl Encoder<S>, at: usize) {
+                self.0.encode(encoder, at);
+            }
+
+            #[inline(always)]
+            fn validate(_: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
+                let value = $stored::from_le_bytes(bytes.as_chunks().0[0]);
+                Validator::value($size::try_from(value).is_ok(), at, stringify!($size))
+            }
+        }
+    )*};
+}
+
+sizes!(Usize usize u64, Isize isize i64);
+
+macro_rules! nothings {
+    ($([$($generics:tt)*] $nothing:ty),*) => {$(
+        // SAFETY: it has no bytes.
+        unsafe impl<S, $($generics)*> Freeze<S> for $nothing {
+            const SHAPE: u64 = Fingerprint::of("unit").finish();
+
+            fn encode(&self, _: &mut impl Encoder<S>, _: usize) {}
+
+            #[inline(always)]
+            fn validate(_: &mut Validator<'_>, _: &[u8], _: usize) -> Result<(), Error> {
+                Ok(())
+            }
+        }
+    )*};
+}
+
+nothings!([] (), [T: ?Sized + 'static] PhantomData<T>);
 
 // SAFETY: only 0 and 1 pass.
 unsafe impl<S> Freeze<S> for bool {
@@ -92,9 +158,7 @@ unsafe impl<S, T: Freeze<S>, const N: usize> Freeze<S> for [T; N] {
     const ALIGN: usize = T::ALIGN;
 
     fn encode(&self, encoder: &mut impl Encoder<S>, at: usize) {
-        for (index, element) in self.iter().enumerate() {
-            element.encode(encoder, at + index * size_of::<T>());
-        }
+        T::encode_all(self, encoder, at);
     }
 
     #[inline(always)]
@@ -156,7 +220,8 @@ unsafe impl<S> Freeze<S> for Str {
 // SAFETY: the validator checks what `List` relies on to be followed.
 //
 // A type that holds a list of itself does not compile, since its shape would depend on itself.
-// That bounds the depth of validation by the types, whatever the bytes say.
+// That bounds the depth of validation by the types, whatever the bytes say. Only the `Data` derive
+// breaks such a cycle, and it then counts the depth with `Validator::nested`.
 unsafe impl<S, T: Freeze<S>> Freeze<S> for List<T> {
     const SHAPE: u64 = Fingerprint::of("list").number(T::SHAPE).finish();
 
@@ -167,5 +232,36 @@ unsafe impl<S, T: Freeze<S>> Freeze<S> for List<T> {
     #[inline(always)]
     fn validate(validator: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
         validator.list::<S, T>(at, word(bytes, 0), word(bytes, 1))
+    }
+}
+
+// SAFETY: it is validated as the list that it is.
+unsafe impl<S, T: Freeze<S>> Freeze<S> for Boxed<T> {
+    const SHAPE: u64 = Fingerprint::of("box").number(T::SHAPE).finish();
+
+    fn encode(&self, encoder: &mut impl Encoder<S>, at: usize) {
+        self.0.encode(encoder, at);
+    }
+
+    #[inline(always)]
+    fn validate(validator: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
+        match word(bytes, 1) {
+            1 => validator.list::<S, T>(at, word(bytes, 0), 1),
+            _ => Err(Error::BadList { at }),
+        }
+    }
+}
+
+// SAFETY: it is validated as the list that it is.
+unsafe impl<S, K: Freeze<S> + Key, V: Freeze<S>> Freeze<S> for Map<K, V> {
+    const SHAPE: u64 = Fingerprint::of("map").number(<Tuple2<K, V> as Freeze<S>>::SHAPE).finish();
+
+    fn encode(&self, encoder: &mut impl Encoder<S>, at: usize) {
+        self.0.encode(encoder, at);
+    }
+
+    #[inline(always)]
+    fn validate(validator: &mut Validator<'_>, bytes: &[u8], at: usize) -> Result<(), Error> {
+        validator.map::<S, K, V>(at, word(bytes, 0), word(bytes, 1))
     }
 }

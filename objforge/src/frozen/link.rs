@@ -174,6 +174,12 @@ impl fmt::Debug for Str {
 #[repr(transparent)]
 pub struct List<T>(pub(super) Span, pub(super) PhantomData<T>);
 
+impl<T> List<T> {
+    pub(super) fn is_draft(&self) -> bool {
+        self.0.length < 0
+    }
+}
+
 impl<T> Deref for List<T> {
     type Target = [T];
 

@@ -45,28 +45,46 @@
 //! The format is in `docs/segment-format.md`.
 
 mod bytes;
+mod compare;
+#[cfg(feature = "alloc")]
+mod data;
+#[cfg(feature = "alloc")]
+mod drafts;
 mod encode;
 mod error;
 #[cfg(feature = "std")]
 mod file;
 mod fingerprint;
 mod format;
+mod forms;
 mod freeze;
+mod key;
 mod link;
+mod map;
+#[cfg(feature = "alloc")]
+mod output;
 mod schema;
 mod validate;
+mod variant;
 #[cfg(feature = "alloc")]
 mod write;
 
 pub use bytes::Aligned;
 #[cfg(feature = "alloc")]
 pub use bytes::Bytes;
+#[cfg(feature = "alloc")]
+pub use data::{Data, freeze, thaw, view, view_unchecked};
 pub use error::Error;
 #[cfg(feature = "std")]
 pub use file::{Mapping, save};
+pub use forms::{Boxed, Isize, Optional, Tuple2, Tuple3, Tuple4, Usize};
 pub use freeze::Freeze;
+pub use key::Key;
 pub use link::{Link, List, Str};
+pub use map::{Map, Set};
 pub use schema::{Class, Is, Schema, Target};
+#[cfg(feature = "alloc")]
+pub use underpin_objforge_macros::Data;
 pub use underpin_objforge_macros::{Freeze, schema};
 #[cfg(feature = "alloc")]
 pub use write::{Id, Writer};
@@ -74,10 +92,16 @@ pub use write::{Id, Writer};
 /// What the macros expand to. It is no part of the API, and may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    #[cfg(feature = "alloc")]
+    pub use super::data::{Itself, Unlinked};
     pub use super::encode::Encoder;
     pub use super::fingerprint::Fingerprint;
+    pub use super::key::Source;
+    #[cfg(feature = "alloc")]
+    pub use super::output::{Output, Room};
     pub use super::schema::ClassInfo;
     pub use super::validate::Validator;
+    pub use super::variant::{assert_enum_layout, offset_of_last};
 }
 
 use format::Header;

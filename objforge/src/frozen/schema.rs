@@ -8,7 +8,7 @@ use super::{Error, Freeze};
 /// A closed set of classes, numbered from 1.
 ///
 /// # Safety
-/// Only [`schema!`](super::schema) implements this.
+/// Only this crate and [`schema!`](super::schema) implement this.
 pub unsafe trait Schema: Sized + 'static {
     /// A hash of every class's name and layout, and of who implements which interface.
     const FINGERPRINT: u64;
@@ -34,11 +34,15 @@ pub struct ClassInfo {
 impl ClassInfo {
     /// That of `C`.
     pub const fn of<C: Class>() -> Self {
-        assert!(C::ALIGN <= ALIGNMENT, "a segment aligns to 16 bytes at most");
-        assert!(size_of::<C>() <= MAX_LENGTH, "the class is larger than any segment");
-        let stride = if size_of::<C>() == 0 { C::ALIGN } else { size_of::<C>() };
+        Self::new::<C::Schema, C>(C::NAME)
+    }
+
+    pub(super) const fn new<S, T: Freeze<S>>(name: &'static str) -> Self {
+        assert!(T::ALIGN <= ALIGNMENT, "a segment aligns to 16 bytes at most");
+        assert!(size_of::<T>() <= MAX_LENGTH, "the class is larger than any segment");
+        let stride = if size_of::<T>() == 0 { T::ALIGN } else { size_of::<T>() };
         let reciprocal = (u64::MAX / stride as u64).wrapping_add(1);
-        ClassInfo { name: C::NAME, stride, align: C::ALIGN, reciprocal }
+        ClassInfo { name, stride, align: T::ALIGN, reciprocal }
     }
 
     /// Whether the stride divides `offset`, with no division: the product is the quotient's
@@ -53,7 +57,7 @@ impl ClassInfo {
 /// interfaces.
 ///
 /// # Safety
-/// Only [`schema!`](super::schema) implements this.
+/// Only this crate and [`schema!`](super::schema) implement this.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not listed in a `schema!`")]
 pub unsafe trait Target: 'static {
     /// The schema that lists it.

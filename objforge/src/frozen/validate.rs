@@ -3,9 +3,12 @@
 //! The objects of a class form an array, so arithmetic alone says whether a link leads to the start
 //! of one. Sharing and cycles cost nothing, and there is no set of visited objects to allocate.
 
-use super::format::{ALIGNMENT, Extent, HEADER_SIZE, Header, ROOT_AT, extent, table_end};
+use super::format::{ALIGNMENT, Extent, HEADER_SIZE, Header, MAX_DEPTH, ROOT_AT};
+use super::format::{extent, extra_depth, table_end};
+use super::key::InPlace;
 use super::schema::ClassInfo;
-use super::{Class, Error, Freeze, Link, Schema, Target};
+use super::{Class, Error, Freeze, Key, Link, Schema, Target, Tuple2};
+use core::mem::offset_of;
 
 /// The state of the sweep.
 pub struct Validator<'a> {
@@ -18,6 +21,11 @@ pub struct Validator<'a> {
     objects_end: usize,
     /// The end of the last list that was validated.
     lists_end: usize,
+    /// The total length of the strings so far, and of those among them that are in keys.
+    strings: u64,
+    key_strings: u64,
+    /// How deep this value is in values of types that can hold themselves.
+    depth: usize,
 }
 
 /// Fails with `$error` unless `$condition` holds.
@@ -47,16 +55,29 @@ pub(super) fn segment<T: Target + ?Sized>(bytes: &[u8]) -> Result<(), Error> {
         text_start: text.start,
         objects_end: table_end::<T::Schema>(),
         lists_end: text.end,
+        strings: 0,
+        key_strings: 0,
+        depth: 0,
     };
+    // Comparing keys follows their strings and lists.
+    bytes.as_ptr().expose_provenance();
     T::Schema::validate(validator)?;
     Link::<T>::validate(validator, &bytes[ROOT_AT..][..size_of::<Link<T>>()], ROOT_AT)
 }
 
-impl Validator<'_> {
+impl<'a> Validator<'a> {
     /// Validates every `C`, and their lists. Classes must come in the order of their numbers.
     pub fn objects<C: Class>(&mut self) -> Result<(), Error> {
-        let ClassInfo { name, stride, align, .. } = const { ClassInfo::of::<C>() };
-        let objects = extent(&self.table[C::NUMBER as usize - 1]);
+        self.array::<C::Schema, C>(C::NUMBER, &const { ClassInfo::of::<C>() })
+    }
+
+    #[inline(always)]
+    pub(super) fn array<S, C: Freeze<S>>(
+        &mut self,
+        number: u32,
+        &ClassInfo { name, stride, align, .. }: &ClassInfo,
+    ) -> Result<(), Error> {
+        let objects = extent(&self.table[number as usize - 1]);
         require!(
             [self.objects_end, objects.start, objects.end, self.text_start].is_sorted()
                 && objects.start.is_multiple_of(align)
@@ -68,6 +89,27 @@ impl Validator<'_> {
         for (index, object) in self.segment[objects].chunks_exact(stride).enumerate() {
             C::validate(self, &object[..size_of::<C>()], start + index * stride)?;
         }
+        Ok(())
+    }
+
+    /// Refuses the segment if copying each of its strings would take more than copying its text.
+    #[cfg(feature = "alloc")]
+    pub(super) fn strings_fit_text(&self) -> Result<(), Error> {
+        require!(self.strings <= self.text.len() as u64, Error::OverlappingStrings);
+        Ok(())
+    }
+
+    /// Validates a value of a type that can hold itself. The limit bounds the stack that this
+    /// needs, and that thawing, comparing or printing the value will need.
+    #[inline(always)]
+    pub fn nested(
+        &mut self,
+        validate: impl FnOnce(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        require!(self.depth < MAX_DEPTH, Error::TooDeep);
+        self.depth += 1;
+        validate(self)?;
+        self.depth -= 1;
         Ok(())
     }
 
@@ -99,14 +141,14 @@ impl Validator<'_> {
 
     /// The text was checked once as a whole, so a string need only start and end on a character.
     #[inline(always)]
-    pub(super) fn string(&self, at: usize, distance: u32, length: u32) -> Result<(), Error> {
+    pub(super) fn string(&mut self, at: usize, distance: u32, length: u32) -> Result<(), Error> {
         let start = offset(at, distance).wrapping_sub(self.text_start);
         let string = self.text.get(start..start.wrapping_add(length as usize));
         require!(string.is_some(), Error::BadString { at });
+        self.strings += u64::from(length);
         Ok(())
     }
 
-    /// A list's elements must come next, so no byte is validated twice.
     #[inline(always)]
     pub(super) fn list<S, T: Freeze<S>>(
         &mut self,
@@ -114,6 +156,56 @@ impl Validator<'_> {
         distance: u32,
         length: u32,
     ) -> Result<(), Error> {
+        let (bytes, start) = self.claim::<S, T>(at, distance, length)?;
+        let extra = extra_depth::<T>(self.depth);
+        self.depth += extra;
+        self.elements::<S, T>(bytes, start)?;
+        self.depth -= extra;
+        Ok(())
+    }
+
+    /// Validates a list of entries, and that each key is greater than the one before.
+    ///
+    /// A comparison may read the whole key. Strings can overlap, so without a limit on their total
+    /// a small segment could make that take quadratic time.
+    #[inline]
+    pub(super) fn map<S, K: Freeze<S> + Key, V: Freeze<S>>(
+        &mut self,
+        at: usize,
+        distance: u32,
+        length: u32,
+    ) -> Result<(), Error> {
+        let (bytes, start) = self.claim::<S, Tuple2<K, V>>(at, distance, length)?;
+        let (size, value_at) = (size_of::<Tuple2<K, V>>(), offset_of!(Tuple2<K, V>, 1));
+        let extra = extra_depth::<Tuple2<K, V>>(self.depth);
+        self.depth += extra;
+        let mut previous: Option<&K> = None;
+        for (index, entry) in bytes.chunks_exact(size).enumerate() {
+            let (at, strings_before) = (start + index * size, self.strings);
+            K::validate(self, &entry[..size_of::<K>()], at)?;
+            self.key_strings += self.strings - strings_before;
+            require!(self.key_strings <= self.text.len() as u64, Error::OverlappingStrings);
+            // SAFETY: an entry is aligned and starts with its key, which was just validated with
+            // its strings and lists. `Key` promises that comparing it reads nothing else.
+            let key = unsafe { &*entry.as_ptr().cast::<K>() };
+            let ascends = previous.is_none_or(|previous| previous.order(key, &InPlace).is_lt());
+            require!(ascends, Error::UnorderedKey { at });
+            previous = Some(key);
+            V::validate(self, &entry[value_at..][..size_of::<V>()], at + value_at)?;
+        }
+        self.depth -= extra;
+        Ok(())
+    }
+
+    /// The bytes of a list's elements, and their offset. They must come next, so no byte is
+    /// validated twice.
+    #[inline(always)]
+    fn claim<S, T: Freeze<S>>(
+        &mut self,
+        at: usize,
+        distance: u32,
+        length: u32,
+    ) -> Result<(&'a [u8], usize), Error> {
         const { assert!(size_of::<T>() != 0, "a `List` cannot hold a type of size zero") };
         const { assert!(T::ALIGN <= ALIGNMENT, "a segment aligns to 16 bytes at most") };
         let start = self.lists_end.next_multiple_of(T::ALIGN);
@@ -121,7 +213,7 @@ impl Validator<'_> {
         let bytes = self.segment.get(start..).and_then(|rest| rest.get(..size));
         let bytes = bytes.filter(|_| offset(at, distance) == start).ok_or(Error::BadList { at })?;
         self.lists_end = start + size;
-        self.elements::<S, T>(bytes, start)
+        Ok((bytes, start))
     }
 
     #[inline(always)]

@@ -1,16 +1,17 @@
 //! The writer. It keeps objects as values, and encodes them all once every place is known.
 
+use super::drafts::Drafts;
 use super::encode::Encoder;
-use super::format::{Header, MAX_LENGTH, ROOT_AT, table_end};
-use super::link::Span;
-use super::{Bytes, Class, Error, Freeze, Is, Link, List, Schema, Str, Target};
-use alloc::{boxed::Box, string::String, vec, vec::Vec};
+use super::format::{ROOT_AT, table_end};
+use super::output::Output;
+use super::{Boxed, Bytes, Class, Error, Freeze, Is, Key, Link, List, Map, Schema, Str};
+use super::{Target, Tuple2, key};
+use alloc::{boxed::Box, vec::Vec};
 use core::any::Any;
 use core::fmt;
 use core::hash::{Hash, Hasher};
 use core::marker::PhantomData;
 use core::ops::Range;
-use core::sync::atomic::{AtomicU32, Ordering};
 
 /// Names an object of class `C` in one [`Writer`].
 pub struct Id<C>(u32, PhantomData<fn() -> C>);
@@ -60,13 +61,14 @@ impl<C> fmt::Debug for Id<C> {
 pub struct Writer<S> {
     /// For each class that has any, its objects.
     classes: Vec<Option<Box<dyn Objects<S>>>>,
-    output: Output,
+    drafts: Drafts,
+    error: Option<Error>,
 }
 
 /// A `Vec<Option<C>>`, in which `None` is reserved and not yet filled.
 trait Objects<S>: Any {
     fn count(&self) -> usize;
-    fn encode(&self, output: &mut Output, places: &mut dyn Iterator<Item = usize>);
+    fn encode(&self, finisher: &mut Finisher<'_>);
 }
 
 impl<C: Class> Objects<C::Schema> for Vec<Option<C>> {
@@ -74,107 +76,103 @@ impl<C: Class> Objects<C::Schema> for Vec<Option<C>> {
         self.len()
     }
 
-    fn encode(&self, output: &mut Output, places: &mut dyn Iterator<Item = usize>) {
-        for (object, at) in self.iter().zip(places) {
+    fn encode(&self, finisher: &mut Finisher<'_>) {
+        let index = C::NUMBER as usize - 1;
+        let (start, stride) = (finisher.classes[index].start, C::Schema::CLASSES[index].stride);
+        for (index, object) in self.iter().enumerate() {
             match object {
-                Some(object) => object.encode(output, at),
-                None => output.fail(Error::Reservation),
+                Some(object) => object.encode(finisher, start + index * stride),
+                None => finisher.output.fail(Error::Reservation),
             }
         }
     }
 }
 
-/// The part of a writer that values encode themselves into.
-#[derive(Default)]
-struct Output {
-    bytes: Vec<u8>,
-    text: String,
-    /// The `Vec` of elements of each list that no object has taken yet.
-    lists: Vec<Option<Box<dyn Any>>>,
-    /// Where each class's objects and the text go, once the writer is finishing.
-    classes: Vec<Range<usize>>,
-    text_start: usize,
-    error: Option<Error>,
-    /// Added to the number in each draft, so that another writer's is far out of range.
-    salt: u32,
-}
-
 impl<S: Schema> Writer<S> {
     /// A writer with no objects.
     pub fn new() -> Self {
-        static NEXT_SALT: AtomicU32 = AtomicU32::new(0);
-        // Steps of the golden ratio keep successive salts far apart.
-        let salt = NEXT_SALT.fetch_add(0x9e37_79b9, Ordering::Relaxed);
         let classes = S::CLASSES.iter().map(|_| None).collect();
-        Writer { classes, output: Output { salt, ..Output::default() } }
+        Writer { classes, drafts: Drafts::new(), error: None }
     }
 
     /// Adds an object.
     pub fn add<C: Class<Schema = S>>(&mut self, object: C) -> Id<C> {
-        let id = self.reserve();
-        self.fill(id, object);
-        id
+        self.push(Some(object))
     }
 
     /// Names an object that will be [filled](Self::fill) later, so that links can form a cycle.
     #[must_use = "the object must be filled"]
     pub fn reserve<C: Class<Schema = S>>(&mut self) -> Id<C> {
-        let index = self.objects::<C>().len();
-        self.objects::<C>().push(None);
-        Id(self.output.draft(index), PhantomData)
+        self.push(None)
     }
 
     /// Adds the object that `id` was reserved for.
     pub fn fill<C: Class<Schema = S>>(&mut self, id: Id<C>, object: C) {
-        let index = self.output.index(id.0);
+        let index = self.drafts.index(id.0);
         match self.objects::<C>().get_mut(index) {
             Some(place @ None) => *place = Some(object),
-            Some(Some(_)) => self.output.fail(Error::Reservation),
-            None => self.output.fail(Error::ForeignDraft),
+            Some(Some(_)) => self.fail(Error::Reservation),
+            None => self.fail(Error::ForeignDraft),
         }
     }
 
     /// A string, to store in an object.
+    #[inline]
     pub fn str(&mut self, string: &str) -> Str {
-        let span = self.output.span(self.output.text.len(), string.len());
-        self.output.text.push_str(string);
-        Str(span)
+        self.drafts.add_string(string)
     }
 
     /// A list, to store in an object.
     pub fn list<T: Freeze<S>>(&mut self, elements: impl IntoIterator<Item = T>) -> List<T> {
-        let elements = Vec::from_iter(elements);
-        let span = self.output.span(self.output.lists.len(), elements.len());
-        self.output.lists.push(Some(Box::new(elements)));
-        List(span, PhantomData)
+        self.drafts.add_list(elements)
+    }
+
+    /// A box, to store in an object.
+    pub fn boxed<T: Freeze<S>>(&mut self, value: T) -> Boxed<T> {
+        Boxed(self.list([value]))
+    }
+
+    /// A map, to store in an object. The entries may come in any order.
+    pub fn map<K: Freeze<S> + Key, V: Freeze<S>>(
+        &mut self,
+        entries: impl IntoIterator<Item = (K, V)>,
+    ) -> Map<K, V> {
+        let mut entries = Vec::from_iter(entries);
+        if let Err(error) = key::sort(&mut entries, |entry| &entry.0, &self.drafts) {
+            self.fail(error);
+        }
+        Map(self.list(entries.into_iter().map(|(key, value)| Tuple2(key, value))))
     }
 
     /// Completes the segment. It can be opened as `root`'s class, or as any of its interfaces.
     ///
     /// It fails if a reservation was not filled exactly once, if a draft came from another writer,
-    /// or if the segment would reach 2 GiB.
+    /// if a map was given a key twice, or if the segment would reach 2 GiB.
     pub fn finish<C: Class<Schema = S>>(self, root: Id<C>) -> Result<Bytes, Error> {
-        let Writer { classes, mut output } = self;
-        let mut end = table_end::<S>();
-        for (objects, class) in classes.iter().zip(S::CLASSES) {
+        self.error.map_or(Ok(()), Err)?;
+        let (mut end, mut classes) = (table_end::<S>(), Vec::new());
+        for (objects, class) in self.classes.iter().zip(S::CLASSES) {
             let start = end.next_multiple_of(class.align);
             end = start + objects.as_ref().map_or(0, |objects| objects.count()) * class.stride;
-            output.classes.push(start..end);
+            classes.push(start..end);
         }
-        let text = end..end + output.text.len();
-        (output.text_start, output.bytes) = (end, vec![0; end]);
-        output.bytes.extend_from_slice(output.text.as_bytes());
+        let mut output = Output::new(end, self.drafts.room())?;
+        let text_start = output.text(self.drafts.text());
+        let mut finisher = Finisher { output, drafts: &self.drafts, classes, text_start };
+        self.classes.iter().flatten().for_each(|objects| objects.encode(&mut finisher));
+        Encoder::<S>::link(&mut finisher, ROOT_AT, C::NUMBER, root.0);
+        finisher.output.finish::<S>(&finisher.classes)
+    }
 
-        for (index, objects) in classes.iter().enumerate() {
-            let places = &mut output.classes[index].clone().step_by(S::CLASSES[index].stride);
-            objects.iter().for_each(|objects| objects.encode(&mut output, places));
-        }
-        Encoder::<S>::link(&mut output, ROOT_AT, C::NUMBER, root.0);
+    fn fail(&mut self, error: Error) {
+        self.error.get_or_insert(error);
+    }
 
-        let length = output.narrow(output.bytes.len()) as usize;
-        output.error.map_or(Ok(()), Err)?;
-        Header { text, length }.write::<S>(&mut output.bytes, &output.classes);
-        Ok(Bytes::from(&*output.bytes))
+    fn push<C: Class<Schema = S>>(&mut self, object: Option<C>) -> Id<C> {
+        let objects = self.objects::<C>();
+        let index = objects.len();
+        objects.push(object);
+        Id(self.drafts.number(index), PhantomData)
     }
 
     fn objects<C: Class<Schema = S>>(&mut self) -> &mut Vec<Option<C>> {
@@ -196,72 +194,46 @@ impl<S> fmt::Debug for Writer<S> {
     }
 }
 
-impl Output {
-    fn fail(&mut self, error: Error) {
-        self.error.get_or_insert(error);
-    }
-
-    fn narrow(&mut self, number: usize) -> u32 {
-        if number > MAX_LENGTH {
-            self.fail(Error::TooLarge);
-        }
-        number.min(MAX_LENGTH) as u32
-    }
-
-    /// The number that stands for `index` in a draft.
-    fn draft(&mut self, index: usize) -> u32 {
-        self.narrow(index).wrapping_add(self.salt)
-    }
-
-    fn index(&self, draft: u32) -> usize {
-        draft.wrapping_sub(self.salt) as usize
-    }
-
-    fn span(&mut self, index: usize, length: usize) -> Span {
-        Span { distance: self.draft(index), length: !self.narrow(length).cast_signed() }
-    }
-
-    /// Stores the distance from `at` to `target`, and a class number or a length. The distance
-    /// fits, or else `finish` refuses the segment.
-    fn put_reference(&mut self, at: usize, target: usize, second: u32) {
-        let words = [target.wrapping_sub(at) as u32, second].map(u32::to_le_bytes);
-        self.bytes[at..at + size_of_val(&words)].copy_from_slice(words.as_flattened());
-    }
+/// What values encode themselves into, once every object has its place.
+struct Finisher<'a> {
+    output: Output,
+    drafts: &'a Drafts,
+    /// Where each class's objects go.
+    classes: Vec<Range<usize>>,
+    text_start: usize,
 }
 
-impl<S: Schema> Encoder<S> for Output {
+impl<S: Schema> Encoder<S> for Finisher<'_> {
+    #[inline(always)]
     fn bytes(&mut self, at: usize, bytes: &[u8]) {
-        self.bytes[at..at + bytes.len()].copy_from_slice(bytes);
+        self.output.bytes(at, bytes);
     }
 
+    #[inline]
     fn link(&mut self, at: usize, class: u32, draft: u32) {
         let (objects, info) = (&self.classes[class as usize - 1], &S::CLASSES[class as usize - 1]);
-        let target = objects.start.saturating_add(self.index(draft).saturating_mul(info.stride));
-        match objects.contains(&target).then_some(target) {
-            Some(target) => self.put_reference(at, target, class),
-            None => self.fail(Error::ForeignDraft),
+        let offset = self.drafts.index(draft).saturating_mul(info.stride);
+        match offset < objects.len() {
+            true => self.output.reference(at, objects.start + offset, class as usize),
+            false => self.output.fail(Error::ForeignDraft),
         }
     }
 
-    fn string(&mut self, at: usize, Str(draft): &Str) {
-        let (start, length) = (self.index(draft.distance), (!draft.length).cast_unsigned());
-        match self.text.get(start..start.wrapping_add(length as usize)) {
-            Some(_) => self.put_reference(at, self.text_start + start, length),
-            None => self.fail(Error::ForeignDraft),
+    #[inline]
+    fn string(&mut self, at: usize, draft: &Str) {
+        match self.drafts.find_string(draft) {
+            Some(place) => self.output.reference(at, self.text_start + place.start, place.len()),
+            None => self.output.fail(Error::ForeignDraft),
         }
     }
 
-    fn elements<T: Freeze<S>>(&mut self, at: usize, List(draft, _): &List<T>) {
-        let index = self.index(draft.distance);
-        let elements = self.lists.get_mut(index).and_then(Option::take);
-        let Some(Ok(elements)) = elements.map(<Box<dyn Any>>::downcast::<Vec<T>>) else {
-            return self.fail(Error::ForeignDraft);
+    #[inline]
+    fn elements<T: Freeze<S>>(&mut self, at: usize, draft: &List<T>) {
+        let Some(elements) = self.drafts.find_list(draft) else {
+            return self.output.fail(Error::ForeignDraft);
         };
-        let start = self.bytes.len().next_multiple_of(T::ALIGN);
-        self.bytes.resize(start + size_of_val(elements.as_slice()), 0);
-        self.put_reference(at, start, elements.len() as u32);
-        for (index, element) in elements.iter().enumerate() {
-            element.encode(self, start + index * size_of::<T>());
+        if let Some(start) = self.output.list::<S, T>(at, elements.len()) {
+            T::encode_all(elements, self, start);
         }
     }
 }

@@ -5,8 +5,11 @@ use std::hint::black_box;
 
 use rkyv::rancor::Failure;
 use underpin_objforge::frozen::{self, Freeze, Id, Link, List, Mapping, Str, Writer};
-use xtask::bench::{Side, Table, looped};
+use xtask::bench::{Table, looped};
 use xtask::paths::Scratch;
+
+mod support;
+use support::{milliseconds, random};
 
 #[derive(rkyv::Archive, rkyv::Serialize)]
 #[rkyv(serialize_bounds(__S: rkyv::ser::Writer + rkyv::ser::Allocator, __S::Error: rkyv::rancor::Source))]
@@ -77,8 +80,7 @@ node!(Sum, |this, value| this.0.iter().fold(0, |sum, term| sum.wrapping_add(valu
 
 /// A seeded random tree of exactly `size` nodes.
 fn tree(size: u32, seed: &mut u64) -> Tree {
-    *seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-    let random = (*seed >> 33) as u32;
+    let random = random(seed);
     let count = (2 + random % 4).min(size - 1);
     let mut children = (0..count).map(|index| tree((size - 1 + index) / count, seed));
     match count {
@@ -123,11 +125,6 @@ fn files(size: u32) -> [Mapping; 2] {
         // SAFETY: only `save` touches the file.
         unsafe { Mapping::open(scratch.join("tree")) }.unwrap()
     })
-}
-
-fn milliseconds<'a, T>(job: impl Fn() -> T + 'a) -> Side<'a> {
-    let mut nanoseconds = looped(1, move || drop(black_box(job())));
-    Box::new(move || nanoseconds() / 1e6)
 }
 
 fn main() {

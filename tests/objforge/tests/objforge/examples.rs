@@ -42,3 +42,11 @@ cut short: the segment is truncated: 60 bytes of 116
 "
     );
 }
+
+#[test]
+fn frozen_migration_converts_a_file_once() {
+    let book = r#"{"Ada": Some(Phone { number: 5550100 }), "Max": None, "Zoë": Some(Email("zoe@example.org"))}
+write to zoe@example.org
+"#;
+    assert_eq!(output("frozen_migration"), format!("migrated 3 people\n{book}{book}"));
+}

@@ -3,6 +3,7 @@
 use std::hint::black_box;
 use std::panic::catch_unwind;
 
+use crate::support::segments::{assert_error, from_hex, h};
 use crate::support::zoo::{self, Animal, Ghost, Herd, Keeper, Otter, Zoo};
 use crate::support::{allocations, museum};
 use proptest::prelude::*;
@@ -31,22 +32,6 @@ const LENGTH: usize = 0x140;
 
 fn version_1() -> Bytes {
     from_hex(&fixture_path!("version1.hex"))
-}
-
-fn from_hex(path: &std::path::Path) -> Bytes {
-    let text = std::fs::read_to_string(path).unwrap();
-    let words = text.lines().flat_map(|line| line.split('#').next().unwrap().split_whitespace());
-    Bytes::from(&*words.map(|byte| u8::from_str_radix(byte, 16).unwrap()).collect::<Vec<_>>())
-}
-
-/// Requires an error's variant and fields, since only its own crate can build one to compare.
-macro_rules! assert_error {
-    ($error:expr, $variant:ident { $($field:ident: $value:expr),* }) => {
-        match $error {
-            Error::$variant { $($field,)* .. } => assert_eq!(($($field,)*), ($($value,)*)),
-            other => panic!("{other:?}"),
-        }
-    };
 }
 
 fn patched(at: usize, bytes: &[u8]) -> Error {
@@ -87,31 +72,6 @@ fn output_is_the_same_bytes_every_time() {
 
 #[test]
 fn fingerprint_of_version_1_is_the_one_that_the_format_describes() {
-    enum Part {
-        Name(&'static str),
-        Number(u64),
-    }
-    impl From<&'static str> for Part {
-        fn from(name: &'static str) -> Part {
-            Part::Name(name)
-        }
-    }
-    impl From<u64> for Part {
-        fn from(number: u64) -> Part {
-            Part::Number(number)
-        }
-    }
-    fn hash(parts: &[Part]) -> u64 {
-        let bytes = parts.iter().flat_map(|part| match part {
-            Part::Name(name) => [name.as_bytes(), &[0]].concat(),
-            Part::Number(number) => number.to_le_bytes().into(),
-        });
-        let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        bytes.fold(0xcbf2_9ce4_8422_2325, step)
-    }
-    macro_rules! h {
-        ($($part:expr)*) => { hash(&[$(Part::from($part)),*]) };
-    }
     let negative = (-2_i64).cast_unsigned();
     let diet = h!("enum" "Diet" h!("i16") "Grass" negative "Fish" 7);
     let meal = h!("struct" "Meal" 12 4 "0" 0 h!("u8") "1" 2 diet "2" 4 h!("list" h!("u16")));

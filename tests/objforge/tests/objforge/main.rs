@@ -6,6 +6,8 @@ mod derived;
 mod examples;
 mod existing;
 mod frozen;
+mod frozen_data;
+mod frozen_forms;
 mod owned;
 mod rejected;
 mod rtti;

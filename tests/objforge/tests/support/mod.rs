@@ -3,10 +3,12 @@
 
 pub mod allocations;
 pub mod classes;
+pub mod depot;
 pub mod diamonds;
 pub mod dotnet;
 pub mod hierarchies;
 pub mod loaded;
 pub mod museum;
 pub mod rust;
+pub mod segments;
 pub mod zoo;
