@@ -48,7 +48,7 @@ pub fn derive_data(input: TokenStream) -> TokenStream {
 ///
 /// This defines the type `Atlas`, and allows `Link<dyn Place>`, `Link<City>`, `Link<Index>` and so
 /// on. Classes are numbered in the order of their first mention. A class or an interface belongs to
-/// one schema, in its own crate.
+/// one schema, in its own crate. List a generic class by a type alias.
 #[proc_macro]
 pub fn schema(input: TokenStream) -> TokenStream {
     expand(schema::expand(&parse_macro_input!(input)))

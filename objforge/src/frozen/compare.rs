@@ -2,7 +2,7 @@
 
 use super::{List, Str};
 #[cfg(feature = "alloc")]
-use alloc::{string::String, vec::Vec};
+use alloc::{borrow::Cow, string::String, vec::Vec};
 use core::cmp::Ordering;
 use core::hash::{Hash, Hasher};
 
@@ -54,6 +54,7 @@ equal! {
 equal! {
     [] Str, String;
     [] String, Str;
+    [] Str, Cow<'_, str>;
     [T: PartialEq<U>, U] List<T>, Vec<U>;
     [T: PartialEq<U>, U] Vec<T>, List<U>;
 }

@@ -1,5 +1,27 @@
-//! Frozen segments: graphs of polymorphic objects that are used in place, from read-only bytes at
-//! any address. Links are relative, and carry a class number in place of a table pointer.
+//! Frozen segments: values and graphs of objects that are used in place, from read-only bytes at
+//! any address.
+//!
+//! An owned value is frozen in one call:
+//!
+//! ```
+//! # #[cfg(feature = "alloc")] {
+//! use std::collections::BTreeMap;
+//! use underpin_objforge::frozen::{self, Data};
+//!
+//! #[derive(Data, Debug, PartialEq)]
+//! struct Stock(BTreeMap<String, Option<u32>>);
+//!
+//! let stock = Stock([("pears".into(), Some(12))].into());
+//! let bytes = frozen::freeze(&stock)?;
+//!
+//! assert_eq!(frozen::view::<Stock>(&bytes)?.0["pears"], Some(12));
+//! assert_eq!(frozen::thaw::<Stock>(&bytes)?, stock);
+//! # }
+//! # Ok::<(), underpin_objforge::frozen::Error>(())
+//! ```
+//!
+//! A graph with sharing, cycles or interfaces is built object by object. Its links are relative,
+//! and carry a class number in place of a table pointer.
 //!
 //! ```
 //! # #[cfg(feature = "alloc")] {

@@ -2,6 +2,9 @@
 //!
 //! The objects of a class form an array, so arithmetic alone says whether a link leads to the start
 //! of one. Sharing and cycles cost nothing, and there is no set of visited objects to allocate.
+//!
+//! A debug build does not inline the larger steps. Inlined calls would not share stack there, and
+//! a type that holds itself would need all of theirs at every level.
 
 use super::format::{ALIGNMENT, Extent, HEADER_SIZE, Header, MAX_DEPTH, ROOT_AT};
 use super::format::{extent, extra_depth, table_end};
@@ -140,7 +143,7 @@ impl<'a> Validator<'a> {
     }
 
     /// The text was checked once as a whole, so a string need only start and end on a character.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn string(&mut self, at: usize, distance: u32, length: u32) -> Result<(), Error> {
         let start = offset(at, distance).wrapping_sub(self.text_start);
         let string = self.text.get(start..start.wrapping_add(length as usize));
@@ -149,7 +152,7 @@ impl<'a> Validator<'a> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn list<S, T: Freeze<S>>(
         &mut self,
         at: usize,
@@ -199,7 +202,7 @@ impl<'a> Validator<'a> {
 
     /// The bytes of a list's elements, and their offset. They must come next, so no byte is
     /// validated twice.
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn claim<S, T: Freeze<S>>(
         &mut self,
         at: usize,
@@ -216,7 +219,7 @@ impl<'a> Validator<'a> {
         Ok((bytes, start))
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn elements<S, T: Freeze<S>>(
         &mut self,
         bytes: &[u8],

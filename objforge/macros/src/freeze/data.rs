@@ -2,7 +2,7 @@
 
 use super::layout::{Implementation, Layout};
 use super::model::Model;
-use super::{in_private_scope, key};
+use super::{in_own_frame, in_private_scope, key};
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
@@ -96,12 +96,14 @@ fn frozen_form(owned: &Model<'_>, described_as: &dyn Fn(&Type) -> Type) -> Deriv
         bounds.push(parse_quote!(#parameter: 'static));
     }
 
-    let is_doc = |attribute: &Attribute| attribute.path().is_ident("doc");
+    let is_kept = |attribute: &Attribute| {
+        attribute.path().is_ident("doc") || attribute.path().is_ident("non_exhaustive")
+    };
     let convert = |fields: &mut Fields| {
         for field in fields {
             let ty = &field.ty;
             field.ty = parse_quote_spanned!(ty.span()=> <#ty as #data>::Frozen);
-            field.attrs.retain(is_doc);
+            field.attrs.retain(is_kept);
         }
     };
     let mut repr = quote!(C);
@@ -112,19 +114,20 @@ fn frozen_form(owned: &Model<'_>, described_as: &dyn Fn(&Type) -> Type) -> Deriv
             repr = owned.integer().map_or(least, ToTokens::to_token_stream);
             for variant in &mut data.variants {
                 convert(&mut variant.fields);
-                variant.attrs.retain(is_doc);
+                variant.attrs.retain(is_kept);
                 variant.discriminant.take_if(|_| owned.integer().is_none());
             }
         }
         Data::Union(_) => unreachable!("the model refuses a union"),
     }
     let doc = format!("The frozen form of [`{}`], which is read in place.", owned.input.ident);
-    form.attrs = vec![
+    form.attrs.retain(|attribute| attribute.path().is_ident("non_exhaustive"));
+    form.attrs.extend([
         parse_quote!(#[doc = #doc]),
         parse_quote!(#[repr(#repr)]),
         // Any other warning about it would repeat one about the owned type.
         parse_quote!(#[allow(dead_code, missing_docs, nonstandard_style, private_bounds, clippy::all)]),
-    ];
+    ]);
     form
 }
 
@@ -143,14 +146,15 @@ fn data(owned: &Model<'_>, layout: &Layout<'_>, is_recursive: bool) -> TokenStre
         let pattern = variant.with(&owned.input.ident, &fields);
         let (tag, offsets) = (layout.tag(stored).into_iter(), layout.offsets(stored));
         measure.push(quote!(#pattern => { #(__frozen::Data::measure(#fields, __room);)* }));
-        freeze.push(quote!(#pattern => {
+        let write = in_own_frame(quote! {
             #(__output.bytes(__at, &#tag.to_le_bytes());)*
             #(__frozen::Data::freeze(#fields, __output, __at + #offsets);)*
-        }));
+        });
+        freeze.push(quote!(#pattern => #write,));
         let thawed = (types.iter().zip(&fields))
             .map(|(ty, field)| quote!(<#ty as __frozen::Data>::thaw(#field)));
         let pattern = variant.with(&frozen.input.ident, &fields);
-        let value = variant.with(&owned.input.ident, thawed);
+        let value = in_own_frame(variant.with(&owned.input.ident, thawed));
         thaw.push(quote!(#pattern => #value,));
     }
     let mut measure = quote!(match self { #(#measure)* });

@@ -1,5 +1,6 @@
 //! Where the parts of a stored type lie, and its implementation of `Freeze`.
 
+use super::in_own_frame;
 use super::model::{Model, Variant};
 use proc_macro2::TokenStream;
 use quote::quote;
@@ -185,7 +186,7 @@ impl<'a> Layout<'a> {
                     &__bytes[#offsets..][..::core::mem::size_of::<#types>()],
                     __at + #offsets,
                 )?;)*
-                ::core::result::Result::Ok(())
+                ::core::result::Result::<(), __frozen::Error>::Ok(())
             }
         };
         let variants = &self.model.variants;
@@ -195,11 +196,11 @@ impl<'a> Layout<'a> {
             variants.iter().partition(|variant| variant.fields.is_empty());
         let [bare_tags, full_tags] =
             [&bare, &full].map(|variants| variants.iter().map(|variant| self.tag(variant)));
-        let fields = full.iter().copied().map(fields);
+        let fields = full.iter().copied().map(fields).map(in_own_frame);
         quote! {
             const { __frozen::__private::assert_enum_layout::<Self>(&[#(#parts),*]) };
             let __tag = #integer::from_le_bytes(__bytes.as_chunks().0[0]);
-            #(if __tag == #full_tags { return { #fields }; })*
+            #(if __tag == #full_tags { return #fields; })*
             __frozen::__private::Validator::value(false #(|| __tag == #bare_tags)*, __at, #label)
         }
     }

@@ -39,9 +39,17 @@ fn in_private_scope(layout: &Layout<'_>, items: TokenStream) -> TokenStream {
     let tag_enum = layout.tag_enum();
     quote! {
         const _: () = {
-            use ::underpin_objforge::frozen as __frozen;
             #tag_enum
-            #items
+            const _: () = {
+                use ::underpin_objforge::frozen as __frozen;
+                #items
+            };
         };
     }
+}
+
+/// Runs the `code` for one variant in a closure. Without optimisation, every arm of a `match` has
+/// stack of its own, and a large enum that holds itself would need all of it at every level.
+fn in_own_frame(code: TokenStream) -> TokenStream {
+    quote!((|| { #code })())
 }

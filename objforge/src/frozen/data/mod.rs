@@ -66,8 +66,9 @@ pub trait Data: Sized + 'static {
 
 /// Writes `value` as a segment. Equal contents give the same bytes, even from a `HashMap`.
 ///
-/// It fails if the segment would reach 2 GiB, or if values of types that can hold themselves are
-/// nested more than 128 deep.
+/// It fails if the segment would reach 2 GiB, if two keys of a map have the same contents, or if
+/// values of types that can hold themselves are nested more than 128 deep. Each whole 256 bytes in
+/// the frozen form of a box or of a list's element count as one more level.
 pub fn freeze<T: Data>(value: &T) -> Result<Bytes, Error> {
     let class = &Root::<T>::CLASSES[0];
     let at = table_end::<Root<T>>().next_multiple_of(class.align);

@@ -116,6 +116,22 @@ fn generic_types_may_hold_themselves_and_have_keys() {
 }
 
 #[test]
+fn derive_needs_no_name_in_scope_and_no_leave_to_be_unsafe() {
+    #[forbid(unsafe_code)]
+    #[no_implicit_prelude]
+    mod bare {
+        #[derive(Debug, PartialEq, ::underpin_objforge::frozen::Data)]
+        #[frozen(key)]
+        pub enum Names<T> {
+            Frozen(T),
+            Ok { r#fn: u8 },
+            Some(),
+        }
+    }
+    survives([bare::Names::Frozen(1_u8), bare::Names::Ok { r#fn: 2 }, bare::Names::Some()]);
+}
+
+#[test]
 fn map_with_an_order_of_its_own_is_still_searched_rightly() {
     #[derive(Debug, PartialEq, Eq, Data)]
     #[frozen(key)]
@@ -219,6 +235,26 @@ fn value_is_frozen_and_thawed_up_to_the_limit_of_depth() {
         let error = frozen::freeze(&nested(129)).unwrap_err();
         assert_eq!(error.to_string(), "the value is nested more than 128 deep");
     });
+}
+
+#[test]
+fn enum_with_many_variants_fits_a_default_stack_at_the_limit_of_depth() {
+    macro_rules! syntax {
+        ($($variant:ident)*) => {
+            #[derive(Data)]
+            enum Syntax {
+                Leaf,
+                $($variant(Option<String>, Vec<Self>, Option<Box<Self>>, (u8, bool, char))),*
+            }
+        };
+    }
+    syntax!(A B C D E F G H I J K L M N O P Q R S T U V W X Y Z);
+    let wrap = |inner, _| Syntax::Z(None, vec![inner], None, (0, true, 'a'));
+    let thread = std::thread::Builder::new().stack_size(2 << 20).spawn(move || {
+        let bytes = frozen::freeze(&(1..128).fold(Syntax::Leaf, wrap)).unwrap();
+        assert_eq!(*frozen::freeze(&frozen::thaw::<Syntax>(&bytes).unwrap()).unwrap(), *bytes);
+    });
+    thread.unwrap().join().unwrap();
 }
 
 #[test]
