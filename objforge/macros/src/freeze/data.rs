@@ -83,11 +83,9 @@ fn frozen_form(owned: &Model<'_>, described_as: &dyn Fn(&Type) -> Type) -> Deriv
         let outline = described_as(ty);
         let parameters: Vec<_> = owned.parameters_in(&outline).collect();
         if !same(ty, &outline) {
-            bounds.extend(
-                parameters
-                    .iter()
-                    .map::<syn::WherePredicate, _>(|parameter| parse_quote!(#parameter: #data)),
-            );
+            for parameter in parameters {
+                bounds.push(parse_quote!(#parameter: #data));
+            }
         } else if !parameters.is_empty() {
             bounds.push(parse_quote!(#ty: #data));
         }
