@@ -167,7 +167,16 @@ pub unsafe extern "C" fn dl_find_object(address: *const c_void, found: *mut Foun
         // SAFETY: the caller upholds the same contract.
         return loader.host().map_or(-1, |host| unsafe { host.find_object(address.addr(), found) });
     };
+    let answer = FoundObject {
+        flags: 0,
+        start,
+        end,
+        link_map,
+        eh_frame_hdr,
+        #[cfg(target_arch = "x86")]
+        data_base: 0,
+    };
     // SAFETY: the caller vouches for the place.
-    unsafe { found.write(FoundObject { flags: 0, start, end, link_map, eh_frame_hdr }) };
+    unsafe { found.write(answer) };
     0
 }

@@ -107,6 +107,7 @@ impl<'a> Settings<'a> {
             Machine::X86_64 => layout!("x86_64-linux-gnu", "64", 0x0303, b"x86_64"),
             Machine::AARCH64 => layout!("aarch64-linux-gnu", "64", 0x0a03, b"aarch64"),
             Machine::I386 => layout!("i386-linux-gnu", "32", 0x0003, b"i686"),
+            Machine::RISCV => layout!("riscv64-linux-gnu", "64", 0x1003, b""),
             _ => Self::new(),
         }
     }

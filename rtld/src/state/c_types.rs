@@ -52,4 +52,7 @@ pub struct FoundObject {
     pub link_map: usize,
     /// The address of its `.eh_frame_hdr`, or 0.
     pub eh_frame_hdr: usize,
+    /// What `datarel` pointers in those tables start from. It is 0, since linkers leave none in a module.
+    #[cfg(target_arch = "x86")]
+    pub data_base: usize,
 }

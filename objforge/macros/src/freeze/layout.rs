@@ -30,7 +30,16 @@ pub struct Implementation<'a> {
 impl<'a> Layout<'a> {
     pub fn new(model: &'a Model<'a>) -> Result<Self> {
         let refuse = |message| Err(Error::new_spanned(&model.input.ident, message));
+        let mut values =
+            model.variants.iter().filter_map(|variant| variant.source?.discriminant.as_ref());
+        // They may be copied into another enum, where `Self` would mean something else.
+        let uses_self = values.any(|(_, value)| mentions_self(quote!(#value)));
+        let has_fields =
+            model.variants.iter().any(|variant| !matches!(variant.fields, Fields::Unit));
         match (model.is_enum(), model.integer()) {
+            _ if uses_self && (has_fields || !model.input.generics.params.is_empty()) => {
+                refuse("in a discriminant, write the enum's name in place of `Self`")
+            }
             _ if model.has_repr("packed") => refuse("a frozen type cannot be packed"),
             (false, _) if model.has_repr("C") => Ok(Layout { model, integer: None }),
             (false, _) => refuse("add `#[repr(C)]`: the layout must never change"),
@@ -127,7 +136,9 @@ impl<'a> Layout<'a> {
 
     fn shape(&self, how: &Implementation<'_>) -> TokenStream {
         let Implementation { label, schema, .. } = how;
-        let start = |kind| quote!(__frozen::__private::Fingerprint::of(#kind).name(#label));
+        let constants: Vec<_> =
+            self.model.input.generics.const_params().map(|it| &it.ident).collect();
+        let start = |kind| quote!(__frozen::__private::Fingerprint::of(#kind).name(#label) #(.number(#constants as u64))*);
         let size = quote! {
             .number(::core::mem::size_of::<Self>() as u64)
             .number(::core::mem::align_of::<Self>() as u64)
@@ -210,4 +221,12 @@ impl<'a> Layout<'a> {
 fn layouts<'a>(integer: &TokenStream, types: impl Iterator<Item = &'a Type>) -> TokenStream {
     let layout = quote!(::core::alloc::Layout);
     quote!(&[#layout::new::<#integer>(), #(#layout::new::<#types>()),*])
+}
+
+fn mentions_self(tokens: TokenStream) -> bool {
+    tokens.into_iter().any(|token| match token {
+        proc_macro2::TokenTree::Ident(name) => name == "Self",
+        proc_macro2::TokenTree::Group(group) => mentions_self(group.stream()),
+        _ => false,
+    })
 }

@@ -33,12 +33,16 @@ impl Pass<'_, '_> {
             }
             target = Target::Null;
         }
-        if !holds_address(relocation.kind) {
+        // With 32-bit words this is a whole one, which may wrap round. Code that is not
+        // position-independent has it for each call.
+        let is_distance = WORD == 4 && relocation.kind == RelocationKind::PcRelative32;
+        if !holds_address(relocation.kind) && !is_distance {
             return self.apply_rare(relocation, &symbol, target);
         }
         let place = self.place(relocation.address, WORD)?;
         // SAFETY: `place` is checked.
-        let addend = unsafe { addend(relocation, place) };
+        let addend =
+            unsafe { addend(relocation, place) }.wrapping_sub(if is_distance { place } else { 0 });
         if let Target::Symbol(position, symbol) = target
             && symbol.kind() == SymbolKind::Indirect
         {
@@ -92,19 +96,6 @@ impl Pass<'_, '_> {
         match (relocation.kind, target) {
             (TlsModule | TlsOffset | TlsStatic | TlsStaticNegated | TlsDescriptor, _) => {
                 self.apply_tls(relocation, target)
-            }
-            // It is a whole word, which may wrap round.
-            (PcRelative32, _) if WORD == 4 => {
-                let (place, address) =
-                    (self.place(relocation.address, WORD)?, self.address_of(relocation, target)?);
-                // SAFETY: `place` is checked, and nothing else uses the object yet.
-                unsafe {
-                    write(
-                        place,
-                        address.wrapping_add(addend(relocation, place)).wrapping_sub(place),
-                    )
-                };
-                Ok(())
             }
             (Absolute32 | PcRelative32, _) => {
                 let place = self.place(relocation.address, 4)?;

@@ -191,6 +191,15 @@ fn segment_of_one_class_from_a_writer_thaws_into_the_type_of_that_name() {
 }
 
 #[test]
+fn segment_of_another_const_argument_is_refused() {
+    #[derive(Data, Debug, PartialEq)]
+    struct Fixed<const DIGITS: usize>(i64);
+    let bytes = frozen::freeze(&Fixed::<2>(150)).unwrap();
+    assert_eq!(frozen::thaw(&bytes), Ok(Fixed::<2>(150)));
+    assert!(matches!(frozen::thaw::<Fixed<3>>(&bytes), Err(Error::Schema { .. })));
+}
+
+#[test]
 fn segment_of_another_type_is_refused() {
     let bytes = frozen::freeze(&depot::sample()).unwrap();
     assert!(matches!(frozen::thaw::<Parcel>(&bytes), Err(Error::Schema { .. })));
