@@ -11,7 +11,7 @@ use crate::failure::{Failure, Result};
 pub struct Options {
     /// A path, or a name that #include would find
     header: PathBuf,
-    /// As C++ names it, such as std::streambuf or 'Box<int>'
+    /// As C++ names it, such as std::streambuf or `Box<int>`
     #[arg(required = true, value_name = "CLASS")]
     classes: Vec<String>,
     /// Leave out the functions of this name. A virtual one is then always inherited
