@@ -67,6 +67,8 @@ fn x86_64(number: elf::RelocationType) -> RelocationKind {
         elf::R_X86_64_JUMP_SLOT => RelocationKind::JumpSlot,
         elf::R_X86_64_COPY => RelocationKind::Copy,
         elf::R_X86_64_SIZE64 => RelocationKind::Size,
+        elf::R_X86_64_SIZE32 => RelocationKind::Size32,
+        elf::R_X86_64_PC64 => RelocationKind::PcRelative64,
         elf::R_X86_64_DTPMOD64 => RelocationKind::TlsModule,
         elf::R_X86_64_DTPOFF64 => RelocationKind::TlsOffset,
         elf::R_X86_64_TPOFF64 => RelocationKind::TlsStatic,

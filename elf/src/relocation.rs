@@ -31,6 +31,10 @@ pub enum RelocationKind {
     Copy,
     /// The symbol's size, plus `A`.
     Size,
+    /// The same in 32 bits, where a word has 64.
+    Size32,
+    /// The distance from the place to the symbol, plus `A`, in 64 bits.
+    PcRelative64,
     /// The id of the TLS module that defines the symbol.
     TlsModule,
     /// The symbol's offset in its module's TLS block, plus `A`.

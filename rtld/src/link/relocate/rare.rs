@@ -33,9 +33,11 @@ impl Pass<'_, '_> {
             }
             target = Target::Null;
         }
-        // With 32-bit words this is a whole one, which may wrap round. Code that is not
-        // position-independent has it for each call.
-        let is_distance = WORD == 4 && relocation.kind == RelocationKind::PcRelative32;
+        // A distance that is a whole word may wrap round. On i386, code that is not
+        // position-independent has one for each call.
+        let whole =
+            if WORD == 4 { RelocationKind::PcRelative32 } else { RelocationKind::PcRelative64 };
+        let is_distance = relocation.kind == whole;
         if !holds_address(relocation.kind) && !is_distance {
             return self.apply_rare(relocation, &symbol, target);
         }
@@ -90,19 +92,25 @@ impl Pass<'_, '_> {
         target: Target,
     ) -> Result<(), ErrorKind> {
         use RelocationKind::{
-            Absolute32, Copy, PcRelative32, Size, TlsDescriptor, TlsModule, TlsOffset, TlsStatic,
-            TlsStaticNegated,
+            Absolute32, Copy, PcRelative32, Size, Size32, TlsDescriptor, TlsModule, TlsOffset,
+            TlsStatic, TlsStaticNegated,
         };
+        let size = if let Target::Symbol(_, symbol) = target { symbol.size() as usize } else { 0 };
         match (relocation.kind, target) {
             (TlsModule | TlsOffset | TlsStatic | TlsStaticNegated | TlsDescriptor, _) => {
                 self.apply_tls(relocation, target)
             }
-            (Absolute32 | PcRelative32, _) => {
+            (Absolute32 | PcRelative32 | Size32, _) => {
                 let place = self.place(relocation.address, 4)?;
-                let value = (self.address_of(relocation, target)? as i64)
-                    .wrapping_add(relocation.addend.ok_or(unsuitable(relocation))?);
+                let base = if relocation.kind == Size32 {
+                    size
+                } else {
+                    self.address_of(relocation, target)?
+                };
+                let value =
+                    (base as i64).wrapping_add(relocation.addend.ok_or(unsuitable(relocation))?);
                 let value = match relocation.kind {
-                    Absolute32 => u32::try_from(value),
+                    Absolute32 | Size32 => u32::try_from(value),
                     _ => i32::try_from(value.wrapping_sub(place as i64)).map(i32::cast_unsigned),
                 };
                 // SAFETY: `place` is checked, and nothing else uses the object yet.
@@ -110,8 +118,6 @@ impl Pass<'_, '_> {
                 Ok(())
             }
             (Size, _) => {
-                let size =
-                    if let Target::Symbol(_, symbol) = target { symbol.size() as usize } else { 0 };
                 let place = self.place(relocation.address, WORD)?;
                 // SAFETY: `place` is checked, and nothing else uses the object yet.
                 unsafe { write(place, size.wrapping_add(addend(relocation, place))) };

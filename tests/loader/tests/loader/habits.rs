@@ -207,3 +207,16 @@ fn branch_targets_are_enforced_in_a_library_that_marks_them() {
 fn a_function_with_a_variant_convention_is_never_bound_lazily() {
     Script::new(&[&with_arm_marks("-DVARIANT")], "try a @arm lazy").both_print("refused");
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_narrow_size_and_a_wide_distance_are_filled_in() {
+    let array = library("array", "measures.c").flag("-DDEFINES").build();
+    let script = |flag| {
+        let user = library("user", "measures.c").flags(["-O0", flag]).needs(&array).build();
+        Script::new(&[&user], "open u @user; call u check")
+    };
+    script("-DSIZE").both_print("right");
+    // glibc refuses this one.
+    assert_eq!(script("-DDISTANCE").transcript(Whose::Underpin), "right");
+}
