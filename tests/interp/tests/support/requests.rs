@@ -92,13 +92,10 @@ pub fn tunable_rules_out_folders_for_higher_levels(glibc: &Glibc) {
         generated("level", text).link_arg("-L").link_arg(folder(&answer("answer", 1).build()));
     let program = program.link_arg("-lanswer");
     let case = Case { library_path: vec![scratch.to_path_buf()], ..Case::new(program) };
-    for (changes, highest) in [
-        ("-ERMS", "4"),
-        ("-AVX512VL", "3"),
-        ("-ERMS,-AVX2", "2"),
-        ("-XSAVE,-XSAVEC", "2"),
-        ("-SSSE3", "1"),
-    ] {
+    let features = [("-ERMS", "4"), ("-AVX512VL", "3"), ("-ERMS,-AVX2", "2"), ("-SSSE3", "1")];
+    // Without these AVX cannot be used, but 2.39 takes no notice. We choose the safe level there too.
+    let saving = (glibc.release() != 39).then_some(("-XSAVE,-XSAVEC", "2"));
+    for (changes, highest) in features.into_iter().chain(saving) {
         let level = case.clone().with("GLIBC_TUNABLES", format!("glibc.cpu.hwcaps={changes}"));
         assert!(("1"..=highest).contains(&&*level.compare(glibc)));
     }

@@ -105,10 +105,18 @@ fn standard_example_runs() {
 fn on_i386_a_library_need_not_be_position_independent() {
     let source = fixture_path!("opened.c");
     let library = userland().library("opened.so").flags(["-DLIBRARY", "-fno-pic"]);
-    let library = library.source(&source).build();
+    let text = r#"static int seven(void) { return 7; }
+        static void *choose(void) { return seven; }
+        int indirect(void) __attribute__((ifunc("choose")));"#;
+    let definer = userland().library("definer.so").generated("definer.c", text).build();
+    let library = library.source(&source).needs(&definer).build();
     assert!(has_relocation(&library, RelocationKind::PcRelative32));
     assert!(has_relocation(&library, RelocationKind::TlsStaticNegated));
-    expect(&userland().program("program", Dynamic).source(source), &[library], "checked\n");
+    expect(
+        &userland().program("program", Dynamic).source(source),
+        &[library, definer],
+        "checked\n",
+    );
 }
 
 #[test]
